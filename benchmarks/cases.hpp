@@ -1,0 +1,20 @@
+// The cases that both devices run. Each device brings its own peers.
+#pragma once
+
+#include "harness.hpp"
+
+namespace gridstride::bench {
+
+/// Each gives the peers for contiguous vectors; any may be left empty.
+struct Peers {
+  std::function<std::vector<Peer>(const View& out)> fill;
+  std::function<std::vector<Peer>(const ConstView& a, const ConstView& b, const View& out)> add;
+  std::function<std::vector<Peer>(const ConstView& a, const ConstView& b, const View& out)> dot;
+  std::function<std::vector<Peer>(const ConstView& x, const View& out)> sum;
+};
+
+/// Large cases have 2^`log_count` elements; the power must be even.
+void bench_elementwise(Bench& bench, int log_count, const Peers& peers);
+void bench_reductions(Bench& bench, int log_count, const Peers& peers);
+
+}  // namespace gridstride::bench

@@ -1,0 +1,66 @@
+// Timing, random data and tables for the benchmarks.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gridstride/gridstride.hpp"
+
+namespace gridstride::bench {
+
+using Work = std::function<void()>;
+
+struct Peer {
+  std::string name;
+  Work work;
+};
+
+/// Times cases on one device and prints a row for each.
+class Bench {
+ public:
+  /// Cases run if their name holds one of the `filters`, or if there are none. It measures the
+  /// device's copy rate, which is the limit that rows are compared with.
+  Bench(Device device, std::vector<std::string> filters);
+
+  Device device() const { return device_; }
+  bool wants(const std::string& name) const;
+
+  /// Runs `ours` and checks it with `is_right`, then times it and the peers in turn. `bytes` counts
+  /// each input and output once. Returns our time in seconds.
+  double row(const std::string& name, double bytes, const Work& ours,
+             const std::function<bool()>& is_right, const std::vector<Peer>& peers = {});
+
+  /// Normally distributed values, different at each call.
+  Tensor random(const Dims& shape, DType dtype);
+
+  /// Whether any row gave a wrong result.
+  bool failed() const { return failed_; }
+
+ private:
+  std::vector<double> median_seconds(const std::vector<Work>& works) const;
+
+  Device device_;
+  std::vector<std::string> filters_;
+  double copy_rate_ = 0;
+  unsigned seed_ = 0;
+  bool failed_ = false;
+};
+
+/// One element of a view on any device, as a double.
+double element(const ConstView& view, const Dims& index);
+
+/// Whether `holds(index)` at the first, the last and some random positions of `shape`.
+bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds);
+
+/// Rounds to `dtype` as the elementwise operators do.
+double rounded(double value, DType dtype);
+
+// What differs between the devices.
+void bench_cpu(Bench& bench);
+void bench_cuda(Bench& bench);
+double cuda_seconds(const Work& work, int calls);
+void cuda_copy(const View& destination, const ConstView& source);
+void cuda_randomize(const View& values, unsigned seed);
+
+}  // namespace gridstride::bench

@@ -1,0 +1,18 @@
+# The project's own compiler flags. Users' targets get none of them.
+function(gridstride_compile_options target)
+  # Contraction would let a compiler choose the bits; fma is called where it is meant.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers>
+    $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-ffp-contract=off,-Wall>)
+  if(GRIDSTRIDE_WERROR)
+    target_compile_options(${target} PRIVATE
+      $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+  endif()
+endfunction()
+
+# For targets that see the library's internals. Highway's targets are cut to those that differ
+# enough to earn their build time.
+add_library(gridstride_internals INTERFACE)
+target_include_directories(gridstride_internals INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(gridstride_internals INTERFACE
+  GRIDSTRIDE_WITH_CUDA=${GRIDSTRIDE_WITH_CUDA} "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)")

@@ -1,0 +1,14 @@
+# `cmake --install`, and the package that find_package(gridstride) reads.
+include(CMakePackageConfigHelpers)
+set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/gridstride)
+
+install(TARGETS gridstride gridstride_kit EXPORT gridstride_targets)
+install(DIRECTORY include/gridstride TYPE INCLUDE)
+install(EXPORT gridstride_targets NAMESPACE gridstride:: FILE gridstride-targets.cmake
+        DESTINATION ${package_directory})
+configure_package_config_file(cmake/gridstride-config.cmake.in gridstride-config.cmake
+                              INSTALL_DESTINATION ${package_directory})
+write_basic_package_version_file(gridstride-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/gridstride-config.cmake
+              ${PROJECT_BINARY_DIR}/gridstride-config-version.cmake
+        DESTINATION ${package_directory})

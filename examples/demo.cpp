@@ -1,0 +1,120 @@
+// A short tour, on the GPU if there is one. Every result is checked.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <gridstride/gridstride.hpp>
+#include <numeric>
+#include <random>
+#include <string>
+
+namespace gs = gridstride;
+
+namespace {
+
+class Tour {
+ public:
+  gs::Device device() const { return device_; }
+  bool failed() const { return failed_; }
+
+  /// Times `work`, which moves `bytes`, and then asks whether it was right.
+  template <class Work, class Check>
+  void show(const std::string& what, std::int64_t bytes, Work work, Check is_right) {
+    constexpr int calls = 20;
+    work();
+    gs::synchronize(device_);
+    const auto start = std::chrono::steady_clock::now();
+    for (int call = 0; call < calls; ++call) work();
+    gs::synchronize(device_);
+    const double seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+    const bool right = is_right();
+    failed_ |= !right;
+    std::printf("%-5s %-66s %9.1f us %7.1f GB/s\n", right ? "ok" : "WRONG", what.c_str(),
+                seconds * 1e6, static_cast<double>(bytes) / seconds / 1e9);
+  }
+
+ private:
+  gs::Device device_ = gs::best_device();
+  bool failed_ = false;
+};
+
+template <class T>
+gs::Tensor ramp(std::int64_t count, int step, gs::Device device) {
+  std::vector<T> values(count);
+  for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(step * i);
+  return gs::Tensor::from(values, device);
+}
+
+void small_vectors(Tour& tour) {
+  constexpr std::int64_t count = std::int64_t{33} * 1024;
+  const gs::Tensor a = ramp<int>(count, 1, tour.device());
+  const gs::Tensor b = ramp<int>(count, 2, tour.device());
+  gs::Tensor c({count}, gs::DType::int32, tour.device());
+  tour.show(
+      "add, int32: i + 2i = 3i for 33792 elements", 12 * count, [&] { gs::add(a, b, c); },
+      [&] { return c.to_vector<int>() == ramp<int>(count, 3, {}).to_vector<int>(); });
+
+  gs::Tensor exact({}, gs::DType::int64, tour.device());
+  tour.show(
+      "dot, int32: the sum of i * 2i is 25723564731392", 8 * count, [&] { gs::dot(a, b, exact); },
+      [&] { return exact.item<std::int64_t>() == 25723564731392; });
+
+  const gs::Tensor x = ramp<float>(count, 1, tour.device());
+  const gs::Tensor y = ramp<float>(count, 2, tour.device());
+  gs::Tensor nearest({}, gs::DType::float32, tour.device());
+  tour.show(
+      "dot, float32: the nearest float to that, 25723565768704", 8 * count,
+      [&] { gs::dot(x, y, nearest); }, [&] { return nearest.item<float>() == 25723565768704.0; });
+}
+
+void large_vectors(Tour& tour) {
+  // Multiples of 2^-15, so that 64-bit integers can check the dot product exactly.
+  constexpr std::int64_t count = std::int64_t{1} << 26;
+  std::mt19937 engine(1);
+  std::vector<float> first(count);
+  std::vector<float> second(count);
+  std::int64_t products = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto bits = engine();
+    const auto p = static_cast<std::int16_t>(bits);
+    const auto q = static_cast<std::int16_t>(bits >> 16);
+    products += std::int64_t{p} * q;
+    first[i] = static_cast<float>(p) * 0x1p-15F;
+    second[i] = static_cast<float>(q) * 0x1p-15F;
+  }
+  const gs::Tensor a = gs::Tensor::from(first, tour.device());
+  const gs::Tensor b = gs::Tensor::from(second, tour.device());
+  gs::Tensor c({count}, gs::DType::float32, tour.device());
+  gs::Tensor total({}, gs::DType::float32, tour.device());
+  std::transform(first.begin(), first.end(), second.begin(), first.begin(), std::plus<>());
+  tour.show(
+      "add, float32: 2^26 random values", 12 * count, [&] { gs::add(a, b, c); },
+      [&] { return c.to_vector<float>() == first; });
+  tour.show(
+      "dot, float32: 2^26 random values", 8 * count, [&] { gs::dot(a, b, total); },
+      [&] { return total.item<float>() == static_cast<float>(products) * 0x1p-30F; });
+
+  const std::vector<float> ones(count, 1);
+  const auto plain = static_cast<std::int64_t>(std::accumulate(ones.begin(), ones.end(), 0.0F));
+  gs::fill(c, 1);
+  tour.show(
+      "sum, float32: 67108864 ones; a plain loop gives " + std::to_string(plain), 4 * count,
+      [&] { gs::sum(c, total); }, [&] { return total.item<float>() == count; });
+}
+
+}  // namespace
+
+int main() try {
+  const gs::Info info = gs::info();
+  const std::string cpu =
+      "the CPU (" + info.cpu_instruction_set + ", " + std::to_string(info.num_threads) + " threads)";
+  std::printf("gridstride %s on %s\n", info.version.c_str(),
+              (info.gpus.empty() ? cpu : info.gpus[0].name).c_str());
+  Tour tour;
+  small_vectors(tour);
+  large_vectors(tour);
+  return tour.failed() ? 1 : 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,51 @@
+// Element types, as run-time values and as C++ types.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "gridstride/kit/error.hpp"
+#include "gridstride/kit/float16.hpp"
+
+namespace gridstride {
+
+enum class DType : std::uint8_t { float16, bfloat16, float32, float64, int32, int64 };
+
+/// A C++ type that has a DType.
+template <class T>
+concept Element = kit::is_float16<T> || std::is_same_v<T, float> || std::is_same_v<T, double> ||
+    (std::is_integral_v<T>&& std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
+
+template <Element T>
+inline constexpr DType dtype_of = std::is_same_v<T, Float16>    ? DType::float16
+                                  : std::is_same_v<T, BFloat16> ? DType::bfloat16
+                                  : std::is_same_v<T, float>    ? DType::float32
+                                  : std::is_same_v<T, double>   ? DType::float64
+                                  : sizeof(T) == 4              ? DType::int32
+                                                                : DType::int64;
+
+/// Calls `visitor(T{})` with the C++ type of `dtype`.
+template <class Visitor>
+decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
+  switch (dtype) {
+    case DType::float16: return visitor(Float16{});
+    case DType::bfloat16: return visitor(BFloat16{});
+    case DType::float32: return visitor(float{});
+    case DType::float64: return visitor(double{});
+    case DType::int32: return visitor(std::int32_t{});
+    case DType::int64: return visitor(std::int64_t{});
+  }
+  detail::fail<TypeError>("dispatch", "unknown dtype ", static_cast<int>(dtype));
+}
+
+/// Bytes in one element.
+inline int size_of(DType dtype) {
+  return dispatch(dtype, [](auto zero) { return static_cast<int>(sizeof(zero)); });
+}
+
+constexpr bool is_float(DType dtype) { return dtype <= DType::float64; }
+
+std::string to_string(DType dtype);
+
+}  // namespace gridstride

@@ -1,0 +1,31 @@
+// Elementwise operators. The tensors of a call share a type and a device, and the inputs broadcast
+// to the shape of `out` as in NumPy. `out` may be the very view of an input, and must not otherwise
+// overlap one. The 16-bit types are computed in float32; integers wrap.
+#pragma once
+
+#include "gridstride/device.hpp"
+#include "gridstride/scalar.hpp"
+#include "gridstride/view.hpp"
+
+namespace gridstride {
+
+/// out = value
+void fill(const View& out, const Scalar& value, Stream stream = {});
+
+/// out = x, bit for bit
+void copy(const ConstView& x, const View& out, Stream stream = {});
+
+/// out = a + b; one of the two may be a scalar
+void add(const Operand& a, const Operand& b, const View& out, Stream stream = {});
+
+/// out = a - b; one of the two may be a scalar
+void subtract(const Operand& a, const Operand& b, const View& out, Stream stream = {});
+
+/// out = a * b; one of the two may be a scalar
+void multiply(const Operand& a, const Operand& b, const View& out, Stream stream = {});
+
+/// out = alpha * x + y as one fused multiply-add, for the float types
+void axpy(const Scalar& alpha, const ConstView& x, const ConstView& y, const View& out,
+          Stream stream = {});
+
+}  // namespace gridstride

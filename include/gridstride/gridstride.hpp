@@ -1,0 +1,7 @@
+// The whole operator API, but for transform.hpp. It needs no CUDA header.
+#pragma once
+
+#include "gridstride/elementwise.hpp"
+#include "gridstride/reduce.hpp"
+#include "gridstride/runtime.hpp"
+#include "gridstride/tensor.hpp"

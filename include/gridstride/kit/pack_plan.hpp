@@ -1,0 +1,44 @@
+// Cuts contiguous arrays into 16-byte packs and the few elements at either end.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "gridstride/kit/config.hpp"
+
+namespace gridstride::kit {
+
+inline constexpr int pack_bytes = 16;
+
+/// Elements [head, head + packs * width) go by packs; the rest are edges, and go one by one.
+struct PackPlan {
+  std::int64_t count = 0;
+  std::int64_t head = 0;
+  std::int64_t packs = 0;
+  int width = 1;
+
+  GRIDSTRIDE_HOST_DEVICE int edges() const { return static_cast<int>(count - packs * width); }
+
+  /// The index of edge element `edge`, which is below `edges()`.
+  GRIDSTRIDE_HOST_DEVICE std::int64_t edge_index(int edge) const {
+    return edge < head ? edge : edge + packs * width;
+  }
+};
+
+/// Plans packs that are aligned in `leader`, the array that is written if there is one. The
+/// `others` may sit at any element-aligned address: the edges leave a `PackReader` room to read
+/// them without stepping outside. There are fewer than 256 edges.
+inline PackPlan plan_packs(std::int64_t count, int element_size, const void* leader,
+                           std::span<const void* const> others = {}) {
+  constexpr int line_bytes = 128;  // so that a warp's access covers whole cache lines
+  const auto address = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  const int width = pack_bytes / element_size;
+  auto head = static_cast<std::int64_t>(-address(leader) % line_bytes) / element_size;
+  bool shifted = false;
+  for (const void* other : others) shifted |= (address(other) - address(leader)) % pack_bytes != 0;
+  if (shifted && head < width) head += line_bytes / element_size;
+  const std::int64_t packs = kit::max<std::int64_t>(count - head - (shifted ? width : 0), 0) / width;
+  return {count, kit::min(head, count), packs, width};
+}
+
+}  // namespace gridstride::kit

@@ -1,0 +1,40 @@
+add_library(gridstride
+  runtime/call.cpp
+  runtime/checks.cpp
+  runtime/info.cpp
+  runtime/loop_nest.cpp
+  runtime/overlap.cpp
+  runtime/shapes.cpp
+  runtime/streaming.cpp
+  runtime/tensor.cpp
+  runtime/text.cpp
+  runtime/threads.cpp
+  elementwise/cpu_loops.cpp
+  elementwise/cpu_traversal.cpp
+  elementwise/operators.cpp
+  elementwise/plan.cpp
+  reduce/cpu.cpp
+  reduce/cpu_estimate.cpp
+  reduce/operators.cpp
+  ${GRIDSTRIDE_HIGHWAY_OBJECTS})
+add_library(gridstride::gridstride ALIAS gridstride)
+gridstride_compile_options(gridstride)
+target_link_libraries(gridstride
+  PUBLIC gridstride::kit
+  PRIVATE $<BUILD_INTERFACE:gridstride_internals> ${GRIDSTRIDE_HIGHWAY} OpenMP::OpenMP_CXX
+          Threads::Threads)
+
+set(architectures "")
+if(GRIDSTRIDE_WITH_CUDA)
+  target_sources(gridstride PRIVATE
+    runtime/cuda.cu
+    elementwise/cuda.cu
+    reduce/cuda.cu)
+  # The static runtime loads without a driver, so the CPU back end works on any machine.
+  target_link_libraries(gridstride PRIVATE CUDA::cudart_static)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+else()
+  target_sources(gridstride PRIVATE runtime/cuda_absent.cpp)
+endif()
+set_source_files_properties(runtime/info.cpp PROPERTIES COMPILE_DEFINITIONS
+  "GRIDSTRIDE_VERSION=\"${PROJECT_VERSION}\";GRIDSTRIDE_CUDA_ARCHITECTURES=\"${architectures}\"")

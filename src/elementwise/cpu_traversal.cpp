@@ -1,0 +1,173 @@
+// Walks a nest tile by tile. An operand's tile is used where it lies if it is contiguous, and goes
+// through a buffer in the first-level cache if not, so that one dense loop serves every layout.
+#include <algorithm>
+#include <cstring>
+
+#include "gridstride/detail/transform_cpu.hpp"
+#include "runtime/streaming.hpp"
+#include "runtime/threads.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+constexpr std::int64_t buffer_bytes = 16384;
+/// Short runs keep loads and streaming stores in flight together.
+constexpr std::int64_t streaming_run_bytes = 512;
+/// The width of a tile with a transposed operand, which reads that many cache lines in turn.
+constexpr std::int64_t turned_columns = 64;
+
+/// One operand's part of a tile.
+template <class Bits>
+struct Patch {
+  std::byte* data;
+  std::int64_t columns;
+  std::int64_t rows;
+  std::int64_t column_stride;
+  std::int64_t row_stride;
+
+  bool is_dense() const {
+    return (column_stride == 1 || columns == 1) && (row_stride == columns || rows == 1);
+  }
+
+  std::byte* at(std::int64_t row, std::int64_t column) const {
+    return data + (row * row_stride + column * column_stride) * std::int64_t{sizeof(Bits)};
+  }
+
+  void gather(std::byte* buffer) const {
+    const auto move = [&](std::int64_t row, std::int64_t column, const std::byte* source) {
+      std::memcpy(buffer + (row * columns + column) * sizeof(Bits), source, sizeof(Bits));
+    };
+    if (row_stride != 0 && rows > 1 && std::abs(row_stride) < std::abs(column_stride)) {
+      for (std::int64_t column = 0; column < columns; ++column) {
+        for (std::int64_t row = 0; row < rows; ++row) move(row, column, at(row, column));
+      }
+      return;
+    }
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (column_stride == 1) {
+        std::memcpy(buffer + row * columns * sizeof(Bits), at(row, 0), columns * sizeof(Bits));
+      } else if (column_stride == 0) {
+        std::byte value[sizeof(Bits)];
+        std::memcpy(value, at(row, 0), sizeof(Bits));
+        for (std::int64_t column = 0; column < columns; ++column) move(row, column, value);
+      } else {
+        for (std::int64_t column = 0; column < columns; ++column) move(row, column, at(row, column));
+      }
+    }
+  }
+
+  void scatter(const std::byte* buffer) const {
+    for (std::int64_t row = 0; row < rows; ++row, buffer += columns * sizeof(Bits)) {
+      if (column_stride == 1) {
+        std::memcpy(at(row, 0), buffer, columns * sizeof(Bits));
+        continue;
+      }
+      for (std::int64_t column = 0; column < columns; ++column) {
+        std::memcpy(at(row, column), buffer + column * sizeof(Bits), sizeof(Bits));
+      }
+    }
+  }
+};
+
+template <class Bits>
+class Traversal {
+ public:
+  Traversal(const LoopNest& nest, DenseLoop loop, const void* functor)
+      : nest_(nest), loop_(loop), functor_(functor) {
+    constexpr std::int64_t capacity = buffer_bytes / sizeof(Bits);
+    columns_ = std::min(nest.axes[0].size, capacity);
+    for (int k = 1; k < nest.operands; ++k) {
+      if (const int axis = nest.fastest_axis(k); axis != 0) {
+        nest_.raise_axis(axis);
+        columns_ = std::min(columns_, std::max(turned_columns, capacity / nest_.axes[1].size));
+        break;
+      }
+    }
+    rows_ = capacity / columns_;
+    tiles_ = nest_.tiled(columns_, rows_).offset_map<std::uint64_t, max_operands>();
+    // An output that is also an input is in the cache already.
+    streaming_ = nest.count() >= streaming_threshold_bytes / std::int64_t{sizeof(Bits)} &&
+                 std::count(nest.data.begin(), nest.data.end(), nest.data[0]) == 1;
+  }
+
+  std::int64_t tiles() const { return static_cast<std::int64_t>(tiles_.space().count()); }
+
+  void run(std::int64_t begin, std::int64_t end) const {
+    alignas(64) std::byte buffers[max_operands][buffer_bytes];
+    for (std::int64_t tile = begin; tile < end; ++tile) {
+      const auto at = tiles_.locate(tile);
+      const auto left = [&](int axis, std::int64_t side) {
+        const auto done = static_cast<std::int64_t>(at.coordinates[axis]) * side;
+        return std::min(side, nest_.axes[axis].size - done);
+      };
+      const auto patch = [&](int k) {
+        return Patch<Bits>{nest_.data[k] + at.offsets[k] * std::int64_t{sizeof(Bits)},
+                           left(0, columns_), left(1, rows_), nest_.axes[0].strides[k],
+                           nest_.axes[1].strides[k]};
+      };
+      const void* inputs[max_operands] = {};
+      for (int k = 1; k < nest_.operands; ++k) {
+        const Patch<Bits> input = patch(k);
+        if (!input.is_dense()) input.gather(buffers[k]);
+        inputs[k - 1] = input.is_dense() ? input.data : buffers[k];
+      }
+      write(patch(0), inputs, buffers[0]);
+    }
+    if (streaming_) finish_streaming();
+  }
+
+ private:
+  void write(const Patch<Bits>& out, const void** inputs, std::byte* buffer) const {
+    const std::int64_t count = out.rows * out.columns;
+    if (!out.is_dense()) {
+      loop_(functor_, buffer, inputs, count);
+      out.scatter(buffer);
+    } else if (!streaming_) {
+      loop_(functor_, out.data, inputs, count);
+    } else {
+      std::byte* const end = out.data + count * sizeof(Bits);
+      for (std::byte* next = out.data; next < end;) {
+        const auto past = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(next) %
+                                                    streaming_run_bytes);
+        const std::int64_t bytes = std::min(streaming_run_bytes - past, end - next);
+        loop_(functor_, buffer, inputs, bytes / std::int64_t{sizeof(Bits)});
+        stream_copy(next, buffer, bytes);
+        next += bytes;
+        for (int k = 0; k + 1 < nest_.operands; ++k) {
+          inputs[k] = static_cast<const std::byte*>(inputs[k]) + bytes;
+        }
+      }
+    }
+  }
+
+  LoopNest nest_;
+  DenseLoop loop_;
+  const void* functor_;
+  std::int64_t columns_ = 0;
+  std::int64_t rows_ = 0;
+  kit::OffsetMap<std::uint64_t, max_operands> tiles_;
+  bool streaming_ = false;
+};
+
+template <class Bits>
+void traverse(const LoopNest& nest, DenseLoop loop, const void* functor) {
+  const Traversal<Bits> traversal(nest, loop, functor);
+  parallel_for(traversal.tiles(),
+               static_cast<double>(nest.count()) * nest.element_size * nest.operands,
+               [&](std::int64_t begin, std::int64_t end) { traversal.run(begin, end); });
+}
+
+}  // namespace
+
+void transform_cpu(const LoopNest& nest, DenseLoop loop, const void* functor) {
+  if (nest.count() == 0) return;
+  if (nest.element_size == 2) {
+    traverse<std::uint16_t>(nest, loop, functor);
+  } else if (nest.element_size == 4) {
+    traverse<std::uint32_t>(nest, loop, functor);
+  } else {
+    traverse<std::uint64_t>(nest, loop, functor);
+  }
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,91 @@
+// The arithmetic of the elementwise operators, for both back ends.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+#include <variant>
+
+#include "gridstride/dtype.hpp"
+
+namespace gridstride::detail {
+
+/// a * b + c, rounded once for floats and wrapped for integers.
+template <class T>
+GRIDSTRIDE_HOST_DEVICE inline T multiply_add(T a, T b, T c) {
+  if constexpr (std::is_integral_v<T>) {
+    using Unsigned = std::make_unsigned_t<T>;
+    return static_cast<T>(Unsigned(a) * Unsigned(b) + Unsigned(c));
+  } else {
+    return std::fma(a, b, c);
+  }
+}
+
+/// Fill and copy move bits, so they run on the unsigned type of the element's size.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 2, std::uint16_t,
+                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+
+template <class T>
+struct Constant {
+  using Element = T;
+  static constexpr int inputs = 0;
+  T value;
+  GRIDSTRIDE_HOST_DEVICE T operator()() const { return value; }
+};
+
+template <class T>
+struct Identity {
+  using Element = T;
+  static constexpr int inputs = 1;
+  GRIDSTRIDE_HOST_DEVICE T operator()(T x) const { return x; }
+};
+
+/// Any operation with a scalar. A scale of 1 or -1 and a shift of -0 are exact, signed zeros too.
+template <class T>
+struct Affine {
+  using Element = T;
+  static constexpr int inputs = 1;
+  kit::Wide<T> scale;
+  kit::Wide<T> shift;
+  GRIDSTRIDE_HOST_DEVICE kit::Wide<T> operator()(kit::Wide<T> x) const {
+    return multiply_add(scale, x, shift);
+  }
+};
+
+/// Also add and subtract, with an alpha of 1 or -1.
+template <class T>
+struct Axpy {
+  using Element = T;
+  static constexpr int inputs = 2;
+  kit::Wide<T> alpha;
+  GRIDSTRIDE_HOST_DEVICE kit::Wide<T> operator()(kit::Wide<T> x, kit::Wide<T> y) const {
+    return multiply_add(alpha, x, y);
+  }
+};
+
+template <class T>
+struct Multiply {
+  using Element = T;
+  static constexpr int inputs = 2;
+  GRIDSTRIDE_HOST_DEVICE kit::Wide<T> operator()(kit::Wide<T> a, kit::Wide<T> b) const {
+    if constexpr (std::is_integral_v<T>) {
+      return multiply_add(a, b, T{0});
+    } else {
+      return a * b;
+    }
+  }
+};
+
+template <class... Bits>
+struct FunctorList {
+  template <class... T>
+  using With = std::variant<Constant<Bits>..., Identity<Bits>..., Affine<T>..., Axpy<T>...,
+                            Multiply<T>...>;
+};
+
+/// Every functor that the back ends are compiled for.
+using AnyFunctor = FunctorList<std::uint16_t, std::uint32_t, std::uint64_t>::With<
+    Float16, BFloat16, float, double, std::int32_t, std::int64_t>;
+
+}  // namespace gridstride::detail

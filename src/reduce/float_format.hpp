@@ -1,0 +1,139 @@
+// Floats as integers: taking them apart, and rounding to them. No float instruction is used, so no
+// mode or compiler flag can change a result.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/dtype.hpp"
+
+namespace gridstride::detail {
+
+/// A binary interchange format. Values are handled as their bits, in the low end of 64.
+struct FloatFormat {
+  /// With the hidden bit.
+  int precision;
+  int exponent_bits;
+
+  GRIDSTRIDE_HOST_DEVICE constexpr int bits() const { return precision + exponent_bits; }
+  /// The smallest subnormal is 2^lowest_exponent().
+  GRIDSTRIDE_HOST_DEVICE constexpr int lowest_exponent() const {
+    return 3 - (1 << (exponent_bits - 1)) - precision;
+  }
+  /// Every finite value is below 2^ceiling_exponent().
+  GRIDSTRIDE_HOST_DEVICE constexpr int ceiling_exponent() const { return 1 << (exponent_bits - 1); }
+  GRIDSTRIDE_HOST_DEVICE constexpr std::uint64_t sign(bool negative) const {
+    return std::uint64_t{negative} << (bits() - 1);
+  }
+  GRIDSTRIDE_HOST_DEVICE constexpr std::uint64_t infinity() const {
+    return ((std::uint64_t{1} << exponent_bits) - 1) << (precision - 1);
+  }
+  GRIDSTRIDE_HOST_DEVICE constexpr std::uint64_t nan() const {
+    return infinity() | std::uint64_t{1} << (precision - 2);
+  }
+};
+
+GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return {11, 5};
+    case DType::bfloat16: return {8, 8};
+    case DType::float32: return {24, 8};
+    default: return {53, 11};
+  }
+}
+
+enum class Kind : std::uint8_t { finite, nan, infinite };
+
+/// A value, or a product of two, as significand * 2^exponent with a sign.
+template <class Significand>
+struct Term {
+  Significand significand;
+  int exponent;
+  bool negative;
+  Kind kind;
+};
+
+template <class T>
+GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
+  constexpr FloatFormat format = format_of(dtype_of<T>);
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  Bits bits;
+  if constexpr (kit::is_float16<T>) {
+    bits = value.bits;
+  } else {
+    bits = kit::bit_cast<Bits>(value);
+  }
+  constexpr auto infinity = static_cast<Bits>(format.infinity());
+  const Bits magnitude = bits & static_cast<Bits>(format.sign(true) - 1);
+  // A subnormal has the smallest normal exponent, and no hidden bit.
+  const int steps = kit::max(static_cast<int>(magnitude >> (format.precision - 1)) - 1, 0);
+  return Term<Bits>{magnitude - (static_cast<Bits>(steps) << (format.precision - 1)),
+                    format.lowest_exponent() + steps, bits != magnitude,
+                    magnitude < infinity    ? Kind::finite
+                    : magnitude == infinity ? Kind::infinite
+                                            : Kind::nan};
+}
+
+/// The exact product.
+template <class T>
+GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
+  using Product = std::conditional_t<sizeof(T) == 8, __uint128_t,
+                                     std::conditional_t<sizeof(T) == 4, std::uint64_t, std::uint32_t>>;
+  const auto x = term_of(a);
+  const auto y = term_of(b);
+  Term<Product> product{Product{x.significand} * y.significand, x.exponent + y.exponent,
+                        x.negative != y.negative, Kind::finite};
+  if (x.kind != Kind::finite || y.kind != Kind::finite) {
+    const bool invalid = x.kind == Kind::nan || y.kind == Kind::nan || product.significand == 0;
+    product.kind = invalid ? Kind::nan : Kind::infinite;
+  }
+  return product;
+}
+
+/// The bits of the nearest value of `format`, ties to even. `inexact` says that the true magnitude
+/// lies a little above the term's; the significand must then have more bits than the format.
+GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<std::uint64_t> term, FloatFormat format,
+                                                       bool inexact = false) {
+  if (term.kind == Kind::nan) return format.nan();
+  const std::uint64_t sign = format.sign(term.negative);
+  if (term.kind == Kind::infinite) return sign | format.infinity();
+  if (term.significand == 0) return 0;
+  const int ceiling = term.exponent + kit::bit_width(term.significand);
+  if (ceiling > format.ceiling_exponent()) return sign | format.infinity();
+  const int unit = kit::max(ceiling - format.precision, format.lowest_exponent());
+  const int dropped = unit - term.exponent;
+  if (dropped > 64) return sign;
+  std::uint64_t kept = 0;
+  if (dropped <= 0) {
+    kept = term.significand << -dropped;
+  } else {
+    const std::uint64_t halves = term.significand >> (dropped - 1);
+    const bool more = inexact || halves << (dropped - 1) != term.significand;
+    kept = halves >> 1;
+    if ((halves & 1) != 0 && (more || (kept & 1) != 0)) ++kept;
+  }
+  // The hidden bit, or a carry out of the significand, steps the exponent field up by itself.
+  const auto steps = static_cast<std::uint64_t>(unit - format.lowest_exponent());
+  return sign | ((steps << (format.precision - 1)) + kept);
+}
+
+/// Where a reduction's one result goes.
+struct Result {
+  void* data;
+  DType dtype;
+
+  GRIDSTRIDE_HOST_DEVICE FloatFormat format() const { return format_of(dtype); }
+
+  GRIDSTRIDE_HOST_DEVICE void store(std::uint64_t bits) const {
+    if (dtype == DType::float16 || dtype == DType::bfloat16) {
+      *static_cast<Float16*>(data) = {static_cast<std::uint16_t>(bits)};
+    } else if (dtype == DType::float32) {
+      *static_cast<float*>(data) = kit::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    } else if (dtype == DType::float64) {
+      *static_cast<double*>(data) = kit::bit_cast<double>(bits);
+    } else {
+      *static_cast<std::int64_t*>(data) = static_cast<std::int64_t>(bits);
+    }
+  }
+};
+
+}  // namespace gridstride::detail

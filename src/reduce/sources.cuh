@@ -1,0 +1,119 @@
+// How the threads of a grid read the terms of a reduction. A source calls `visit(x)` for each
+// element of one operand, or `visit(a, b)` for each pair of two. It works in steps that all threads
+// of a block take together; in one step a thread has `Items` loads an operand in flight.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/kit/index_space.hpp"
+#include "gridstride/kit/pack.cuh"
+#include "reduce/plan.hpp"
+
+namespace gridstride::detail {
+
+/// Contiguous operands. The first is aligned by the plan; the second may sit anywhere.
+template <class T, int Factors>
+struct FlatSource {
+  using Element = T;
+  static constexpr int factors = Factors;
+  static constexpr int terms_per_load = kit::Pack<T>::width;
+
+  const T* data[Factors];
+  kit::PackPlan plan;
+
+  __host__ __device__ std::int64_t loads() const { return plan.packs; }
+
+  template <class Visit>
+  __device__ void visit_edges(Visit visit) const {
+    if (blockIdx.x != 0 || threadIdx.x >= plan.edges()) return;
+    const std::int64_t index = plan.edge_index(threadIdx.x);
+    if constexpr (Factors == 1) {
+      visit(data[0][index]);
+    } else {
+      visit(data[0][index], data[1][index]);
+    }
+  }
+
+  /// Takes loads first, first + stride, ... unless they are beyond the end.
+  template <int Items, class Visit>
+  __device__ void visit_step(std::int64_t first, int stride, Visit visit) const {
+    const kit::PackReader<T> second(data[Factors - 1] + plan.head);
+    const auto left = static_cast<int>(kit::min<std::int64_t>(plan.packs - first, Items * stride));
+    kit::Pack<T> a[Items];
+    typename kit::PackReader<T>::Fetched fetched[Items];
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (item * stride >= left) continue;
+      const std::int64_t pack = first + item * stride;
+      a[item] = kit::Pack<T>::load(data[0] + plan.head + pack * terms_per_load);
+      if constexpr (Factors == 2) fetched[item] = second.fetch(pack);
+    }
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (item * stride >= left) break;
+      if constexpr (Factors == 1) {
+#pragma unroll
+        for (int i = 0; i < terms_per_load; ++i) visit(a[item][i]);
+      } else {
+        const kit::Pack<T> b = second.finish(fetched[item]);
+#pragma unroll
+        for (int i = 0; i < terms_per_load; ++i) visit(a[item][i], b[i]);
+      }
+    }
+  }
+};
+
+/// Operands with any strides.
+template <class T, int Factors>
+struct StridedSource {
+  using Element = T;
+  static constexpr int factors = Factors;
+  static constexpr int terms_per_load = 1;
+
+  const T* data[Factors];
+  /// Only a sum has more than one axis.
+  kit::OffsetMap<std::uint64_t, Factors, Factors == 1 ? kit::max_rank : 1> map;
+
+  __host__ __device__ std::int64_t loads() const { return map.space().count(); }
+
+  template <class Visit>
+  __device__ void visit_edges(Visit) const {}
+
+  template <int Items, class Visit>
+  __device__ void visit_step(std::int64_t first, int stride, Visit visit) const {
+    kit::Pack<T, 1> values[Items][Factors];
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (first + item * stride >= loads()) continue;
+      const auto at = map.locate(first + item * stride);
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+        values[item][k] = kit::Pack<T, 1>::load(data[k] + at.offsets[k]);
+      }
+    }
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (first + item * stride >= loads()) break;
+      if constexpr (Factors == 1) {
+        visit(values[item][0][0]);
+      } else {
+        visit(values[item][0][0], values[item][1][0]);
+      }
+    }
+  }
+};
+
+/// Visits this thread's share of the terms, and calls `after_step()` in every thread of the block
+/// after each step. A step spreads over the whole grid, so that a small input keeps all blocks busy.
+template <int Items, class Source, class Visit, class AfterStep>
+__device__ void visit_terms(const Source& source, Visit visit, AfterStep after_step) {
+  source.visit_edges(visit);
+  const int stride = gridDim.x * reduction_threads;
+  for (std::int64_t first = blockIdx.x * reduction_threads; first < source.loads();
+       first += Items * stride) {
+    source.template visit_step<Items>(first + threadIdx.x, stride, visit);
+    after_step();
+  }
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,57 @@
+// Argument checks that all operators share. `where` is the operator, and `name` the argument.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/scalar.hpp"
+#include "gridstride/view.hpp"
+#include "runtime/float_environment.hpp"
+
+namespace gridstride::detail {
+
+/// A view with the name that messages give it.
+struct Argument {
+  const char* name;
+  const ConstView& view;
+};
+
+/// The number of elements. No size may be negative, and their product must be far from overflow.
+std::int64_t checked_count(const char* where, const char* name, const Dims& shape);
+
+/// The view describes memory that could exist, so that no offset into it overflows.
+void check_view(const char* where, const char* name, const ConstView& view);
+
+/// A valid view in which no two elements share memory.
+void check_output(const char* where, const char* name, const ConstView& view);
+
+void check_same_device(const char* where, Argument argument, Argument model);
+void check_same_dtype(const char* where, Argument argument, Argument model);
+void check_dtype(const char* where, Argument argument, DType expected);
+void check_float(const char* where, Argument argument);
+void check_shape(const char* where, Argument argument, const Dims& expected);
+
+/// No byte of the output is in the input.
+void check_disjoint(const char* where, Argument output, Argument input);
+
+/// The scalar as the arithmetic type of T.
+template <class T>
+kit::Wide<T> checked_scalar(const char* where, const char* name, const Scalar& scalar) {
+  if constexpr (kit::is_float<T>) {
+    const DefaultFloatEnvironment environment;
+    const volatile auto rounded = std::visit(
+        [](const volatile auto& value) { return static_cast<kit::Wide<T>>(value); }, scalar.value());
+    return rounded;
+  } else {
+    const auto* const integer = std::get_if<std::int64_t>(&scalar.value());
+    if (integer == nullptr) {
+      fail<TypeError>(where, "expected ", name, " to be an integer for ", dtype_of<T>,
+                      " tensors, got the float ", std::get<double>(scalar.value()));
+    }
+    if (!std::in_range<T>(*integer)) {
+      fail<ValueError>(where, "expected ", name, " to fit in ", dtype_of<T>, ", got ", *integer);
+    }
+    return static_cast<T>(*integer);
+  }
+}
+
+}  // namespace gridstride::detail

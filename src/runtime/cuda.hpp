@@ -1,0 +1,38 @@
+// What the runtime needs of CUDA. cuda.cu implements it; cuda_absent.cpp stands in without nvcc.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "gridstride/device.hpp"
+#include "gridstride/runtime.hpp"
+
+namespace gridstride::detail::cuda {
+
+/// Guards calls to a family's kernels, with `if constexpr`: a CPU-only build does not define them.
+inline constexpr bool built = GRIDSTRIDE_WITH_CUDA;
+
+int device_count();
+/// Why `device_count()` is 0.
+std::string why_no_device();
+GpuInfo describe(int device);
+
+/// Makes `device` current, and returns the device that was.
+int exchange_device(int device, std::string_view where);
+void restore_device(int device) noexcept;
+
+void push_range(const char* name);
+void pop_range();
+
+// These work on the current device.
+void* allocate(std::size_t bytes, std::string_view where);
+void free(void* memory) noexcept;
+/// Waits for the device first, and is finished when it returns.
+void copy(void* destination, const void* source, std::size_t bytes, std::string_view where);
+void synchronize_stream(CUstream_st* stream);
+void synchronize_device();
+
+/// The library's own stream-ordered pools.
+Allocator& default_allocator();
+
+}  // namespace gridstride::detail::cuda

@@ -1,0 +1,26 @@
+// The CUDA runtime of a CPU-only build: there are no devices, so a Call refuses every GPU.
+#include "gridstride/kit/error.hpp"
+#include "runtime/cuda.hpp"
+
+namespace gridstride::detail::cuda {
+namespace {
+
+[[noreturn]] void absent() { fail<DeviceError>("gridstride", why_no_device()); }
+
+}  // namespace
+
+int device_count() { return 0; }
+std::string why_no_device() { return "this build is CPU-only; build again with nvcc on the PATH"; }
+GpuInfo describe(int) { absent(); }
+int exchange_device(int, std::string_view) { absent(); }
+void restore_device(int) noexcept {}
+void push_range(const char*) {}
+void pop_range() {}
+void* allocate(std::size_t, std::string_view) { absent(); }
+void free(void*) noexcept {}
+void copy(void*, const void*, std::size_t, std::string_view) { absent(); }
+void synchronize_stream(CUstream_st*) { absent(); }
+void synchronize_device() { absent(); }
+Allocator& default_allocator() { absent(); }
+
+}  // namespace gridstride::detail::cuda

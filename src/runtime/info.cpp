@@ -1,0 +1,25 @@
+#include <hwy/targets.h>
+
+#include "gridstride/runtime.hpp"
+#include "runtime/cuda.hpp"
+
+namespace gridstride {
+
+Info info() {
+  const auto usable = hwy::SupportedTargets() & HWY_TARGETS;
+  Info result{.version = GRIDSTRIDE_VERSION,
+              .cuda_architectures = GRIDSTRIDE_CUDA_ARCHITECTURES,
+              .gpus = {},
+              .cpu_instruction_set = hwy::TargetName(usable & -usable),  // the lowest bit is best
+              .num_threads = num_threads()};
+  for (int device = 0; device < cuda_device_count(); ++device) {
+    result.gpus.push_back(detail::cuda::describe(device));
+  }
+  return result;
+}
+
+int cuda_device_count() { return detail::cuda::device_count(); }
+
+Device best_device() { return cuda_device_count() > 0 ? Device::cuda() : Device::cpu(); }
+
+}  // namespace gridstride

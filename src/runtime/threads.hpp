@@ -1,0 +1,19 @@
+// CPU threads.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/detail/function_ref.hpp"
+
+namespace gridstride::detail {
+
+/// Memory traffic that pays for waking one more thread.
+inline constexpr std::int64_t bytes_per_thread = std::int64_t{128} << 10;
+
+/// Cuts [0, count) into one run a thread, and calls `body(begin, end)` on each, in the default
+/// float environment. `bytes` is about the traffic of the whole job. The first exception from a
+/// body is thrown once all have ended.
+void parallel_for(std::int64_t count, double bytes,
+                  FunctionRef<void(std::int64_t, std::int64_t)> body);
+
+}  // namespace gridstride::detail
