@@ -3,6 +3,7 @@ project(gridstride VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Memory-bound operators with the same bits on every run, GPU and CPU")
 
 option(GRIDSTRIDE_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(GRIDSTRIDE_PYTHON "Build the Python module" OFF)
 option(GRIDSTRIDE_TESTS "Build the tests" OFF)
 option(GRIDSTRIDE_BENCHMARKS "Build the benchmarks" OFF)
 option(GRIDSTRIDE_EXAMPLES "Build the examples" OFF)
@@ -30,6 +31,9 @@ target_include_directories(gridstride_kit INTERFACE
 add_subdirectory(src)
 include(cmake/Install.cmake)
 
+if(GRIDSTRIDE_PYTHON)
+  add_subdirectory(python)
+endif()
 if(GRIDSTRIDE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -109,7 +109,8 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
     const View a = first;
     const ConstView b = second;
     const double dot_time = reduce_row(bench, "dot" + type, a, &b, out, ask(peers.dot, a, b, out));
-    const double sum_time = reduce_row(bench, "sum" + type, a, nullptr, out, ask(peers.sum, a, out));
+    const double sum_time =
+        reduce_row(bench, "sum" + type, a, nullptr, out, ask(peers.sum, a, out));
     const ConstView shifted = b.slice(0, 1, count - 1);
     reduce_row(bench, "dot" + type + ", misaligned", a.slice(0, 0, count - 1), &shifted, out);
     for (const std::int64_t small : {33792, 1000003}) {
@@ -120,8 +121,10 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
                  ask(peers.dot, x, y, out));
     }
 
-    // The second half cancels the first, so no bound short of the exact sum settles the rounding.
+    // The second half cancels the first, and a huge value makes the fast pass lose bits. Only a
+    // float16 sum has too little range for that.
     const std::int64_t half = count / 2;
+    fill(a.slice(0, 0, 1), dtype == DType::float16 ? 6e4 : 1e30);
     multiply(a.slice(0, half - 1, half, -1), -1, a.slice(0, half, half));
     copy(b.slice(0, half - 1, half, -1), second.view().slice(0, half, half));
     const double hard_dot = reduce_row(bench, "dot" + type + ", all cancels", a, &b, out);

@@ -74,8 +74,9 @@ std::vector<Peer> fill_peers(const View& out) {
 std::vector<Peer> add_peers(const ConstView& a, const ConstView& b, const View& out) {
   if (out.dtype() != DType::float32) return {cub_add<__nv_bfloat16>(a, b, out)};
   return {cub_add<float>(a, b, out), {"textbook", [=] {
-                                        textbook_add<<<128, 128>>>(pointer<float>(a), pointer<float>(b),
-                                                                   pointer<float>(out), out.count());
+                                        textbook_add<<<128, 128>>>(
+                                            pointer<float>(a), pointer<float>(b),
+                                            pointer<float>(out), out.count());
                                       }}};
 }
 
@@ -83,8 +84,8 @@ Peer cublas_dot(cublasHandle_t handle, const ConstView& a, const ConstView& b, c
   constexpr cudaDataType types[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
   const cudaDataType type = types[static_cast<int>(a.dtype())];
   return {"cuBLAS", [=] {
-            ok(cublasDotEx(handle, static_cast<int>(a.count()), a.data(), type, 1, b.data(), type, 1,
-                           out.data(), type, type == CUDA_R_64F ? type : CUDA_R_32F));
+            ok(cublasDotEx(handle, static_cast<int>(a.count()), a.data(), type, 1, b.data(), type,
+                           1, out.data(), type, type == CUDA_R_64F ? type : CUDA_R_32F));
           }};
 }
 
@@ -102,7 +103,8 @@ void bench_cuda(Bench& bench) {
     std::vector<Peer> peers{cublas_dot(handle, a, b, out)};
     if (a.dtype() != DType::float32) return peers;
     peers.push_back({"textbook", [=] {
-                       textbook_dot<<<32, 256>>>(pointer<float>(a), pointer<float>(b), temporary, a.count());
+                       textbook_dot<<<32, 256>>>(pointer<float>(a), pointer<float>(b), temporary,
+                                                 a.count());
                      }});
     return peers;
   };

@@ -44,18 +44,24 @@ std::vector<Work> copies(const View& to, const ConstView& from) {
 }  // namespace
 
 Bench::Bench(Device device, std::vector<std::string> filters)
-    : device_(device), filters_(std::move(filters)) {
-  const std::int64_t count = device.is_cuda() ? 1 << 28 : 1 << 26;
-  const Tensor from = random({count}, DType::float32);
-  Tensor to({count}, DType::float32, device);
-  const std::vector<double> seconds = median_seconds(copies(to, from));
-  copy_rate_ = 8.0 * static_cast<double>(count) / *std::min_element(seconds.begin(), seconds.end());
+    : device_(device),
+      filters_(std::move(filters)),
+      copy_source_(random({device.is_cuda() ? 1 << 28 : 1 << 26}, DType::float32)),
+      copy_destination_(copy_source_.shape(), DType::float32, device) {
+  const std::vector<Work> ways = copies(copy_destination_, copy_source_);
+  const std::vector<double> seconds = median_seconds(ways);
+  const auto best = std::min_element(seconds.begin(), seconds.end());
+  copy_ = ways[best - seconds.begin()];
   const Info machine = info();
   const std::string name = device.is_cuda() ? machine.gpus[device.index()].name
                                             : "CPU, " + machine.cpu_instruction_set + ", " +
                                                   std::to_string(machine.num_threads) + " threads";
-  std::printf("\n%s: copies at %.1f GB/s\n%-50s %9s %6s  %s\n", name.c_str(), copy_rate_ / 1e9,
-              "case", "us", "limit", "peer: us (its time over ours)");
+  std::printf("\n%s: copies at %.1f GB/s\n%-50s %9s %6s  %s\n", name.c_str(),
+              copy_rate(*best) / 1e9, "case", "us", "limit", "peer: us (its time over ours)");
+}
+
+double Bench::copy_rate(double seconds) const {
+  return 8.0 * static_cast<double>(copy_source_.view().count()) / seconds;
 }
 
 bool Bench::wants(const std::string& name) const {
@@ -70,7 +76,8 @@ std::vector<double> Bench::median_seconds(const std::vector<Work>& works) const 
   std::vector<int> calls;
   for (const Work& work : works) {
     work();
-    calls.push_back(static_cast<int>(std::clamp(2e-3 / seconds_per_call(device_, work, 1), 1.0, 200.0)));
+    calls.push_back(
+        static_cast<int>(std::clamp(2e-3 / seconds_per_call(device_, work, 1), 1.0, 200.0)));
   }
   std::vector<std::vector<double>> samples(works.size());
   for (int round = 0; round < rounds; ++round) {
@@ -93,9 +100,10 @@ double Bench::row(const std::string& name, double bytes, const Work& ours,
   failed_ |= !right;
   std::vector<Work> works{ours};
   for (const Peer& peer : peers) works.push_back(peer.work);
+  works.push_back(copy_);
   const std::vector<double> seconds = median_seconds(works);
   std::printf("%-50s %9.1f %5.0f%%", name.c_str(), seconds[0] * 1e6,
-              100 * bytes / copy_rate_ / seconds[0]);
+              100 * bytes / copy_rate(seconds.back()) / seconds[0]);
   for (std::size_t i = 0; i < peers.size(); ++i) {
     std::printf("  %s: %.1f (%.3f)", peers[i].name.c_str(), seconds[i + 1] * 1e6,
                 seconds[i + 1] / seconds[0]);
@@ -111,9 +119,11 @@ Tensor Bench::random(const Dims& shape, DType dtype) {
   ++seed_;
   if (device_.is_cpu()) {
     dispatch(dtype, [&]<class T>(T) {
-      detail::parallel_for(view.count(), 8.0 * static_cast<double>(view.count()), [&](auto begin, auto end) {
-        for (auto i = begin; i < end; ++i) static_cast<T*>(view.data())[i] = random_value<T>(seed_, i);
-      });
+      detail::parallel_for(view.count(), 8.0 * static_cast<double>(view.count()),
+                           [&](auto begin, auto end) {
+                             for (auto i = begin; i < end; ++i)
+                               static_cast<T*>(view.data())[i] = random_value<T>(seed_, i);
+                           });
     });
   } else if constexpr (detail::cuda::built) {
     cuda_randomize(view, seed_);
@@ -128,7 +138,8 @@ double element(const ConstView& view, const Dims& index) {
     one = one.slice(axis, view.shape()[axis] == 1 ? 0 : position, 1);
   }
   const Tensor value = Tensor::from(one, Device::cpu());
-  return dispatch(view.dtype(), [&]<class T>(T) { return static_cast<double>(kit::widen(value.item<T>())); });
+  return dispatch(view.dtype(),
+                  [&]<class T>(T) { return static_cast<double>(kit::widen(value.item<T>())); });
 }
 
 bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds) {
@@ -136,7 +147,8 @@ bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>&
   for (int sample = 0; sample < 200; ++sample) {
     Dims index;
     for (const std::int64_t size : shape) {
-      index.push_back(sample < 2 ? sample * (size - 1) : static_cast<std::int64_t>(engine() % size));
+      index.push_back(sample < 2 ? sample * (size - 1)
+                                 : static_cast<std::int64_t>(engine() % size));
     }
     if (!holds(index)) return false;
   }

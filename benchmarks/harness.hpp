@@ -19,15 +19,15 @@ struct Peer {
 /// Times cases on one device and prints a row for each.
 class Bench {
  public:
-  /// Cases run if their name holds one of the `filters`, or if there are none. It measures the
-  /// device's copy rate, which is the limit that rows are compared with.
+  /// Cases run if their name holds one of the `filters`, or if there are none.
   Bench(Device device, std::vector<std::string> filters);
 
   Device device() const { return device_; }
   bool wants(const std::string& name) const;
 
-  /// Runs `ours` and checks it with `is_right`, then times it and the peers in turn. `bytes` counts
-  /// each input and output once. Returns our time in seconds.
+  /// Runs `ours` and checks it with `is_right`, then times it, the peers and a plain copy in turn.
+  /// The copy sets the limit; `bytes` counts each input and output once. Returns our time in
+  /// seconds.
   double row(const std::string& name, double bytes, const Work& ours,
              const std::function<bool()>& is_right, const std::vector<Peer>& peers = {});
 
@@ -39,11 +39,14 @@ class Bench {
 
  private:
   std::vector<double> median_seconds(const std::vector<Work>& works) const;
+  double copy_rate(double seconds) const;
 
   Device device_;
   std::vector<std::string> filters_;
-  double copy_rate_ = 0;
   unsigned seed_ = 0;
+  Tensor copy_source_;
+  Tensor copy_destination_;
+  Work copy_;
   bool failed_ = false;
 };
 

@@ -1,7 +1,10 @@
+add_custom_target(examples)
+
 # Builds an example, and runs it as a test whose output must match `expected`.
 function(gridstride_example source expected)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
+  add_dependencies(examples ${name})
   gridstride_compile_options(${name})
   target_link_libraries(${name} PRIVATE gridstride::gridstride)
   add_test(NAME example_${name} COMMAND ${name})

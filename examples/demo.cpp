@@ -106,8 +106,8 @@ void large_vectors(Tour& tour) {
 
 int main() try {
   const gs::Info info = gs::info();
-  const std::string cpu =
-      "the CPU (" + info.cpu_instruction_set + ", " + std::to_string(info.num_threads) + " threads)";
+  const std::string cpu = "the CPU (" + info.cpu_instruction_set + ", " +
+                          std::to_string(info.num_threads) + " threads)";
   std::printf("gridstride %s on %s\n", info.version.c_str(),
               (info.gpus.empty() ? cpu : info.gpus[0].name).c_str());
   Tour tour;

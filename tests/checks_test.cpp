@@ -21,7 +21,9 @@ class Checks : public testing::Test {
 TEST_F(Checks, MessagesNameOperatorArgumentExpectedAndActual) {
   EXPECT_EQ(message_of<TypeError>([&] { add(x, integers, out); }),
             "add: expected b to be float32 like a, got int32; convert them to one type");
-  EXPECT_EQ(message_of<ValueError>([&] { multiply(x, x.view().permute({1, 0}), out); }),
+  EXPECT_EQ(message_of<ValueError>([&] {
+              multiply(x, x.view().permute({1, 0}), out);
+            }),
             "multiply: expected b to broadcast to the shape of out, (2, 3), got (3, 2)");
   const ConstView elsewhere(x.view().data(), DType::float32, {3}, {1}, Device::cuda(1));
   EXPECT_EQ(message_of<ValueError>([&] { axpy(2, x, elsewhere, out); }),
@@ -39,11 +41,10 @@ TEST_F(Checks, Scalars) {
 TEST_F(Checks, ViewsThatCannotExist) {
   constexpr std::int64_t huge = std::numeric_limits<std::int64_t>::max() - 4;
   auto* const data = static_cast<float*>(out.view().data());
-  for (const View& view :
-       {View(data, {-1}), View(data, {huge, huge}), View(data, {0, huge, huge}),
-        View(data, {3}, {huge}), View(data, {2}, {-huge - 5}), View(data, {2, 3}, {1}),
-        View(static_cast<float*>(nullptr), {1}),
-        View(reinterpret_cast<char*>(data) + 2, DType::float32, {1}, {1})}) {
+  for (const View& view : {View(data, {-1}), View(data, {huge, huge}), View(data, {0, huge, huge}),
+                           View(data, {3}, {huge}), View(data, {2}, {-huge - 5}),
+                           View(data, {2, 3}, {1}), View(static_cast<float*>(nullptr), {1}),
+                           View(reinterpret_cast<char*>(data) + 2, DType::float32, {1}, {1})}) {
     EXPECT_THROW(fill(view, 0), ValueError) << to_string(view.shape());
     EXPECT_THROW(sum(view, x.view().slice(0, 0, 1).slice(1, 0, 1)), ValueError);
   }

@@ -66,7 +66,8 @@ void check_layouts(const Layout& first, const Layout& second, const Layout& resu
   const Operation operation = operations[random.integer(0, is_float(dtype) ? 3 : 2)];
   run(operation, x, y, out);
   ASSERT_TRUE(same_values(
-      out.read(), expected(operation, broadcast(a, first.shape, result.shape), whole_b, dtype), dtype));
+      out.read(), expected(operation, broadcast(a, first.shape, result.shape), whole_b, dtype),
+      dtype));
   copy(y, out);
   ASSERT_TRUE(out.read() == whole_b) << "copy, which must keep NaN payloads too";
   fill(out, -7);
@@ -165,7 +166,8 @@ TEST_P(Elementwise, EverySixteenBitValue) {
     for (const double scale : {1.0, 0.5, 1.5, 0x1p-10}) {  // ties, among subnormals too
       multiply(x, scale, out);
       const Values scales(65536, encode(scale, dtype));
-      EXPECT_TRUE(same_values(out.read(), expected(Operation::multiply, all, scales, dtype), dtype));
+      EXPECT_TRUE(
+          same_values(out.read(), expected(Operation::multiply, all, scales, dtype), dtype));
     }
   }
 }

@@ -1,6 +1,6 @@
 // Plans need no GPU, and no memory behind their pointers.
-#include "gridstride/detail/transform_plan.hpp"
 #include "reduce/plan.hpp"
+#include "gridstride/detail/transform_plan.hpp"
 #include "support/array.hpp"
 
 namespace gridstride::test {

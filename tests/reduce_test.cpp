@@ -28,7 +28,8 @@ Bits run(const ConstView& a, const ConstView* b, DType result,
 /// Checks every result type by every road against MPFR. `b` is null for a sum.
 void check(const Layout& first, const Values& a, const Layout& second, const Values* b, DType dtype,
            Device device) {
-  SCOPED_TRACE(to_string(dtype) + (b != nullptr ? " dot of " + to_string(second) + " and " : " sum of ") +
+  SCOPED_TRACE(to_string(dtype) +
+               (b != nullptr ? " dot of " + to_string(second) + " and " : " sum of ") +
                to_string(first));
   const Array x(first, dtype, device, a);
   const Array y(second, dtype, device, b != nullptr ? *b : Values{});
@@ -72,7 +73,8 @@ TEST_P(Reduce, KnownHardCases) {
   EXPECT_EQ(sum_of({1.7e308, 1.7e308, -1.7e308}, DType::float64, device()), 1.7e308);
   EXPECT_EQ(sum_of(std::vector(70000, 1.0), DType::bfloat16, device()), 70144);
   for (const auto& zero : {std::vector<double>{}, {-0.0}, {-0.0, -0.0}, {1.5, -1.5}}) {
-    for (const DType dtype : float_types) EXPECT_EQ(encode(sum_of(zero, dtype, device()), dtype), 0U);
+    for (const DType dtype : float_types)
+      EXPECT_EQ(encode(sum_of(zero, dtype, device()), dtype), 0U);
   }
   const Tensor a = Tensor::from(std::vector{1e200, 1e200, 1.0}, device());
   const Tensor b = Tensor::from(std::vector{1e200, -1e200, 5.0}, device());
@@ -85,7 +87,8 @@ TEST_P(Reduce, OrdinaryDataOfManySizes) {
   Random random(1);
   for (const DType dtype : float_types) {
     for (const std::int64_t count : {0, 1, 2, 9, 33, 255, 2049, 33792, 300001}) {
-      check_sum_and_dot(random.ordinary(count, dtype), random.ordinary(count, dtype), dtype, device());
+      check_sum_and_dot(random.ordinary(count, dtype), random.ordinary(count, dtype), dtype,
+                        device());
     }
   }
 }

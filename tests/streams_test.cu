@@ -75,8 +75,9 @@ TEST_F(Streams, GraphsReplaySideBySide) {
   std::vector<Replay> replays;
   const cudaStream_t capturing = new_stream();
   for (const std::int64_t count : {100, 33792, 1 << 20, 1 << 22}) {
-    Replay& replay = replays.emplace_back(Replay{count, Tensor({count}, DType::float64, device()),
-                                                 Tensor({}, DType::float64, device()), new_stream()});
+    Replay& replay =
+        replays.emplace_back(Replay{count, Tensor({count}, DType::float64, device()),
+                                    Tensor({}, DType::float64, device()), new_stream()});
     fill(replay.x, 0);
     synchronize();
     cudaGraph_t graph = nullptr;

@@ -7,7 +7,9 @@ TEST(Transform, OwnFunctorOnTheCpu) { check_own_functor(Device::cpu()); }
 
 TEST(Transform, ChecksItsType) {
   std::vector<double> x(3);
-  EXPECT_THROW(transform<float>(x, [](float value) { return value; }, x), TypeError);
+  EXPECT_THROW(transform<float>(
+                   x, [](float value) { return value; }, x),
+               TypeError);
 }
 
 TEST(Transform, AFunctorsExceptionReachesTheCaller) {

@@ -41,7 +41,8 @@ void synchronize(Device device, Stream stream = {});
 /// Waits for all work on every GPU that the library has used.
 void synchronize();
 
-/// Sets the most threads that a CPU operator uses. The default is OpenMP's. No result depends on it.
+/// Sets the most threads that a CPU operator uses. The default is OpenMP's. No result depends on
+/// it.
 void set_num_threads(int count);
 
 /// 1 in a forked child, where OpenMP cannot be used.

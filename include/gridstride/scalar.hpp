@@ -36,8 +36,9 @@ class Operand {
   template <class T, class = std::enable_if_t<std::is_convertible_v<const T&, Scalar> ||
                                               std::is_convertible_v<const T&, ConstView>>>
   Operand(const T& value)
-      : value_(std::conditional_t<std::is_convertible_v<const T&, Scalar>, Scalar, ConstView>(
-            value)) {}
+      : value_(
+            std::conditional_t<std::is_convertible_v<const T&, Scalar>, Scalar, ConstView>(value)) {
+  }
 
   /// One of the two is null.
   const ConstView* tensor() const { return std::get_if<ConstView>(&value_); }

@@ -20,8 +20,8 @@ inline namespace without_cuda {
 
 /// out = functor(inputs...), for up to four inputs of element type T, with the checks, broadcasting
 /// and fast paths of the built-in operators. The functor takes and returns `kit::Wide<T>`; it is
-/// called from many threads, in no fixed order. For GPU tensors, compile the call with nvcc and mark
-/// the functor `GRIDSTRIDE_HOST_DEVICE`.
+/// called from many threads, in no fixed order. For GPU tensors, compile the call with nvcc and
+/// mark the functor `GRIDSTRIDE_HOST_DEVICE`.
 template <Element T, class Functor, class... Inputs>
 void transform(Stream stream, const View& out, const Functor& functor, const Inputs&... inputs) {
   constexpr int count = sizeof...(Inputs);

@@ -28,7 +28,8 @@ using ElementPointer = decltype(std::data(std::declval<Container&>()));
 template <class Void>
 class BasicView {
   template <class T>
-  static constexpr bool accepts = Element<std::remove_const_t<T>>&& std::is_convertible_v<T*, Void*>;
+  static constexpr bool accepts =
+      Element<std::remove_const_t<T>>&& std::is_convertible_v<T*, Void*>;
 
  public:
   BasicView(Void* data, DType dtype, const Dims& shape, const Dims& strides, Device device = {})

@@ -2,6 +2,7 @@
 // through a buffer in the first-level cache if not, so that one dense loop serves every layout.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "gridstride/detail/transform_cpu.hpp"
 #include "runtime/streaming.hpp"
@@ -12,7 +13,7 @@ namespace {
 
 constexpr std::int64_t buffer_bytes = 16384;
 /// Short runs keep loads and streaming stores in flight together.
-constexpr std::int64_t streaming_run_bytes = 512;
+constexpr std::int64_t streaming_run_bytes = 256;
 /// The width of a tile with a transposed operand, which reads that many cache lines in turn.
 constexpr std::int64_t turned_columns = 64;
 
@@ -25,6 +26,8 @@ struct Patch {
   std::int64_t column_stride;
   std::int64_t row_stride;
 
+  bool operator==(const Patch&) const = default;
+
   bool is_dense() const {
     return (column_stride == 1 || columns == 1) && (row_stride == columns || rows == 1);
   }
@@ -33,33 +36,43 @@ struct Patch {
     return data + (row * row_stride + column * column_stride) * std::int64_t{sizeof(Bits)};
   }
 
-  void gather(std::byte* buffer) const {
-    const auto move = [&](std::int64_t row, std::int64_t column, const std::byte* source) {
-      std::memcpy(buffer + (row * columns + column) * sizeof(Bits), source, sizeof(Bits));
+  void gather(std::byte* __restrict buffer) const {
+    constexpr std::int64_t size = sizeof(Bits);
+    constexpr std::int64_t lines_ahead = 8;
+    const auto move = [&](std::int64_t row, std::int64_t column, const void* source) {
+      std::memcpy(buffer + (row * columns + column) * size, source, size);
     };
     if (row_stride != 0 && rows > 1 && std::abs(row_stride) < std::abs(column_stride)) {
       for (std::int64_t column = 0; column < columns; ++column) {
+        prefetch(at(0, column), lines_ahead * column_stride * size, rows * size);
         for (std::int64_t row = 0; row < rows; ++row) move(row, column, at(row, column));
       }
       return;
     }
     for (std::int64_t row = 0; row < rows; ++row) {
       if (column_stride == 1) {
-        std::memcpy(buffer + row * columns * sizeof(Bits), at(row, 0), columns * sizeof(Bits));
+        prefetch(at(row, 0), lines_ahead * row_stride * size, columns * size);
+        std::memcpy(buffer + row * columns * size, at(row, 0), columns * size);
       } else if (column_stride == 0) {
-        std::byte value[sizeof(Bits)];
-        std::memcpy(value, at(row, 0), sizeof(Bits));
-        for (std::int64_t column = 0; column < columns; ++column) move(row, column, value);
+        Bits value;
+        std::memcpy(&value, at(row, 0), size);
+        for (std::int64_t column = 0; column < columns; ++column) move(row, column, &value);
       } else {
-        for (std::int64_t column = 0; column < columns; ++column) move(row, column, at(row, column));
+        for (std::int64_t column = 0; column < columns; ++column)
+          move(row, column, at(row, column));
       }
     }
   }
 
-  void scatter(const std::byte* buffer) const {
+  void scatter(const std::byte* buffer, bool streaming) const {
     for (std::int64_t row = 0; row < rows; ++row, buffer += columns * sizeof(Bits)) {
       if (column_stride == 1) {
-        std::memcpy(at(row, 0), buffer, columns * sizeof(Bits));
+        const std::int64_t bytes = columns * sizeof(Bits);
+        if (streaming && bytes >= 2 * cache_line_bytes) {
+          stream_copy(at(row, 0), buffer, bytes);
+        } else {
+          std::memcpy(at(row, 0), buffer, bytes);
+        }
         continue;
       }
       for (std::int64_t column = 0; column < columns; ++column) {
@@ -94,6 +107,7 @@ class Traversal {
 
   void run(std::int64_t begin, std::int64_t end) const {
     alignas(64) std::byte buffers[max_operands][buffer_bytes];
+    Patch<Bits> buffered[max_operands] = {};  // a broadcast operand repeats its tile
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const auto at = tiles_.locate(tile);
       const auto left = [&](int axis, std::int64_t side) {
@@ -108,7 +122,8 @@ class Traversal {
       const void* inputs[max_operands] = {};
       for (int k = 1; k < nest_.operands; ++k) {
         const Patch<Bits> input = patch(k);
-        if (!input.is_dense()) input.gather(buffers[k]);
+        if (!input.is_dense() && input != std::exchange(buffered[k], input))
+          input.gather(buffers[k]);
         inputs[k - 1] = input.is_dense() ? input.data : buffers[k];
       }
       write(patch(0), inputs, buffers[0]);
@@ -121,19 +136,20 @@ class Traversal {
     const std::int64_t count = out.rows * out.columns;
     if (!out.is_dense()) {
       loop_(functor_, buffer, inputs, count);
-      out.scatter(buffer);
+      out.scatter(buffer, streaming_);
     } else if (!streaming_) {
       loop_(functor_, out.data, inputs, count);
     } else {
       std::byte* const end = out.data + count * sizeof(Bits);
       for (std::byte* next = out.data; next < end;) {
-        const auto past = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(next) %
-                                                    streaming_run_bytes);
+        const auto past =
+            static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(next) % streaming_run_bytes);
         const std::int64_t bytes = std::min(streaming_run_bytes - past, end - next);
         loop_(functor_, buffer, inputs, bytes / std::int64_t{sizeof(Bits)});
         stream_copy(next, buffer, bytes);
         next += bytes;
         for (int k = 0; k + 1 < nest_.operands; ++k) {
+          prefetch(inputs[k], prefetch_distance, bytes);
           inputs[k] = static_cast<const std::byte*>(inputs[k]) + bytes;
         }
       }

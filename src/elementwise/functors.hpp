@@ -80,12 +80,13 @@ struct Multiply {
 template <class... Bits>
 struct FunctorList {
   template <class... T>
-  using With = std::variant<Constant<Bits>..., Identity<Bits>..., Affine<T>..., Axpy<T>...,
-                            Multiply<T>...>;
+  using With =
+      std::variant<Constant<Bits>..., Identity<Bits>..., Affine<T>..., Axpy<T>..., Multiply<T>...>;
 };
 
 /// Every functor that the back ends are compiled for.
-using AnyFunctor = FunctorList<std::uint16_t, std::uint32_t, std::uint64_t>::With<
-    Float16, BFloat16, float, double, std::int32_t, std::int64_t>;
+using AnyFunctor =
+    FunctorList<std::uint16_t, std::uint32_t, std::uint64_t>::With<Float16, BFloat16, float, double,
+                                                                   std::int32_t, std::int64_t>;
 
 }  // namespace gridstride::detail

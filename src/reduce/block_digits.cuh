@@ -33,7 +33,8 @@ class BlockDigits {
 
   /// Every thread of the block must call it.
   __device__ void clear() {
-    for (const int i : kit::block_stride(2 * limbs * columns)) digits_[i / columns][i % columns] = 0;
+    for (const int i : kit::block_stride(2 * limbs * columns))
+      digits_[i / columns][i % columns] = 0;
     if (threadIdx.x == 0) seen_ = 0;
     __syncthreads();
   }
@@ -44,9 +45,9 @@ class BlockDigits {
       atomicOr(&seen_, 1U << (ExactSum::count_for(term) - ExactSum::limbs));
       return;
     }
-    using Shifted = std::conditional_t<
-        (digits_per_term > 4), __uint128_t,
-        std::conditional_t<(digits_per_term > 2), std::uint64_t, std::uint32_t>>;
+    using Shifted =
+        std::conditional_t<(digits_per_term > 4), __uint128_t,
+                           std::conditional_t<(digits_per_term > 2), std::uint64_t, std::uint32_t>>;
     const auto position = static_cast<unsigned>(term.exponent - lowest_exponent);
     const Shifted shifted = Shifted{term.significand} << position % digit_bits;
     const int sign = term.negative ? -1 : 1;

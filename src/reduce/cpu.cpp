@@ -19,7 +19,8 @@ class Chunks {
   explicit Chunks(const LoopNest& nest)
       : nest_(nest),
         count_(nest.count()),
-        map_(count_ > 0 ? nest.offset_map<std::uint64_t, 2>() : kit::OffsetMap<std::uint64_t, 2>()) {}
+        map_(count_ > 0 ? nest.offset_map<std::uint64_t, 2>()
+                        : kit::OffsetMap<std::uint64_t, 2>()) {}
 
   /// Each thread calls `add(total, chunk)` on a total of its own, and then `merge(total)` in turn.
   template <class Total, class Add, class Merge>

@@ -7,14 +7,13 @@
 #include <limits>
 
 #include "reduce/exact_sum.hpp"
+#include "runtime/streaming.hpp"
 
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+#include "runtime/simd.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gridstride::detail::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 using Doubles = hn::CappedTag<double, 8>;
 using Vector = hn::Vec<Doubles>;
@@ -25,7 +24,7 @@ HWY_INLINE Vector load(const T* source) {
   if constexpr (std::is_same_v<T, double>) {
     return hn::LoadU(Doubles(), source);
   } else {
-    return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), source));
+    return hn::PromoteTo(Doubles(), load_wide(hn::Rebind<float, Doubles>(), source));
   }
 }
 
@@ -50,7 +49,6 @@ HWY_INLINE void accumulate(const T* a, const T* b, Vector& head, Vector& tail, V
   magnitude = hn::Add(magnitude, hn::Abs(rest));
 }
 
-/// T is float or double.
 template <class T, bool Products, bool Compensated>
 Estimate estimate(const Chunk& chunk) {
   constexpr bool inexact_products = Products && std::is_same_v<T, double>;
@@ -65,6 +63,8 @@ Estimate estimate(const Chunk& chunk) {
   Vector head1 = hn::Zero(tag), tail1 = head1, magnitude1 = head1;  // NOLINT
   int done = 0;
   for (; done + 2 * lanes <= chunk.count; done += 2 * lanes) {
+    prefetch(a + done, prefetch_distance, 2 * lanes * std::int64_t{sizeof(T)});
+    if (Products) prefetch(b + done, prefetch_distance, 2 * lanes * std::int64_t{sizeof(T)});
     accumulate<T, Products, Compensated>(a + done, b + done, head0, tail0, magnitude0);
     accumulate<T, Products, Compensated>(a + done + lanes, b + done + lanes, head1, tail1,
                                          magnitude1);
@@ -98,16 +98,6 @@ Estimate estimate(const Chunk& chunk) {
   return total;
 }
 
-template <class T, bool Products, bool Compensated>
-Estimate estimate_widened(const Chunk& chunk) {
-  float wide[2][chunk_size];
-  for (int k = 0; k < (Products ? 2 : 1); ++k) {
-    const auto* const source = static_cast<const T*>(k == 0 ? chunk.a : chunk.b);
-    for (int i = 0; i < chunk.count; ++i) wide[k][i] = kit::widen(source[i]);
-  }
-  return estimate<float, Products, Compensated>({wide[0], wide[1], chunk.count});
-}
-
 template <class T>
 std::uint64_t sum_integers(const Chunk& chunk) {
   const auto* const a = static_cast<const T*>(chunk.a);
@@ -126,15 +116,16 @@ std::uint64_t sum_integers(const Chunk& chunk) {
 template <bool Products, bool Compensated>
 Estimator estimator_for(DType dtype) {
   switch (dtype) {
-    case DType::float16: return estimate_widened<Float16, Products, Compensated>;
-    case DType::bfloat16: return estimate_widened<BFloat16, Products, Compensated>;
+    case DType::float16: return estimate<Float16, Products, Compensated>;
+    case DType::bfloat16: return estimate<BFloat16, Products, Compensated>;
     case DType::float32: return estimate<float, Products, Compensated>;
     default: return estimate<double, Products, true>;
   }
 }
 
 Estimator choose_estimator(DType dtype, bool products, bool compensated) {
-  if (products) return compensated ? estimator_for<true, true>(dtype) : estimator_for<true, false>(dtype);
+  if (products)
+    return compensated ? estimator_for<true, true>(dtype) : estimator_for<true, false>(dtype);
   return compensated ? estimator_for<false, true>(dtype) : estimator_for<false, false>(dtype);
 }
 

@@ -118,9 +118,9 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
   const kit::DeviceLimits device = reduction.overrides.limits.value_or(kit::device_limits());
   const kit::KernelTraits traits = kit::kernel_traits(kernel, reduction_threads);
   const bool has_clusters = kit::min(traits.architecture, device.compute_capability) >= 90;
-  const kit::LaunchPlan plan =
-      plan_reduction(source.loads() * Source::factors, device,
-                     {traits.blocks_per_multiprocessor, has_clusters ? kit::max_cluster_blocks : 1});
+  const kit::LaunchPlan plan = plan_reduction(
+      source.loads() * Source::factors, device,
+      {traits.blocks_per_multiprocessor, has_clusters ? kit::max_cluster_blocks : 1});
   const Scratch scratch(call, Team::scratch_bytes<Accumulator>(plan));
   kit::launch(call.name(), kernel, plan, call.stream().handle, source, Team(scratch),
               reduction.result, reduction.overrides.force_exact);

@@ -23,7 +23,9 @@ struct ExactSum {
 
   template <class Significand>
   GRIDSTRIDE_HOST_DEVICE static int count_for(const Term<Significand>& term) {
-    return term.kind == Kind::nan ? nans : term.negative ? negative_infinities : positive_infinities;
+    return term.kind == Kind::nan ? nans
+           : term.negative        ? negative_infinities
+                                  : positive_infinities;
   }
 
   /// Call `carry` at least once in 2^30 additions.

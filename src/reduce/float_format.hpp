@@ -76,8 +76,9 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
 /// The exact product.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
-  using Product = std::conditional_t<sizeof(T) == 8, __uint128_t,
-                                     std::conditional_t<sizeof(T) == 4, std::uint64_t, std::uint32_t>>;
+  using Product =
+      std::conditional_t<sizeof(T) == 8, __uint128_t,
+                         std::conditional_t<sizeof(T) == 4, std::uint64_t, std::uint32_t>>;
   const auto x = term_of(a);
   const auto y = term_of(b);
   Term<Product> product{Product{x.significand} * y.significand, x.exponent + y.exponent,

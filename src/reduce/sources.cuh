@@ -104,7 +104,8 @@ struct StridedSource {
 };
 
 /// Visits this thread's share of the terms, and calls `after_step()` in every thread of the block
-/// after each step. A step spreads over the whole grid, so that a small input keeps all blocks busy.
+/// after each step. A step spreads over the whole grid, so that a small input keeps all blocks
+/// busy.
 template <int Items, class Source, class Visit, class AfterStep>
 __device__ void visit_terms(const Source& source, Visit visit, AfterStep after_step) {
   source.visit_edges(visit);

@@ -46,8 +46,9 @@ void check_view(const char* where, const char* name, const ConstView& view) {
   if (address == 0) fail<ValueError>(where, name, " has elements but a null pointer");
   const int size = size_of(view.dtype());
   if ((address & (size - 1)) != 0) {
-    fail<ValueError>(where, "expected ", name, " at a multiple of ", size, " bytes, got an address ",
-                     address % size, " past one; copy it to aligned memory");
+    fail<ValueError>(where, "expected ", name, " at a multiple of ", size,
+                     " bytes, got an address ", address % size,
+                     " past one; copy it to aligned memory");
   }
 }
 

@@ -38,8 +38,9 @@ template <class T>
 kit::Wide<T> checked_scalar(const char* where, const char* name, const Scalar& scalar) {
   if constexpr (kit::is_float<T>) {
     const DefaultFloatEnvironment environment;
-    const volatile auto rounded = std::visit(
-        [](const volatile auto& value) { return static_cast<kit::Wide<T>>(value); }, scalar.value());
+    const volatile auto rounded =
+        std::visit([](const volatile auto& value) { return static_cast<kit::Wide<T>>(value); },
+                   scalar.value());
     return rounded;
   } else {
     const auto* const integer = std::get_if<std::int64_t>(&scalar.value());

@@ -124,6 +124,25 @@ void synchronize_stream(cudaStream_t stream) {
 
 void synchronize_device() { check_cuda(cudaDeviceSynchronize(), "synchronize"); }
 
+cudaEvent_t record_event(cudaStream_t stream) {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+             "event");
+  check_cuda(cudaEventRecord(event, stream), "event");
+  return event;
+}
+
+void make_stream_wait(cudaStream_t stream, cudaEvent_t event) {
+  check_cuda(cudaStreamWaitEvent(stream, event), "event");
+}
+
+void synchronize_event(cudaEvent_t event) {
+  const RelaxedCapture relaxed;
+  check_cuda(cudaEventSynchronize(event), "event");
+}
+
+void destroy_event(cudaEvent_t event) noexcept { cudaEventDestroy(event); }
+
 Allocator& default_allocator() {
   static auto* const allocator = new PoolAllocator;  // never destroyed: CUDA may go first at exit
   return *allocator;

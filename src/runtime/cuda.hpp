@@ -7,6 +7,8 @@
 #include "gridstride/device.hpp"
 #include "gridstride/runtime.hpp"
 
+struct CUevent_st;
+
 namespace gridstride::detail::cuda {
 
 /// Guards calls to a family's kernels, with `if constexpr`: a CPU-only build does not define them.
@@ -31,6 +33,12 @@ void free(void* memory) noexcept;
 void copy(void* destination, const void* source, std::size_t bytes, std::string_view where);
 void synchronize_stream(CUstream_st* stream);
 void synchronize_device();
+
+/// An event that completes when the work now queued on `stream` has.
+CUevent_st* record_event(CUstream_st* stream);
+void make_stream_wait(CUstream_st* stream, CUevent_st* event);
+void synchronize_event(CUevent_st* event);
+void destroy_event(CUevent_st* event) noexcept;
 
 /// The library's own stream-ordered pools.
 Allocator& default_allocator();

@@ -15,7 +15,7 @@ namespace gridstride::detail::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 void stream_lines(std::byte* destination, const std::byte* source, std::int64_t bytes) {
-  constexpr std::int64_t line = 64;
+  constexpr std::int64_t line = cache_line_bytes;
   const hn::CappedTag<std::uint8_t, line> tag;
   const auto step = static_cast<std::int64_t>(hn::Lanes(tag));
   if (step < 16) {  // no vectors

@@ -1,5 +1,7 @@
 #include "gridstride/tensor.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -15,11 +17,15 @@ void* allocate(const Dims& shape, DType dtype, Device device) {
       static_cast<std::size_t>(detail::checked_count("Tensor", "shape", shape) * size_of(dtype));
   const detail::Call call("Tensor", device, {});
   if (device.is_cuda()) return detail::cuda::allocate(bytes, call.name());
-  constexpr std::size_t line_bytes = 64;
+  constexpr std::size_t huge_page = 2 << 20;
+  const bool large = bytes >= 2 * huge_page;
   void* memory = nullptr;
-  if (posix_memalign(&memory, line_bytes, bytes) != 0) {
+  if (posix_memalign(&memory, large ? huge_page : 64, bytes) != 0) {
     detail::fail<MemoryError>(call.name(), "out of host memory for ", bytes, " bytes");
   }
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(memory, bytes, MADV_HUGEPAGE);  // small pages cost a third of the bandwidth
+#endif
   return memory;
 }
 
@@ -57,7 +63,8 @@ Tensor Tensor::from(const ConstView& source, Device device) {
 
 void Tensor::read(const View& destination) const {
   if (destination.dtype() != dtype()) {
-    detail::fail<TypeError>("Tensor", "cannot read ", dtype(), " elements as ", destination.dtype());
+    detail::fail<TypeError>("Tensor", "cannot read ", dtype(), " elements as ",
+                            destination.dtype());
   }
   if (destination.count() != view_.count()) {
     detail::fail<ValueError>("Tensor::item", "expected one element, got shape ", shape());

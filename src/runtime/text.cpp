@@ -24,7 +24,8 @@ std::string to_string(Device device) {
 std::string to_string(const Dims& dims) {
   std::string text = "(";
   for (int axis = 0; axis < dims.size(); ++axis) {
-    text.append(axis > 0 ? ", " : "").append(std::to_string(dims[axis]));
+    if (axis > 0) text.append(", ");
+    text.append(std::to_string(dims[axis]));
   }
   return text.append(dims.size() == 1 ? ",)" : ")");
 }

@@ -71,10 +71,11 @@ TEST_F(KitOnGpu, EveryThreadGetsEachReduction) {
 }
 
 TEST(KitLaunch, AnImpossibleGridIsRefusedByName) {
-  EXPECT_EQ(message_of<ValueError>([] {
-              kit::launch("mine", reduce_ranks, {std::int64_t{1} << 31}, nullptr, nullptr, nullptr);
-            }),
-            "mine: expected from 0 to 2147483647 blocks of 1 to 1024 threads, got 2147483648 of 256");
+  EXPECT_EQ(
+      message_of<ValueError>([] {
+        kit::launch("mine", reduce_ranks, {std::int64_t{1} << 31}, nullptr, nullptr, nullptr);
+      }),
+      "mine: expected from 0 to 2147483647 blocks of 1 to 1024 threads, got 2147483648 of 256");
 }
 
 }  // namespace

@@ -23,12 +23,14 @@ void check_division() {
     return static_cast<T>(random.engine()()) >> random.integer(0, 8 * sizeof(T) - 1);
   };
   std::vector<T> divisors{1, 7, 41, 641, 1000, most - 1, most};
-  for (T power = 2; power != 0; power *= 2) divisors.insert(divisors.end(), {power - 1, power, power + 1});
+  for (T power = 2; power != 0; power *= 2)
+    divisors.insert(divisors.end(), {power - 1, power, power + 1});
   for (int i = 0; i < 3000; ++i) divisors.push_back(draw() | 1U << i % 3);
   for (const T value : divisors) {
     const kit::Divisor<T> divisor(value);
     const T multiple = most / value * value;
-    for (const T n : {T{0}, value - 1, value, multiple - 1, multiple, most / 2, most, draw(), draw()}) {
+    for (const T n :
+         {T{0}, value - 1, value, multiple - 1, multiple, most / 2, most, draw(), draw()}) {
       ASSERT_EQ(divisor.divmod(n).quotient, n / value) << n << " / " << value;
       ASSERT_EQ(divisor.divmod(n).remainder, n % value);
       if (n > most / 2 || value > most / 2) continue;
@@ -64,8 +66,10 @@ void check_range_near_the_maximum() {
   constexpr Index count = std::numeric_limits<Index>::max() - 1;
   for (const std::uint64_t step : {7ULL, 1ULL << 40, ~0ULL}) {
     std::vector<Index> seen;
-    for (const Index index : kit::StridedRange<Index>(count - 10, count, step)) seen.push_back(index);
-    EXPECT_EQ(seen, (step == 7 ? std::vector<Index>{count - 10, count - 3} : std::vector<Index>{count - 10}));
+    for (const Index index : kit::StridedRange<Index>(count - 10, count, step))
+      seen.push_back(index);
+    EXPECT_EQ(seen, (step == 7 ? std::vector<Index>{count - 10, count - 3}
+                               : std::vector<Index>{count - 10}));
   }
 }
 
@@ -74,7 +78,8 @@ TEST(Kit, RangesDoNotWrap) {
   check_range_near_the_maximum<std::uint32_t>();
   check_range_near_the_maximum<std::int64_t>();
   check_range_near_the_maximum<std::uint64_t>();
-  for (const int index : kit::StridedRange<int>(std::uint64_t{1} << 32, 5, 1)) ADD_FAILURE() << index;
+  for (const int index : kit::StridedRange<int>(std::uint64_t{1} << 32, 5, 1))
+    ADD_FAILURE() << index;
   for (const int index : kit::StridedRange<int>(0, -5, 1)) ADD_FAILURE() << index;
 }
 
@@ -82,7 +87,8 @@ TEST(Kit, GridsStayWithinTheDevice) {
   const kit::DeviceLimits device{132, 2048};
   EXPECT_EQ(kit::plan_grid_stride(0, device).blocks, 0);
   EXPECT_EQ(kit::plan_grid_stride(257, device).blocks, 2);
-  EXPECT_EQ(kit::plan_grid_stride(std::numeric_limits<std::int64_t>::max(), device, 256, 1).blocks, 1056);
+  EXPECT_EQ(kit::plan_grid_stride(std::numeric_limits<std::int64_t>::max(), device, 256, 1).blocks,
+            1056);
   EXPECT_THROW(kit::plan_grid_stride(1, device, 1025), ValueError);
 }
 
@@ -112,7 +118,8 @@ void check_conversions() {
     ASSERT_TRUE(same_values({encode(wide, DType::float64)},
                             {encode(decode(bits, dtype), DType::float64)}, DType::float64));
     // Every float32 exponent, with the low bits on and around each type's ties.
-    for (const Bits low : {0x0, 0x1, 0xfff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff}) {
+    for (const Bits low :
+         {0x0, 0x1, 0xfff, 0x1000, 0x1001, 0x3000, 0x7fff, 0x8000, 0x8001, 0xffff}) {
       const double value = decode(bits << 16 | low, DType::float32);
       ASSERT_TRUE(same_values({kit::narrow<T>(static_cast<float>(value)).bits},
                               {encode(value, dtype)}, dtype));

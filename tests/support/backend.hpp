@@ -55,7 +55,9 @@ std::string message_of(Call call) {
 
 }  // namespace gridstride::test
 
-#define ON_EVERY_BACKEND(Suite)                                                            \
-  using Suite = gridstride::test::OnEveryBackend;                                          \
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
+#define ON_EVERY_BACKEND(Suite)                                                          \
+  using Suite = gridstride::test::OnEveryBackend;                                        \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(gridstride::test::all_backends()), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

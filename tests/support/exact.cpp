@@ -45,7 +45,8 @@ std::array<Bits, 4> exact_sums(const Values& a, const Values* b, DType dtype) {
     mpfr_add(total.get(), total.get(), term.get(), MPFR_RNDN);
   }
   std::array<Bits, 4> results{};
-  for (std::size_t i = 0; i < results.size(); ++i) results[i] = rounded(total.get(), float_types[i]);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = rounded(total.get(), float_types[i]);
   return results;
 }
 

@@ -26,10 +26,10 @@ double decode(Bits bits, DType dtype) {
   }
   const auto exponent = static_cast<int>(bits >> 10 & 31);
   const auto fraction = static_cast<double>(bits & 1023);
-  const double magnitude = exponent == 0    ? std::ldexp(fraction, -24)
-                           : exponent < 31  ? std::ldexp(fraction + 1024, exponent - 25)
+  const double magnitude = exponent == 0   ? std::ldexp(fraction, -24)
+                           : exponent < 31 ? std::ldexp(fraction + 1024, exponent - 25)
                            : fraction == 0 ? INFINITY
-                                            : NAN;
+                                           : NAN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
@@ -97,7 +97,8 @@ Values Random::spread(std::int64_t count, DType dtype, int lowest, int highest) 
   std::uniform_real_distribution<double> significand(1, 1.99);
   Values values(count);
   for (Bits& value : values) {
-    const double size = std::ldexp(significand(engine_), static_cast<int>(integer(lowest, highest)));
+    const double size =
+        std::ldexp(significand(engine_), static_cast<int>(integer(lowest, highest)));
     value = encode(one_in(2) ? size : -size, dtype);
   }
   return values;

@@ -43,7 +43,8 @@ struct LoopNest {
   template <class Index, int Tensors>
   kit::OffsetMap<Index, Tensors> offset_map() const {
     kit::OffsetMap<Index, Tensors> map;
-    for (int axis = 0; axis < rank; ++axis) map.add_axis(axes[axis].size, axes[axis].strides.data());
+    for (int axis = 0; axis < rank; ++axis)
+      map.add_axis(axes[axis].size, axes[axis].strides.data());
     return map;
   }
 

@@ -24,8 +24,10 @@ template <class T, int Width, int Operands, class Functor>
 __device__ kit::Pack<T, Width> apply(const Functor& functor,
                                      const kit::Pack<T, Width> (&packs)[Operands]) {
   return [&]<int... Input>(std::integer_sequence<int, Input...>) {
-    return kit::Pack<T, Width>::narrowed([&](int i) { return functor(packs[Input + 1].wide(i)...); });
-  }(std::make_integer_sequence<int, Operands - 1>());
+    return kit::Pack<T, Width>::narrowed(
+        [&](int i) { return functor(packs[Input + 1].wide(i)...); });
+  }
+  (std::make_integer_sequence<int, Operands - 1>());
 }
 
 /// Transforms the one element that lies at `offset(operand)`.
@@ -34,7 +36,8 @@ __device__ void apply_one(const Functor& functor, const TransformOperands<T, Ope
                           Offset offset) {
   kit::Pack<T, 1> values[Operands];
 #pragma unroll
-  for (int k = 1; k < Operands; ++k) values[k] = kit::Pack<T, 1>::load(operands.data[k] + offset(k));
+  for (int k = 1; k < Operands; ++k)
+    values[k] = kit::Pack<T, 1>::load(operands.data[k] + offset(k));
   detail::apply(functor, values).store(operands.data[0] + offset(0));
 }
 

@@ -142,7 +142,8 @@ class PackReader {
     Pack<T> pack;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      pack.words[i] = sizeof(T) > 2 ? words[i] : __funnelshift_r(words[i], words[i + 1], 8 * shift_);
+      pack.words[i] =
+          sizeof(T) > 2 ? words[i] : __funnelshift_r(words[i], words[i + 1], 8 * shift_);
     }
     return pack;
   }

@@ -31,13 +31,16 @@ struct PackPlan {
 inline PackPlan plan_packs(std::int64_t count, int element_size, const void* leader,
                            std::span<const void* const> others = {}) {
   constexpr int line_bytes = 128;  // so that a warp's access covers whole cache lines
-  const auto address = [](const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  const auto address = [](const void* pointer) {
+    return reinterpret_cast<std::uintptr_t>(pointer);
+  };
   const int width = pack_bytes / element_size;
   auto head = static_cast<std::int64_t>(-address(leader) % line_bytes) / element_size;
   bool shifted = false;
   for (const void* other : others) shifted |= (address(other) - address(leader)) % pack_bytes != 0;
   if (shifted && head < width) head += line_bytes / element_size;
-  const std::int64_t packs = kit::max<std::int64_t>(count - head - (shifted ? width : 0), 0) / width;
+  const std::int64_t packs =
+      kit::max<std::int64_t>(count - head - (shifted ? width : 0), 0) / width;
   return {count, kit::min(head, count), packs, width};
 }
 

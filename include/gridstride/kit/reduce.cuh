@@ -1,7 +1,7 @@
 // All-reductions over a block, a cluster and a grid, in a fixed order. T is any trivially copyable
 // type of at most 32 bytes. `combine` should be associative and commutative; where it is only
-// nearly so, as float addition is, one launch shape still gives one result, the same in all threads.
-// Blocks are one-dimensional, with a whole number of warps.
+// nearly so, as float addition is, one launch shape still gives one result, the same in all
+// threads. Blocks are one-dimensional, with a whole number of warps.
 #pragma once
 
 #include <cooperative_groups.h>

@@ -1,0 +1,69 @@
+# Each target installs what it needs, on Debian or Ubuntu, and says so.
+.PHONY: demo test test-cpp test-python test-large test-install sanitize sanitize-gpu bench lint \
+        format configure clean
+
+BUILD := build/dev
+PYTHON := .venv/bin/python
+SOURCES = $(shell git ls-files '*.cpp' '*.hpp' '*.cu' '*.cuh')
+
+demo: configure
+	@cmake --build $(BUILD) --target demo
+	@$(BUILD)/examples/demo
+
+test: test-cpp test-python
+
+test-cpp: configure
+	@cmake --build $(BUILD) --target gridstride_tests examples
+	@ctest --preset dev
+
+test-python: configure .venv/ready
+	@cmake --preset dev -DGRIDSTRIDE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) > /dev/null
+	@cmake --build $(BUILD) --target _native
+	@$(PYTHON) -m pytest
+
+test-large: configure
+	@cmake --build $(BUILD) --target gridstride_tests
+	@GRIDSTRIDE_REQUIRE_GPU=1 $(BUILD)/tests/gridstride_tests --gtest_filter='Large*'
+
+test-install: configure .venv/ready
+	@cmake --build $(BUILD) --target gridstride
+	@scripts/test-cmake-install.sh $(BUILD)
+	@scripts/test-python-install.sh $(PYTHON)
+
+sanitize: configure
+	@cmake --preset sanitize > /dev/null
+	@cmake --build --preset sanitize
+	@ctest --preset sanitize
+
+sanitize-gpu: configure
+	@cmake --build $(BUILD) --target gridstride_tests
+	@scripts/sanitize-gpu.sh $(BUILD)/tests/gridstride_tests
+
+# OpenBLAS's idle threads would otherwise spin while ours are timed.
+bench: configure
+	@cmake --build $(BUILD) --target gridstride_bench
+	@OPENBLAS_THREAD_TIMEOUT=4 $(BUILD)/benchmarks/gridstride_bench $(FILTER)
+
+lint: configure .venv/ready
+	@scripts/need.sh clang-format
+	clang-format --dry-run --Werror $(SOURCES)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	scripts/tidy.sh $(PYTHON)
+
+format: .venv/ready
+	@scripts/need.sh clang-format
+	clang-format -i $(SOURCES)
+	.venv/bin/ruff format
+
+configure:
+	@scripts/need.sh g++ cmake ninja-build libhwy-dev libgtest-dev libmpfr-dev libopenblas-dev
+	@test -f $(BUILD)/build.ninja || cmake --preset dev
+
+.venv/ready: requirements-dev.txt
+	@scripts/make-venv.sh
+	@touch $@
+
+clean:
+	rm -rf build dist .venv python/gridstride/*.so

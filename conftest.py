@@ -1,0 +1,27 @@
+"""Settings that the Python tests and the examples in docstrings and docs share."""
+
+import os
+from typing import Any
+
+import hypothesis
+import numpy as np
+import pytest
+
+import gridstride
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # three frameworks share the GPU
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _example_names(doctest_namespace: dict[str, Any]) -> None:
+    doctest_namespace.update(gs=gridstride, np=np)

@@ -1,0 +1,25 @@
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "The Python module needs Python 3.11 or later with its headers: "
+                      "sudo apt-get install python3-dev")
+endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python module needs nanobind: pip install nanobind")
+endif()
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS binding/arguments.cpp binding/module.cpp)
+gridstride_compile_options(_native)
+target_link_libraries(_native PRIVATE gridstride gridstride_internals)
+target_compile_definitions(_native PRIVATE GRIDSTRIDE_VERSION="${PROJECT_VERSION}")
+# Hides our copy of the CUDA runtime from the frameworks' copies.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION gridstride COMPONENT python)
+else()  # beside the sources, so that the tests import the package from there
+  set_target_properties(_native PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/gridstride)
+endif()

@@ -1,0 +1,83 @@
+"""The arguments that are not arrays: numbers, axes and element types."""
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+# In the order of the C++ enumeration.
+DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+FLOAT_DTYPES = DTYPES[:4]
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+    return isinstance(value, numbers.Real)
+
+
+def number(where: str, name: str, value: Any) -> int | float:
+    """A Python or NumPy number as a plain one. A device array is refused: reading it would wait."""
+    if type(value) is float or type(value) is int:
+        return value
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not is_number(value):
+        raise TypeError(f"{where}: expected {name} to be a real number, got {type(value).__name__}")
+    return int(value) if isinstance(value, numbers.Integral | np.bool_) else float(value)
+
+
+def integer(where: str, name: str, value: Any) -> int:
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{where}: expected {name} to be an integer, got {value!r}") from None
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"{where}: expected {name} to fit in int64, got {result}")
+    return result
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def integers(where: str, name: str, value: Any) -> tuple[int, ...]:
+    """One integer, or any sequence of them."""
+    return tuple(integer(where, name, item) for item in (value if is_sequence(value) else [value]))
+
+
+def axes(where: str, axis: Integers | None, rank: int) -> tuple[int, ...]:
+    """The named axes, counted from the front and sorted. None names them all."""
+    if axis is None:
+        return tuple(range(rank))
+    named = integers(where, "axis", axis)
+    if not all(-rank <= item < rank for item in named):
+        raise np.exceptions.AxisError(f"{where}: expected axis within {rank} axes, got {axis}")
+    result = {item % rank for item in named}
+    if len(result) < len(named):
+        raise ValueError(f"{where}: expected axis to name each axis once, got {axis}")
+    return tuple(sorted(result))
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of any framework's element type."""
+    text = str(dtype).removeprefix("torch.")
+    if text in DTYPES:
+        return text
+    try:
+        return str(np.dtype(dtype))
+    except TypeError:
+        return text
+
+
+def unsupported_dtype(where: str, name: str, dtype: Any) -> TypeError:
+    return TypeError(
+        f"{where}: expected {name} to be {', '.join(DTYPES[:-1])} or {DTYPES[-1]}, "
+        f"got {dtype_name(dtype)}; convert it to one of those"
+    )

@@ -1,0 +1,113 @@
+"""A short test of the user's own GPUs against the CPU back end. It needs no framework."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import gridstride as gs
+
+from .. import _native
+from .._arguments import DTYPES, FLOAT_DTYPES
+from .._frameworks import Array, Framework, register
+from .._frameworks.base import Operator
+from .._frameworks.numpy import describe, numpy_dtype
+
+
+class Mirror:
+    """A GPU's copy of a NumPy view, with the same strides and offset."""
+
+    def __init__(self, host: Array, gpu: int) -> None:
+        whole = host if host.base is None else host.base
+        self.offset = host.ctypes.data - whole.ctypes.data
+        self.buffer = _native.Buffer(whole.tobytes("A") + bytes(3), gpu)
+        self.gpu = gpu
+        self.shape, self.strides = host.shape, host.strides
+        self.dtype, self.ndim = host.dtype, host.ndim
+
+    def read(self) -> Array:
+        return np.ndarray(self.shape, self.dtype, self.buffer.read(), self.offset, self.strides)
+
+
+class Mirrors(Framework):
+    name = "self-check"
+
+    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+        return array
+
+    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+        return Mirror(np.full(shape, 77, numpy_dtype(dtype)), like.gpu)
+
+    def run(
+        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+    ) -> Sequence[Array]:
+        values = [
+            describe(value, value.buffer.address + value.offset, value.gpu)
+            if isinstance(value, Mirror)
+            else value
+            for value in (*inputs, *outputs)
+        ]
+        operator(0, None, *values, *options)
+        return outputs
+
+
+@dataclass
+class Case:
+    name: str
+    function: Callable[..., Array]
+    inputs: Sequence[Array]
+
+
+def cases(dtype: str) -> Iterator[Case]:
+    generator = np.random.default_rng(0)
+
+    def draw(*shape: int) -> Array:
+        values = generator.standard_normal(math.prod(shape))
+        scale = 1 if dtype in FLOAT_DTYPES else 1e8
+        return (scale * values).astype(numpy_dtype(dtype)).reshape(shape)
+
+    yield Case("fill", lambda x: gs.fill(gs.copy(x), 3), [draw(100_003)])
+    yield Case("add, misaligned", gs.add, [draw(100_003)[1:], draw(100_003)[:-1]])
+    yield Case("subtract, broadcast", gs.subtract, [draw(5, 33, 7, 7), draw(33, 1, 1)])
+    yield Case("multiply, transposed", gs.multiply, [draw(200, 136), draw(136, 200).T])
+    yield Case("copy, reversed", gs.copy, [draw(99, 77)[::-1, ::2]])
+    for count in (1000, 2_000_003):
+        yield Case(f"dot of {count}", gs.dot, [draw(count), draw(count)])
+    half = draw(500_000)
+    yield Case("sum that cancels", gs.sum, [np.concatenate([half, draw(1), -half])])
+    if dtype in FLOAT_DTYPES:
+        yield Case("axpy", lambda x, y: gs.axpy(0.3, x, y), [draw(70_001), draw(70_001)])
+
+
+def main(_: argparse.Namespace) -> int:
+    gpus = gs.info()["gpus"]
+    if not gpus:
+        print(
+            "There is no GPU to check. `python -m gridstride` describes this build.",
+            file=sys.stderr,
+        )
+        return 2
+    register(Mirror, Mirrors())
+    passed = failed = 0
+    for dtype in DTYPES:
+        try:
+            numpy_dtype(dtype)
+        except TypeError as error:
+            print(f"skipped {dtype}: {error}")
+            continue
+        for case in cases(dtype):
+            wanted = case.function(*case.inputs)
+            for gpu in range(len(gpus)):
+                got = case.function(*(Mirror(array, gpu) for array in case.inputs)).read()
+                if got.tobytes() == wanted.tobytes():
+                    passed += 1
+                else:
+                    failed += 1
+                    print(f"cuda:{gpu} differs from the CPU: {case.name}, {dtype}")
+    names = ", ".join(gpu["name"] for gpu in gpus)
+    print(f"{names}: {passed} checks agree with the CPU, {failed} differ")
+    return 1 if failed else 0

@@ -1,0 +1,36 @@
+"""What gridstride needs of each kind of array."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any
+Operator: TypeAlias = Callable[..., None]
+
+
+class Framework(ABC):
+    """Its methods see only its own arrays, and plain numbers where an operand may be a scalar."""
+
+    name: str
+
+    @abstractmethod
+    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+        """Return the array ready for `run`, or raise an error that names the cause and the cure."""
+
+    @abstractmethod
+    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+        """An uninitialised row-major array on the device of `like`."""
+
+    def empty_like(self, like: Array) -> Array:
+        """The same, with the shape, type and if possible the memory order of `like`."""
+        return self.empty(like, like.shape, str(like.dtype))
+
+    @abstractmethod
+    def run(
+        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+    ) -> Sequence[Array]:
+        """Queue a native operator, and return the outputs as the user should get them."""
+
+    def records(self, where: str, inputs: Sequence[Any], out: Array = None) -> bool:
+        """Whether the call must go through PyTorch's autograd."""
+        return False

@@ -1,0 +1,77 @@
+"""PyTorch tensors. The native module reads them, and their stream, by DLPack's C exchange API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from .base import Array, Framework, Operator
+
+if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"gridstride needs PyTorch 2.11 or later, and this is {torch.__version__}")
+
+
+class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
+    """Caught by handlers that were written for either library."""
+
+
+def _allocate(size: int, gpu: int) -> tuple[object, int]:
+    try:
+        storage = torch.UntypedStorage(size, device=gpu)
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(*error.args) from None
+    return storage, storage.data_ptr()
+
+
+def _make(factory: Any, *arguments: Any, **options: Any) -> Array:
+    try:
+        return factory(*arguments, **options)
+    except RuntimeError as error:  # the CPU's allocator raises a plain one
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise OutOfMemoryError(*error.args) from None
+        raise
+
+
+class PyTorch(Framework):
+    name = "PyTorch"
+
+    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+        if not array.is_neg():
+            return array
+        if written:
+            raise ValueError(
+                f"{where}: expected {name} not to be lazily negated; use .resolve_neg() first"
+            )
+        return array.resolve_neg()
+
+    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+        return _make(like.new_empty, shape, dtype=getattr(torch, dtype))
+
+    def empty_like(self, like: Array) -> Array:
+        return _make(torch.empty_like, like)
+
+    def run(
+        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+    ) -> Sequence[Array]:
+        operator(None, _allocate, *inputs, *outputs, *options)
+        torch._C._increment_version(outputs)  # so that autograd notices a saved tensor's change
+        return outputs
+
+    def records(self, where: str, inputs: Sequence[Any], out: Array = None) -> bool:
+        tracked = torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs, out)
+        if not tracked and forward_ad._current_level >= 0:
+            tracked = any(
+                isinstance(value, torch.Tensor)
+                and forward_ad.unpack_dual(value).tangent is not None
+                for value in (*inputs, out)
+            )
+        if tracked and out is not None:
+            raise RuntimeError(
+                f"{where}: cannot write to out when a tensor requires a gradient; "
+                "drop the out argument, or call it under torch.no_grad()"
+            )
+        return bool(tracked)
+
+
+TORCH = PyTorch()

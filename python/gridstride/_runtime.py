@@ -1,0 +1,52 @@
+"""What this build and this machine offer, and the library's few settings."""
+
+from typing import TypedDict
+
+from . import _native
+from ._arguments import integer
+
+
+class GpuInfo(TypedDict):
+    name: str
+    compute_capability: int
+    multiprocessors: int
+    memory_bytes: int
+
+
+class Info(TypedDict):
+    version: str
+    cuda_architectures: list[str]
+    gpus: list[GpuInfo]
+    cpu_instruction_set: str
+    num_threads: int
+
+
+def info() -> Info:
+    """Describe this build and the devices it can use. A CPU-only build lists no architectures.
+
+    >>> list(gs.info())
+    ['version', 'cuda_architectures', 'gpus', 'cpu_instruction_set', 'num_threads']
+    """
+    found: Info = _native.info()
+    return found
+
+
+def synchronize() -> None:
+    """Wait for all work on every GPU that gridstride has used.
+
+    >>> gs.synchronize()
+    """
+    _native.synchronize()
+
+
+def set_num_threads(n: int) -> None:
+    """Set the most threads that an operator uses on the CPU. No result depends on it.
+
+    >>> gs.set_num_threads(2)
+    >>> gs.info()["num_threads"]
+    2
+    """
+    count = integer("set_num_threads", "n", n)
+    if not 1 <= count <= 1024:
+        raise ValueError(f"set_num_threads: expected n from 1 to 1024, got {count}")
+    _native.set_num_threads(count)

@@ -1,0 +1,22 @@
+# An outside project, which knows gridstride only as an installed package.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+find_package(gridstride 0.1 REQUIRED)
+enable_testing()
+set(examples ${CMAKE_CURRENT_SOURCE_DIR}/../../examples)
+
+add_executable(first ${examples}/first.cpp)
+target_link_libraries(first PRIVATE gridstride::gridstride)
+add_test(NAME first COMMAND first)
+set_tests_properties(first PROPERTIES PASS_REGULAR_EXPRESSION "^2\n$")
+
+if(gridstride_WITH_CUDA)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  set(CMAKE_CUDA_ARCHITECTURES 75)
+  enable_language(CUDA)
+  add_executable(own_functor ${examples}/own_functor.cu)
+  target_compile_features(own_functor PRIVATE cuda_std_20)
+  target_link_libraries(own_functor PRIVATE gridstride::gridstride)
+  add_test(NAME own_functor COMMAND own_functor)
+  set_tests_properties(own_functor PROPERTIES PASS_REGULAR_EXPRESSION "^0 3 3 0")
+endif()
