@@ -1,6 +1,7 @@
 add_library(gridstride
   runtime/call.cpp
   runtime/checks.cpp
+  runtime/faults.cpp
   runtime/info.cpp
   runtime/loop_nest.cpp
   runtime/overlap.cpp
@@ -13,11 +14,15 @@ add_library(gridstride
   elementwise/cpu_traversal.cpp
   elementwise/operators.cpp
   elementwise/plan.cpp
+  pool/axis_rule.cpp
+  pool/operators.cpp
+  pool/windows.cpp
   reduce/cpu.cpp
   reduce/cpu_estimate.cpp
   reduce/operators.cpp
   ${GRIDSTRIDE_HIGHWAY_OBJECTS})
 add_library(gridstride::gridstride ALIAS gridstride)
+add_subdirectory(pool/cpu)
 gridstride_compile_options(gridstride)
 target_link_libraries(gridstride
   PUBLIC gridstride::kit
@@ -30,6 +35,7 @@ if(GRIDSTRIDE_WITH_CUDA)
     runtime/cuda.cu
     elementwise/cuda.cu
     reduce/cuda.cu)
+  add_subdirectory(pool/cuda)
   # The static runtime loads without a driver, so the CPU back end works on any machine.
   target_link_libraries(gridstride PRIVATE CUDA::cudart_static)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)

@@ -35,10 +35,10 @@ int cuda_device_count();
 /// The first GPU if there is one, else the CPU.
 Device best_device();
 
-/// Waits for the work queued on `stream`.
+/// Waits for the work queued on `stream`, and raises the bad data, if any, that its kernels met.
 void synchronize(Device device, Stream stream = {});
 
-/// Waits for all work on every GPU that the library has used.
+/// The same for all work on every GPU that the library has used.
 void synchronize();
 
 /// Sets the most threads that a CPU operator uses. The default is OpenMP's. No result depends on

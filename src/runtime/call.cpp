@@ -5,6 +5,7 @@
 
 #include "gridstride/kit/error.hpp"
 #include "runtime/cuda.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride {
 namespace {
@@ -32,6 +33,12 @@ Call::Call(const char* name, Device device, Stream stream)
     previous_device_ = cuda::exchange_device(device.index(), name);
     used_devices()[device.index()].store(true, std::memory_order_relaxed);
     any_device_used.store(true, std::memory_order_relaxed);
+    try {
+      raise_stream_fault(device, stream.handle);
+    } catch (...) {
+      cuda::restore_device(previous_device_);
+      throw;
+    }
   }
   cuda::push_range(name);
 }
@@ -49,6 +56,7 @@ void synchronize(Device device, Stream stream) {
   if (device.is_cpu()) return;
   const detail::Call call("synchronize", device, stream);
   detail::cuda::synchronize_stream(stream.handle);
+  detail::raise_stream_fault(device, stream.handle);
 }
 
 void synchronize() {
@@ -57,6 +65,7 @@ void synchronize() {
     if (!used_devices()[index]) continue;
     const detail::Call call("synchronize", Device::cuda(index), {});
     detail::cuda::synchronize_device();
+    detail::raise_device_fault(call.device());
   }
 }
 

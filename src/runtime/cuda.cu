@@ -119,10 +119,24 @@ void copy(void* destination, const void* source, std::size_t bytes, std::string_
 }
 
 void synchronize_stream(cudaStream_t stream) {
+  const RelaxedCapture relaxed;
   check_cuda(cudaStreamSynchronize(stream), "synchronize");
 }
 
 void synchronize_device() { check_cuda(cudaDeviceSynchronize(), "synchronize"); }
+
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(stream, &status), "stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+void* allocate_mapped(std::size_t bytes) {
+  const RelaxedCapture relaxed;
+  void* memory = nullptr;
+  check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "faults");
+  return memset(memory, 0, bytes);
+}
 
 cudaEvent_t record_event(cudaStream_t stream) {
   cudaEvent_t event = nullptr;

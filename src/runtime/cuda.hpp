@@ -33,6 +33,9 @@ void free(void* memory) noexcept;
 void copy(void* destination, const void* source, std::size_t bytes, std::string_view where);
 void synchronize_stream(CUstream_st* stream);
 void synchronize_device();
+bool is_capturing(CUstream_st* stream);
+/// Zeroed host memory that every GPU can write at the same address. It is never freed.
+void* allocate_mapped(std::size_t bytes);
 
 /// An event that completes when the work now queued on `stream` has.
 CUevent_st* record_event(CUstream_st* stream);

@@ -21,6 +21,8 @@ void free(void*) noexcept {}
 void copy(void*, const void*, std::size_t, std::string_view) { absent(); }
 void synchronize_stream(CUstream_st*) { absent(); }
 void synchronize_device() { absent(); }
+bool is_capturing(CUstream_st*) { absent(); }
+void* allocate_mapped(std::size_t) { absent(); }
 CUevent_st* record_event(CUstream_st*) { absent(); }
 void make_stream_wait(CUstream_st*, CUevent_st*) { absent(); }
 void synchronize_event(CUevent_st*) { absent(); }

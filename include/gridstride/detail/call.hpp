@@ -6,7 +6,7 @@
 namespace gridstride::detail {
 
 /// While it lives, `device` is the current CUDA device and a profiler sees a range called `name`.
-/// Throws if there is no such device.
+/// Throws if there is no such device, or if an earlier kernel on the stream has met bad data.
 class Call {
  public:
   Call(const char* name, Device device, Stream stream);

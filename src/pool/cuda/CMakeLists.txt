@@ -1,0 +1,1 @@
+target_sources(gridstride PRIVATE pool.cu)
