@@ -10,7 +10,8 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python module needs nanobind: pip install nanobind")
 endif()
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS binding/arguments.cpp binding/module.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  binding/arguments.cpp binding/module.cpp binding/pool.cpp)
 gridstride_compile_options(_native)
 target_link_libraries(_native PRIVATE gridstride gridstride_internals)
 target_compile_definitions(_native PRIVATE GRIDSTRIDE_VERSION="${PROJECT_VERSION}")

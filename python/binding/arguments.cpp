@@ -122,6 +122,16 @@ View Arguments::view(const char* name, nb::handle array) {
   return result;
 }
 
+std::optional<View> Arguments::bytes(const char* name, nb::handle array) const {
+  const ExchangeApi* const api = exchange_api(array);
+  if (api == nullptr) return {};
+  DlTensor tensor;
+  if (api->describe(array.ptr(), &tensor) != 0) throw nb::python_error();
+  if (tensor.dtype != nb::dtype<std::uint8_t>()) return {};
+  tensor.dtype = nb::dtype<std::int32_t>();
+  return from_dlpack(where_, name, tensor);
+}
+
 Scalar Arguments::scalar(const char* name, nb::handle number) const {
   if (PyLong_Check(number.ptr()) != 0) {
     int overflow = 0;

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -25,6 +26,8 @@ class Arguments : private Allocator {
       : where_(where), stream_(stream), allocate_(allocate) {}
 
   View view(const char* name, nb::handle array);
+  /// Nothing, unless the array holds uint8 and has the exchange API. The view's `dtype` is a dummy.
+  std::optional<View> bytes(const char* name, nb::handle array) const;
   Scalar scalar(const char* name, nb::handle number) const;
   Operand operand(const char* name, nb::handle value);
 

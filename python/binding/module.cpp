@@ -1,15 +1,13 @@
-// gridstride._native. Each operator takes a stream and an allocator (see Arguments), its inputs,
-// its outputs, and then its options. The package around it makes the outputs.
+// gridstride._native: the module, its runtime, and the elementwise operators and sums.
 #include <nanobind/stl/string.h>
 
-#include "arguments.hpp"
 #include "gridstride/detail/call.hpp"
+#include "operators.hpp"
 #include "runtime/cuda.hpp"
 
 namespace gridstride::python {
 namespace {
 
-using Object = nb::handle;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void translate_errors(const std::exception_ptr& thrown, void*) {
@@ -24,19 +22,6 @@ void translate_errors(const std::exception_ptr& thrown, void*) {
   } catch (const MemoryError& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
   }
-}
-
-/// Defines `name(stream, allocate, objects...)` as `body(arguments, objects...)`.
-template <class... Objects>
-void define(nb::module_& module, const char* name, void (*body)(Arguments&, Objects...)) {
-  module.def(
-      name,
-      [name, body](Object stream, Object allocate, Objects... objects) {
-        Arguments arguments(name, stream, allocate);
-        body(arguments, objects...);
-      },
-      nb::arg().none(), nb::arg().none(),
-      (static_cast<void>(sizeof(Objects)), nb::arg().none())...);
 }
 
 template <auto Function>
@@ -135,6 +120,7 @@ void define_buffer(nb::module_& module) {
 void define_module(nb::module_& module) {
   nb::register_exception_translator(translate_errors);
   define_operators(module);
+  define_pooling(module);
   define_buffer(module);
   module.attr("version") = GRIDSTRIDE_VERSION;
   module.def("info", describe_build);

@@ -10,18 +10,46 @@ same kind on the same device, ordered on that framework's current stream.
 
 from . import _native
 from ._elementwise import add, axpy, copy, fill, multiply, subtract
+from ._pool.adaptive import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+)
+from ._pool.fractional import fractional_max_pool2d, fractional_max_pool3d
+from ._pool.strided import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
+from ._pool.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._reduce import dot, sum
 from ._runtime import info, set_num_threads, synchronize
 
 __version__: str = _native.version
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "add",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "axpy",
     "copy",
     "dot",
     "fill",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
     "info",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "multiply",
     "set_num_threads",
     "subtract",

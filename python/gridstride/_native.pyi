@@ -3,6 +3,7 @@ from typing import Any, TypeAlias
 
 # (stream, allocate, *inputs, *outputs, *options)
 Operator: TypeAlias = Callable[..., None]
+Sizes: TypeAlias = tuple[int, ...]
 
 version: str
 fill: Operator
@@ -13,10 +14,38 @@ multiply: Operator
 axpy: Operator
 dot: Operator
 sum: Operator
+max_pool: Operator
+max_pool_with_winners: Operator
+max_pool_select: Operator
+max_pool_backward: Operator
+avg_pool: Operator
+avg_pool_backward: Operator
+max_unpool: Operator
+max_unpool_backward: Operator
 
 def info() -> Any: ...
 def set_num_threads(count: int, /) -> None: ...
 def synchronize() -> None: ...
+
+class Windows:
+    @staticmethod
+    def strided(
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        ceil_mode: bool,
+        count_include_pad: bool,
+        divisor_override: int | None,
+        /,
+    ) -> Windows: ...
+    @staticmethod
+    def adaptive(output_size: Sizes, /) -> Windows: ...
+    @staticmethod
+    def fractional(kernel_size: Sizes, output_size: Sizes, seed: int, /) -> Windows: ...
+    def max_shape(self, input_shape: Sizes, /) -> Sizes: ...
+    def mean_shape(self, input_shape: Sizes, /) -> Sizes: ...
+    def allows_offsets(self, input_shape: Sizes, /) -> bool: ...
 
 class Event:
     def __init__(self, gpu: int, /) -> None: ...

@@ -28,6 +28,10 @@ class Case:
     call: Callable[..., Array]  # (gridstride or the peer's module, *arrays)
     mutates: bool = False
     sums: bool = False
+    pools: bool = False
+
+    def runs_on(self, peer: Peer) -> bool:
+        return peer.name == "PyTorch" if self.pools else not (self.mutates and peer.name == "JAX")
 
 
 @dataclass
@@ -55,6 +59,37 @@ def cases(count: int) -> Iterator[Case]:
     yield Case("add, 1000 into out", [(1000,)] * 3, lambda ops, a, b, c: ops.add(a, b, out=c), True)
     yield Case("dot", [(count,)] * 2, lambda ops, a, b: ops.dot(a, b), sums=True)
     yield Case("sum", [(count,)], lambda ops, x: ops.sum(x), sums=True)
+    yield from pooling_cases(count)
+
+
+def pooling_cases(count: int) -> Iterator[Case]:
+    def shape(rank: int) -> tuple[int, ...]:
+        side = 1 << min(6, count.bit_length() // (rank + 1))
+        planes = count // side**rank
+        return (max(planes // 64, 1), min(planes, 64), *[side] * rank)
+
+    def fractional(ops: Any, x: Array, normal: Array) -> Array:
+        samples = {"random_samples" if ops is gs else "_random_samples": normal.abs().frac()}
+        return ops.fractional_max_pool3d(x, 2, output_ratio=0.7, **samples)
+
+    def forward(pool: Callable[..., Array], ops: Any, *arrays: Array) -> Array:
+        return pool(ops if ops is gs else ops.nn.functional, *arrays)
+
+    def step(pool: Callable[..., Array], ops: Any, x: Array, *others: Array) -> Array:
+        x = x.detach().requires_grad_()
+        y = forward(pool, ops, x, *others)
+        y.backward(y.detach())
+        return x.grad
+
+    pools: dict[str, tuple[list[tuple[int, ...]], Callable[..., Array]]] = {
+        "fractional_max_pool3d": ([shape(3), (*shape(3)[:2], 3)], fractional),
+        "max_pool2d": ([shape(2)], lambda ops, x: ops.max_pool2d(x, 3, 2, 1)),
+        "avg_pool2d": ([shape(2)], lambda ops, x: ops.avg_pool2d(x, 3, 1, 1)),
+        "adaptive_avg_pool2d": ([shape(2)], lambda ops, x: ops.adaptive_avg_pool2d(x, 6)),
+    }
+    for name, (shapes, pool) in pools.items():
+        yield Case(name, shapes, functools.partial(forward, pool), pools=True)
+        yield Case(f"{name}, step", shapes, functools.partial(step, pool), pools=True)
 
 
 def median_seconds(works: list[Callable[[], Any]], peer: Peer) -> list[float]:
@@ -82,6 +117,10 @@ def agrees(case: Case, peer: Peer, arrays: list[Array], result: Array) -> bool:
         wide = [peer.download(array) for array in arrays]
         tolerance = 2.0 ** (-8 if result.dtype.itemsize == 2 else -23)
         return math.isclose(float(result), case.call(np, *wide), rel_tol=tolerance)
+    if case.pools:  # in 16 bits, PyTorch rounds partial sums and even the windows' places
+        wanted = case.call(peer.module, *(array.float() for array in arrays))
+        tolerance = 2.0 ** (-6 if result.dtype.itemsize == 2 else -16)
+        return bool((result - wanted).abs().max() <= tolerance * wanted.abs().max())
     ours = gs.copy(result)  # the peer may write to the same array
     return bool((ours == case.call(peer.module, *arrays)).all())
 
@@ -116,12 +155,12 @@ def show_progress(done: int, total: int, label: str) -> None:
 
 def print_table(rows: list[Row]) -> None:
     print(
-        f"{'case':<20} {'type':<9} {'device':<6} {'peer':<8} {'us':>10} {'GB/s':>8} "
+        f"{'case':<28} {'type':<9} {'device':<6} {'peer':<8} {'us':>10} {'GB/s':>8} "
         f"{'peer us':>10} {'speedup':>8}"
     )
     for row in rows:
         print(
-            f"{row.case:<20} {row.dtype:<9} {row.device:<6} {row.peer:<8} {row.microseconds:10.1f} "
+            f"{row.case:<28} {row.dtype:<9} {row.device:<6} {row.peer:<8} {row.microseconds:10.1f} "
             f"{row.gigabytes_per_second:8.1f} {row.peer_microseconds:10.1f} {row.speedup:8.2f}"
             + ("" if row.agrees else "  WRONG RESULT")
         )
@@ -187,8 +226,8 @@ def main(options: argparse.Namespace) -> int:
         for case in cases(count):
             for peer, dtype in found:
                 label = f"{case.name}, {dtype}, {device}, {peer.name}"
-                possible = not (case.mutates and peer.name == "JAX")
-                if possible and all(word.lower() in label.lower() for word in options.filter):
+                wanted = all(word.lower() in label.lower() for word in options.filter)
+                if wanted and case.runs_on(peer):
                     jobs.append((label, functools.partial(measure, case, dtype, peer, count)))
     if not jobs:
         print(f"No row holds all of: {' '.join(options.filter)}", file=sys.stderr)

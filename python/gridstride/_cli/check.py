@@ -1,6 +1,7 @@
 """A short test of the user's own GPUs against the CPU back end. It needs no framework."""
 
 import argparse
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,10 @@ from .. import _native
 from .._arguments import DTYPES, FLOAT_DTYPES
 from .._frameworks import Array, Framework, register
 from .._frameworks.base import Operator
-from .._frameworks.numpy import describe, numpy_dtype
+from .._frameworks.numpy import NUMPY, describe, numpy_dtype
+from .._native import Windows
+from .._pool import passes
+from .._pool.arguments import Call
 
 
 class Mirror:
@@ -42,6 +46,13 @@ class Mirrors(Framework):
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         return Mirror(np.full(shape, 77, numpy_dtype(dtype)), like.gpu)
 
+    def empty_in_order(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+    ) -> Array:
+        host = NUMPY.empty_in_order(like, shape, dtype, order)
+        host[...] = 77
+        return Mirror(host, like.gpu)
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:
@@ -60,6 +71,56 @@ class Case:
     name: str
     function: Callable[..., Array]
     inputs: Sequence[Array]
+
+    def result_bytes(self, gpu: int | None) -> list[bytes]:
+        """On that GPU, or on the CPU."""
+        result = self.function(*(x if gpu is None else Mirror(x, gpu) for x in self.inputs))
+        arrays = result if isinstance(result, tuple) else [result]
+        return [(array if gpu is None else array.read()).tobytes() for array in arrays]
+
+
+def _max_and_back(windows: Windows, x: Array) -> tuple[Array, ...]:
+    """The maxima, their indices, and the gradient of half the sum of their squares."""
+    call = Call("check", x.ndim - 2, x)
+    values, indices = passes.maximum(call, windows, return_indices=True)
+    backward = passes.selecting(call, windows, values.shape).transposed()
+    return values, indices, backward(call.where, call.framework, values, indices)
+
+
+def _mean_and_back(windows: Windows, x: Array) -> tuple[Array, ...]:
+    call = Call("check", x.ndim - 2, x)
+    values = passes.mean(call, windows)
+    backward = passes.averaging(call, windows).transposed()
+    return values, backward(call.where, call.framework, values, None)
+
+
+def _unpooled(x: Array) -> Array:
+    values, indices = gs.max_pool2d(x, 3, 2, return_indices=True)
+    return gs.max_unpool2d(values, indices, 3, 2, output_size=x.shape)
+
+
+def _pooling_cases(draw: Callable[..., Array], has_means: bool) -> Iterator[Case]:
+    overlapping = Windows.strided((3, 3), (2, 2), (1, 1), (1, 1), True, False, None)
+    for layout, image, volume in (
+        ("channels-first", draw(3, 24, 37, 50), draw(2, 5, 17, 20, 23)),
+        (
+            "channels-last",
+            np.moveaxis(draw(3, 37, 50, 24), -1, 1),
+            np.moveaxis(draw(2, 17, 20, 23, 5), -1, 1),
+        ),
+    ):
+        for name, windows, x in (
+            ("strided 2-D", overlapping, image),
+            ("global 2-D", Windows.adaptive((1, 1)), image),
+            ("adaptive 3-D", Windows.adaptive((3, 7, 4)), volume),
+            ("fractional 3-D", Windows.fractional((2, 2, 2), (12, 14, 16), 1), volume),
+        ):
+            yield Case(f"{name} max, {layout}", functools.partial(_max_and_back, windows), [x])
+            if has_means and not name.startswith("fractional"):
+                yield Case(
+                    f"{name} mean, {layout}", functools.partial(_mean_and_back, windows), [x]
+                )
+        yield Case(f"unpooling, {layout}", _unpooled, [image])
 
 
 def cases(dtype: str) -> Iterator[Case]:
@@ -81,6 +142,7 @@ def cases(dtype: str) -> Iterator[Case]:
     yield Case("sum that cancels", gs.sum, [np.concatenate([half, draw(1), -half])])
     if dtype in FLOAT_DTYPES:
         yield Case("axpy", lambda x, y: gs.axpy(0.3, x, y), [draw(70_001), draw(70_001)])
+    yield from _pooling_cases(draw, has_means=dtype in FLOAT_DTYPES)
 
 
 def main(_: argparse.Namespace) -> int:
@@ -100,10 +162,9 @@ def main(_: argparse.Namespace) -> int:
             print(f"skipped {dtype}: {error}")
             continue
         for case in cases(dtype):
-            wanted = case.function(*case.inputs)
+            wanted = case.result_bytes(None)
             for gpu in range(len(gpus)):
-                got = case.function(*(Mirror(array, gpu) for array in case.inputs)).read()
-                if got.tobytes() == wanted.tobytes():
+                if case.result_bytes(gpu) == wanted:
                     passed += 1
                 else:
                     failed += 1

@@ -25,6 +25,22 @@ class Framework(ABC):
         """The same, with the shape, type and if possible the memory order of `like`."""
         return self.empty(like, like.shape, str(like.dtype))
 
+    def empty_in_order(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+    ) -> Array:
+        """As `empty`, but with the axes in memory in `order`, outermost first."""
+        dense = self.empty(like, [shape[axis] for axis in order], dtype)
+        return dense.transpose([order.index(axis) for axis in range(len(shape))])
+
+    def strides(self, array: Array) -> Sequence[int] | None:
+        """In any unit. None if the framework keeps its memory order to itself."""
+        strides: Sequence[int] = array.strides
+        return strides
+
+    def random_samples(self, like: Array, shape: Sequence[int]) -> Array | None:
+        """Uniform values in [0, 1], if the framework's own pooling would draw them itself."""
+        return None
+
     @abstractmethod
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any

@@ -71,6 +71,9 @@ class Jax(Framework):
             # JAX may share a constant scalar; an array that an operation made is never shared.
             return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
 
+    def strides(self, array: Array) -> None:
+        return None
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:

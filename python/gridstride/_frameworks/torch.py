@@ -51,6 +51,21 @@ class PyTorch(Framework):
     def empty_like(self, like: Array) -> Array:
         return _make(torch.empty_like, like)
 
+    def empty_in_order(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+    ) -> Array:
+        # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
+        return _make(
+            torch.empty_permuted, shape, order, dtype=getattr(torch, dtype), device=like.device
+        )
+
+    def strides(self, array: Array) -> Sequence[int] | None:
+        return array.stride() if array.layout is torch.strided else None
+
+    def random_samples(self, like: Array, shape: Sequence[int]) -> Array:
+        dtype = like.dtype if like.is_floating_point() else torch.float32
+        return torch.rand(shape, dtype=dtype, device=like.device)
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:

@@ -1,0 +1,26 @@
+// How operators enter the module. Each takes a stream and an allocator (see Arguments), its inputs,
+// its outputs, and then its options. The package around it makes the outputs.
+#pragma once
+
+#include "arguments.hpp"
+
+namespace gridstride::python {
+
+using Object = nb::handle;
+
+/// Defines `name(stream, allocate, objects...)` as `body(arguments, objects...)`.
+template <class... Objects>
+void define(nb::module_& module, const char* name, void (*body)(Arguments&, Objects...)) {
+  module.def(
+      name,
+      [name, body](Object stream, Object allocate, Objects... objects) {
+        Arguments arguments(name, stream, allocate);
+        body(arguments, objects...);
+      },
+      nb::arg().none(), nb::arg().none(),
+      (static_cast<void>(sizeof(Objects)), nb::arg().none())...);
+}
+
+void define_pooling(nb::module_& module);
+
+}  // namespace gridstride::python
