@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
-.PHONY: demo test test-cpp test-python test-large test-install sanitize sanitize-gpu bench lint \
-        format configure clean
+.PHONY: demo test test-cpp test-python test-large test-install sanitize sanitize-gpu bench \
+        bench-cpp bench-pooling module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -16,9 +16,7 @@ test-cpp: configure
 	@cmake --build $(BUILD) --target gridstride_tests examples
 	@ctest --preset dev
 
-test-python: configure .venv/ready
-	@cmake --preset dev -DGRIDSTRIDE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) > /dev/null
-	@cmake --build $(BUILD) --target _native
+test-python: module
 	@$(PYTHON) -m pytest
 
 test-large: configure
@@ -39,10 +37,19 @@ sanitize-gpu: configure
 	@cmake --build $(BUILD) --target gridstride_tests
 	@scripts/sanitize-gpu.sh $(BUILD)/tests/gridstride_tests
 
+# In turn even under -j, or each would disturb the other's timings.
+bench:
+	@$(MAKE) --no-print-directory bench-cpp
+	@$(MAKE) --no-print-directory bench-pooling
+
 # OpenBLAS's idle threads would otherwise spin while ours are timed.
-bench: configure
+bench-cpp: configure
 	@cmake --build $(BUILD) --target gridstride_bench
 	@OPENBLAS_THREAD_TIMEOUT=4 $(BUILD)/benchmarks/gridstride_bench $(FILTER)
+
+# OPTIONS=--help lists its options.
+bench-pooling: module
+	@PYTHONPATH=python $(PYTHON) benchmarks/pooling.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
 
 lint: configure .venv/ready
 	@scripts/need.sh clang-format
@@ -56,6 +63,11 @@ format: .venv/ready
 	@scripts/need.sh clang-format
 	clang-format -i $(SOURCES)
 	.venv/bin/ruff format
+
+# The Python module, beside the package's sources.
+module: configure .venv/ready
+	@cmake --preset dev -DGRIDSTRIDE_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) > /dev/null
+	@cmake --build $(BUILD) --target _native
 
 configure:
 	@scripts/need.sh g++ cmake ninja-build libhwy-dev libgtest-dev libmpfr-dev libopenblas-dev

@@ -1,0 +1,105 @@
+"""Each pass on its own, in both layouts, beside eager PyTorch."""
+
+from collections.abc import Callable
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+import torch
+
+from . import checks
+from .cases import DTYPES, Case, Data
+from .session import Session, Timing, cell, print_header, print_row
+
+LAYOUTS = ("first", "last")
+COLUMNS = [(dtype, layout) for layout in LAYOUTS for dtype in DTYPES]
+PASSES = ("forward", "backward")
+
+
+class Entry(NamedTuple):
+    label: str
+    dtype: str
+    share: float
+    speedup: float | None
+
+
+def time_passes(
+    session: Session,
+    case: Case,
+    function: Callable[..., Any],
+    data: Data,
+    wanted: checks.Results | None,
+) -> tuple[Timing, Timing]:
+    """Of `case.ours` or `case.pytorch`. The gradient comes in the layout of its output."""
+    input, plain = data.input, data.input.detach()
+    result = function(input, data.samples, True)
+    output = result[0] if case.is_max else result
+    gradient = torch.empty_like(output).copy_(data.gradient)
+    actual = checks.with_gradient(result, input, gradient)
+    return (
+        Timing(
+            session.seconds(lambda: function(plain, data.samples, True)),
+            wanted is None or checks.forward_agrees(case, actual, wanted),
+        ),
+        Timing(
+            session.seconds(lambda: checks.with_gradient(result, input, gradient)),
+            wanted is None or checks.backward_agrees(actual, wanted),
+        ),
+    )
+
+
+def _channels_last(data: Data) -> Data:
+    layout = torch.channels_last if data.input.ndim == 4 else torch.channels_last_3d
+    input = data.input.detach().contiguous(memory_format=layout)
+    return data._replace(input=input.requires_grad_())
+
+
+def _measure(session: Session, case: Case, dtype: str, entries: list[Entry]) -> dict[Any, str]:
+    """The cells of one case and type, by (type, layout, pass)."""
+    layouts = [layout for layout in LAYOUTS if session.wants(case, dtype, layout)]
+    if not layouts:
+        return {}
+    data = case.draw(DTYPES[dtype], session.device)
+    wanted = session.attempt("The reference", checks.reference, case, data)
+    limit = case.bytes_moved(DTYPES[dtype], indices=True) / session.copy_rate
+    cells = {}
+    for layout in layouts:
+        laid = _channels_last(data) if layout == "last" else data
+        ours = session.attempt("gridstride", time_passes, session, case, case.ours, laid, wanted)
+        theirs = session.attempt("PyTorch", time_passes, session, case, case.pytorch, laid, None)
+        for i, name in enumerate(PASSES):
+            own, peer = ours and ours[i], theirs and theirs[i]
+            session.require(own)
+            share = f" ({limit / own.seconds:.0%})" if own else ""
+            cells[dtype, layout, name] = f"{cell(own)}{share} {cell(peer)}"
+            if own:
+                label = f"{case.name}, {layout}, {name}"
+                speedup = peer and peer.seconds / own.seconds
+                entries.append(Entry(label, dtype, limit / own.seconds, speedup))
+    return cells
+
+
+def _print_summary(entries: list[Entry]) -> None:
+    print()
+    print_header("Type", "Measure", "Geometric mean", "Worst", "Worst case")
+    for dtype in (*DTYPES, "both"):
+        own = [entry for entry in entries if dtype in (entry.dtype, "both")]
+        shares = [(entry.share, entry.label) for entry in own]
+        speedups = [(entry.speedup, entry.label) for entry in own if entry.speedup]
+        for name, form, values in ("share", ".0%", shares), ("speedup", ".2f", speedups):
+            if values:
+                mean = geometric_mean(value for value, _ in values)
+                worst, where = min(values)
+                print_row(dtype, name, format(mean, form), format(worst, form), where)
+
+
+def run(session: Session) -> None:
+    print("Cells give gridstride's µs, (its share of the limit), and eager PyTorch's µs.\n")
+    print_header("Case", "Pass", *(f"{dtype}, {layout}" for dtype, layout in COLUMNS))
+    entries: list[Entry] = []
+    for case in session.cases:
+        cells: dict[Any, str] = {}
+        for dtype in DTYPES:
+            cells |= _measure(session, case, dtype, entries)
+        for title, name in zip((case.name, ""), PASSES, strict=True) if cells else ():
+            print_row(title, name, *(cells.get((*column, name), "") for column in COLUMNS))
+    _print_summary(entries)
