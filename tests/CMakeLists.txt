@@ -11,6 +11,15 @@ add_executable(gridstride_tests
   support/exact.cpp
   support/numbers.cpp
   kit/host_test.cpp
+  pool/axis_rule_test.cpp
+  pool/check.cpp
+  pool/definition.cpp
+  pool/errors_test.cpp
+  pool/known_test.cpp
+  pool/layouts.cpp
+  pool/random_test.cpp
+  pool/reference.cpp
+  pool/unpool_test.cpp
   checks_test.cpp
   elementwise_test.cpp
   large_test.cpp

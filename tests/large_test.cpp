@@ -49,5 +49,53 @@ TEST_F(Large, TransposedAdd) {
   EXPECT_EQ(total(out.view().slice(1, side - 1, 1)), 3 * side + 1);
 }
 
+TEST_F(Large, MaxPoolingIsRightAtBothEnds) {
+  const StridedWindows windows{{5, 5, 5}};
+  Tensor storage({70, 32, 100, 100, 100}, DType::float16, device());
+  Tensor y({70, 32, 20, 20, 20}, DType::float16, device());
+  Tensor indices(y.shape(), DType::int64, device());
+  const auto corner = [](View view, bool last) {
+    for (int axis = 0; axis < view.rank(); ++axis)
+      view = view.slice(axis, last ? view.shape()[axis] - 1 : 0, 1);
+    return view;
+  };
+  const View channels_last(storage.view().data(), DType::float16, storage.shape(),
+                           {32000000, 1, 320000, 3200, 32}, device());
+  for (const View& x : {storage.view(), channels_last}) {
+    fill(x, 1);
+    fill(corner(x, false), 2);
+    fill(corner(x, true), 3);
+    max_pool(x, windows, y, indices.view());
+    EXPECT_EQ(total(y), y.view().count() + 3);
+    EXPECT_EQ(total(corner(y, true)), 3);
+    EXPECT_EQ(indices.to_vector<std::int64_t>().back(), 999999);
+    max_pool_backward(y, indices, windows, x);
+    EXPECT_EQ(total(x), y.view().count() + 3);
+    EXPECT_EQ(total(corner(x, false)), 2);
+    EXPECT_EQ(total(corner(x, true)), 3);
+  }
+}
+
+TEST_F(Large, PoolingOfOnePlanePast32Bits) {
+  constexpr std::int64_t side = 66000;
+  const StridedWindows windows{{8, 8}};
+  Tensor x({1, side, side}, DType::bfloat16, device());
+  Tensor y({1, side / 8, side / 8}, DType::bfloat16, device());
+  Tensor indices(y.shape(), DType::int64, device());
+  const View last = x.view().slice(1, side - 1, 1).slice(2, side - 1, 1);
+  fill(x, 1);
+  fill(last, 65);
+  max_pool(x, windows, y, indices.view());
+  EXPECT_EQ(indices.to_vector<std::int64_t>().back(), side * side - 1);
+  avg_pool(x, windows, y);
+  EXPECT_EQ(total(y), y.view().count() + 1);
+  max_pool_backward(y, indices, windows, x);
+  EXPECT_EQ(total(x), y.view().count() + 1);
+  EXPECT_EQ(total(last), 2);
+  avg_pool_backward(y, windows, x);
+  EXPECT_EQ(total(x), y.view().count() + 1);
+  EXPECT_EQ(total(last), 2.0 / 64);
+}
+
 }  // namespace
 }  // namespace gridstride::test
