@@ -43,5 +43,10 @@ def forward_agrees(case: Case, actual: Results, wanted: Results, roundings: int 
     return bool(same_indices and torch.equal(actual.output.float(), wanted.output))
 
 
+def peer_agrees(case: Case, output: torch.Tensor, wanted: Results) -> bool:
+    """Enough to show that it is the same pooling: peers break ties and round in their own ways."""
+    return forward_agrees(case, Results(output, None, None), wanted, roundings=16)
+
+
 def backward_agrees(actual: Results, wanted: Results, roundings: int = 1) -> bool:
     return _is_close(actual.gradient, wanted.gradient, roundings)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .cases import Case
+from .cases import Case, Data
+from .checks import Results
 
 Work = Callable[[], Any]
 
@@ -64,12 +65,23 @@ def _gpu_seconds(work: Work) -> float:
     return milliseconds / 1e3
 
 
+CLOCKS = {"cpu": _cpu_seconds, "cuda": _gpu_seconds}
+
+
+def autograd_step(function: Callable[..., Any], data: Data) -> Work:
+    def step() -> Results:
+        output = function(data.input, data.samples)
+        return Results(output, None, *torch.autograd.grad(output, data.input, data.gradient))
+
+    return step
+
+
 class Session:
     def __init__(self, device: str, cases: list[Case], filters: Iterable[str]) -> None:
         self.device = device
         self.cases = cases
         self.all_right = True
-        self.seconds = _cpu_seconds if device == "cpu" else _gpu_seconds
+        self.seconds = CLOCKS[device]
         self._filters = [words.lower().split() for words in filters] or [[]]
         self._notes: dict[str, str] = {}
         source = torch.rand(2**25 if device == "cpu" else 2**28, device=device)

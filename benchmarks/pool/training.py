@@ -1,11 +1,7 @@
 """A training step: forward and backward, channels-first, with no indices returned."""
 
-import multiprocessing
 import os
 import statistics
-import time
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,61 +9,21 @@ import torch
 from . import checks
 from .cases import DTYPES, Case, Data
 from .checks import Results
+from .compiled import Compilers
 from .cudnn import cudnn_step
-from .session import Session, Timing, Work, cell, print_header, print_row, wall_seconds
-
-COMPILE_SECONDS = 100
-
-
-def _draw(case: Case, dtype: str, device: str) -> Data:
-    """torch.compile reads a plane's samples in another order, so they are equal here."""
-    data = case.draw(DTYPES[dtype], device)
-    return data._replace(samples=data.samples[..., :1].expand_as(data.samples).contiguous())
-
-
-def _autograd_step(function: Callable[..., Any], data: Data) -> Work:
-    def step() -> Results:
-        output = function(data.input, data.samples)
-        return Results(output, None, *torch.autograd.grad(output, data.input, data.gradient))
-
-    return step
+from .session import (
+    Session,
+    Timing,
+    Work,
+    autograd_step,
+    cell,
+    print_header,
+    print_row,
+    wall_seconds,
+)
 
 
-def _compiled_step(case: Case, data: Data) -> Work:
-    from torch._inductor import config
-
-    config.compile_threads = 1
-    config.autotune_local_cache = False  # what workers chose on a crowded GPU must not be kept
-    torch.compiler.reset()
-    return _autograd_step(torch.compile(case.pytorch, dynamic=False, fullgraph=True), data)
-
-
-def _compile(case: Case, dtypes: list[str], device: str) -> None:
-    for dtype in dtypes:
-        with suppress(Exception):  # the parent will meet it again, and report it
-            _compiled_step(case, _draw(case, dtype, device))()
-
-
-def _fill_compiler_cache(rows: dict[Case, list[str]], device: str) -> set[Case]:
-    """Compiles each case in a process of its own, and returns those that took too long."""
-    spawn = multiprocessing.get_context("spawn")
-    workers = {
-        case: spawn.Process(target=_compile, args=(case, dtypes, device))
-        for case, dtypes in rows.items()
-    }
-    for worker in workers.values():
-        worker.start()
-    deadline = time.monotonic() + COMPILE_SECONDS
-    for worker in workers.values():
-        worker.join(max(deadline - time.monotonic(), 0))
-    late = {case for case, worker in workers.items() if worker.is_alive()}
-    for case in late:
-        workers[case].kill()
-        workers[case].join()
-    return late
-
-
-def _xla(case: Case, data: Data) -> tuple[float, Results]:
+def _xla(case: Case, data: Data, wanted: Results) -> Timing:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
@@ -98,39 +54,36 @@ def _xla(case: Case, data: Data) -> tuple[float, Results]:
         jax.block_until_ready(result)
 
     seconds = statistics.median(wall_seconds(batch) for _ in range(3)) / calls
-    return seconds, Results(torch.from_dlpack(output), None, None)
+    return Timing(seconds, checks.peer_agrees(case, torch.from_dlpack(output), wanted))
 
 
-def _measure(session: Session, case: Case, dtype: str, late: bool) -> dict[str, Timing | None]:
-    data = _draw(case, dtype, session.device)
+def _measure(
+    session: Session, case: Case, dtype: str, compilers: Compilers
+) -> dict[str, Timing | None]:
+    data = case.draw(DTYPES[dtype], session.device)
     wanted = checks.reference(case, data)
 
-    def timed(step: Work) -> tuple[float, Results]:
-        return session.seconds(step), step()
-
-    def compiled() -> tuple[float, Results]:
-        if late:
-            raise TimeoutError(f"not compiled within {COMPILE_SECONDS} s")
-        return timed(_compiled_step(case, data))
-
     def ours() -> Timing:
-        seconds, actual = timed(_autograd_step(case.ours, data))
-        forward = checks.forward_agrees(case, actual, wanted)
-        return Timing(seconds, forward and checks.backward_agrees(actual, wanted))
+        step = autograd_step(case.ours, data)
+        actual = step()
+        agrees = checks.forward_agrees(case, actual, wanted)
+        return Timing(session.seconds(step), agrees and checks.backward_agrees(actual, wanted))
 
-    def theirs(measure: Callable[[], tuple[float, Results]]) -> Timing:
-        # Enough to show that it is the same pooling: peers break ties and round in their own ways.
-        seconds, actual = measure()
-        return Timing(seconds, checks.forward_agrees(case, actual, wanted, roundings=16))
+    def theirs(step: Work) -> Timing:
+        return Timing(session.seconds(step), checks.peer_agrees(case, step().output, wanted))
 
-    peers = {"Eager": lambda: timed(_autograd_step(case.pytorch, data)), "torch.compile": compiled}
+    measures = {
+        "gridstride": ours,
+        "Eager": lambda: theirs(autograd_step(case.pytorch, data)),
+        "torch.compile": lambda: compilers.measure(case, dtype),
+    }
     if case.stride:
-        peers["XLA"] = lambda: _xla(case, data)
-        if session.device == "cuda":
-            peers["cuDNN"] = lambda: timed(cudnn_step(case, data))
-    timings = {"gridstride": session.attempt("gridstride", ours)}
+        measures["XLA"] = lambda: _xla(case, data, wanted)
+    if case.stride and session.device == "cuda":
+        measures["cuDNN"] = lambda: theirs(cudnn_step(case, data))
+    timings = {name: session.attempt(name, measure) for name, measure in measures.items()}
     session.require(timings["gridstride"])
-    return timings | {name: session.attempt(name, theirs, peer) for name, peer in peers.items()}
+    return timings
 
 
 def _lead(timings: dict[str, Timing | None]) -> str:
@@ -145,12 +98,13 @@ def run(session: Session) -> None:
         for case in session.cases
         if case.training and (dtypes := [d for d in DTYPES if session.wants(case, d, "first")])
     }
-    late = _fill_compiler_cache(rows, session.device)
+    compilers = Compilers(rows, session.device)
     names = ("gridstride", "Eager", "torch.compile", "XLA", "cuDNN")
     print("Forward and backward in µs, f32 / bf16. cuDNN is in its deterministic mode.\n")
     print_header("Case", *names, "Limit", "Best peer over gridstride")
     for case, dtypes in rows.items():
-        found = [_measure(session, case, dtype, case in late) for dtype in dtypes]
+        found = [_measure(session, case, dtype, compilers) for dtype in dtypes]
+        compilers.release(case)
         limits = [2 * case.bytes_moved(DTYPES[dtype], indices=False) for dtype in dtypes]
         print_row(
             case.name,
