@@ -1,7 +1,6 @@
 // gridstride._native: the module, its runtime, and the elementwise operators and sums.
 #include <nanobind/stl/string.h>
 
-#include "gridstride/detail/call.hpp"
 #include "operators.hpp"
 #include "runtime/cuda.hpp"
 
@@ -76,11 +75,27 @@ nb::dict describe_build() {
   return result;
 }
 
+/// Makes a GPU current. Unlike an operator's `Call`, it leaves a kernel's fault for later.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(int gpu)
+      : gpu_(gpu), previous_(detail::cuda::exchange_device(gpu, "event")) {}
+  ~CurrentGpu() {
+    if (previous_ != gpu_) detail::cuda::restore_device(previous_);
+  }
+  CurrentGpu(const CurrentGpu&) = delete;
+  CurrentGpu& operator=(const CurrentGpu&) = delete;
+
+ private:
+  int gpu_;
+  int previous_;
+};
+
 /// The point that a GPU's default stream has been queued to, for frameworks with other streams.
 class Event {
  public:
-  explicit Event(int gpu) : device_(Device::cuda(gpu)) {
-    const detail::Call call("event", device_, {});
+  explicit Event(int gpu) : gpu_(gpu) {
+    const CurrentGpu current(gpu_);
     event_ = detail::cuda::record_event(nullptr);
   }
   ~Event() { detail::cuda::destroy_event(event_); }
@@ -88,14 +103,14 @@ class Event {
   Event& operator=(const Event&) = delete;
 
   void hold_back(Object stream) const {
-    const detail::Call call("event", device_, {});
+    const CurrentGpu current(gpu_);
     detail::cuda::make_stream_wait(pointer_from<CUstream_st>(stream), event_);
   }
 
   void wait() const { detail::cuda::synchronize_event(event_); }
 
  private:
-  Device device_;
+  int gpu_;
   CUevent_st* event_ = nullptr;
 };
 

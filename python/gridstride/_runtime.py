@@ -34,6 +34,8 @@ def info() -> Info:
 def synchronize() -> None:
     """Wait for all work on every GPU that gridstride has used.
 
+    If a kernel has met bad data, such as an index out of range, this raises the error, once.
+
     >>> gs.synchronize()
     """
     _native.synchronize()

@@ -68,8 +68,13 @@ class Jax(Framework):
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         (device,) = like.devices()
         with jax.enable_x64(True), jax.default_device(device):  # else int64 would become int32
-            # JAX may share a constant scalar; an array that an operation made is never shared.
-            return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
+            try:
+                # JAX may share a constant scalar; an array that an operation made is never shared.
+                return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    raise MemoryError(*error.args) from None
+                raise
 
     def strides(self, array: Array) -> None:
         return None

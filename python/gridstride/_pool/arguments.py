@@ -64,7 +64,8 @@ class Call:
             )
         if (dtype := dtype_name(array.dtype)) not in dtypes:
             raise TypeError(
-                f"{self.where}: expected {name} to be {' or '.join(dtypes)}, got {dtype}"
+                f"{self.where}: expected {name} to be {' or '.join(dtypes)}, "
+                f"got {dtype}; convert it"
             )
         return array
 
