@@ -50,7 +50,9 @@ def read(array):
         if array.dtype == torch.bfloat16:
             return read(array.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
         return array.detach().cpu().numpy()
-    return array.get() if hasattr(array, "get") else np.asarray(array)
+    if hasattr(array, "get"):
+        return array.view(f"i{array.itemsize}").get().view(array.dtype)
+    return np.asarray(array)
 
 
 def random(shape, dtype, seed=0):
