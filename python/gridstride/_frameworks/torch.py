@@ -55,9 +55,11 @@ class PyTorch(Framework):
         self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
     ) -> Array:
         # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
-        return _make(
-            torch.empty_permuted, shape, order, dtype=getattr(torch, dtype), device=like.device
-        )
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order):
+            strides[axis] = step
+            step *= shape[axis] or 1
+        return _make(like.new_empty_strided, shape, strides, dtype=getattr(torch, dtype))
 
     def strides(self, array: Array) -> Sequence[int] | None:
         return array.stride() if array.layout is torch.strided else None
