@@ -15,6 +15,7 @@ LoopNest nest_of(const std::vector<Layout>& layouts) {
   std::vector<ConstView> views;
   std::vector<const ConstView*> pointers;
   views.reserve(layouts.size());
+  pointers.reserve(layouts.size());
   for (const Layout& layout : layouts) {
     pointers.push_back(&views.emplace_back(origin + layout.shift, layout.shape, layout.strides));
   }

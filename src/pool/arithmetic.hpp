@@ -81,6 +81,20 @@ class TreeSum {
   int depth_ = 0;
 };
 
+/// The `TreeSum` of value(first), value(first + 1), ..., unrolled so that it needs no memory. It
+/// takes `count` values, or Width if that is fewer. Width is a power of two, and `count` is at
+/// least 1.
+template <int Width, class Value>
+GRIDSTRIDE_HOST_DEVICE inline auto add_subtree(int first, int count, Value value) {
+  if constexpr (Width == 1) {
+    return value(first);
+  } else {
+    const auto left = add_subtree<Width / 2>(first, count, value);
+    if (count <= Width / 2) return left;
+    return left + add_subtree<Width / 2>(first + Width / 2, count - Width / 2, value);
+  }
+}
+
 /// The leaves of a box.
 template <class Int>
 struct Leaves {

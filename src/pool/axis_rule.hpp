@@ -103,11 +103,18 @@ struct AxisRule {
       return {first, first < size ? kit::min(taps - skipped, (size - 1 - first) / step + 1) : 0};
     }
     if (kind == Kind::adaptive) return share(forward, o, static_cast<Int>(output));
-    const std::int64_t last = size - taps;
-    if (o == static_cast<Int>(output) - 1) return {static_cast<Int>(last), taps};
-    const std::int64_t low = kit::max<std::int64_t>(o * alpha_low - alpha_slack, 0) >> alpha_shift;
-    const std::int64_t high = kit::min(((o * alpha_high + alpha_slack) >> alpha_shift) + 1, last);
-    return {static_cast<Int>(low), static_cast<Int>(high - low) + taps};
+    const Int first = fractional_floor(o);
+    const auto ceiling = static_cast<Int>((o * alpha_high + alpha_slack) >> alpha_shift) + 1;
+    const Int last = o == static_cast<Int>(output) - 1 ? first : kit::min(ceiling, size - taps);
+    return {first, last - first + taps};
+  }
+
+  /// The least that `fractional_start` can be.
+  template <class Int>
+  GRIDSTRIDE_HOST_DEVICE Int fractional_floor(Int o) const {
+    if (o == static_cast<Int>(output) - 1)
+      return static_cast<Int>(input) - static_cast<Int>(kernel);
+    return kit::max<Int>(static_cast<Int>((o * alpha_low - alpha_slack) >> alpha_shift), 0);
   }
 
   /// The first tap of a fractional window. Every step rounds to Real, which is float or double.

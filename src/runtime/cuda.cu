@@ -104,6 +104,8 @@ void push_range(const char* name) { nvtxRangePushA(name); }
 
 void pop_range() { nvtxRangePop(); }
 
+kit::DeviceLimits limits() { return kit::device_limits(); }
+
 void* allocate(std::size_t bytes, std::string_view where) {
   void* memory = nullptr;
   check_cuda(cudaMalloc(&memory, bytes), where);

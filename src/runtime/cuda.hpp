@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "gridstride/device.hpp"
+#include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/runtime.hpp"
 
 struct CUevent_st;
@@ -27,6 +28,7 @@ void push_range(const char* name);
 void pop_range();
 
 // These work on the current device.
+kit::DeviceLimits limits();
 void* allocate(std::size_t bytes, std::string_view where);
 void free(void* memory) noexcept;
 /// Waits for the device first, and is finished when it returns.

@@ -16,6 +16,7 @@ int exchange_device(int, std::string_view) { absent(); }
 void restore_device(int) noexcept {}
 void push_range(const char*) {}
 void pop_range() {}
+kit::DeviceLimits limits() { absent(); }
 void* allocate(std::size_t, std::string_view) { absent(); }
 void free(void*) noexcept {}
 void copy(void*, const void*, std::size_t, std::string_view) { absent(); }
