@@ -1,1 +1,8 @@
-target_sources(gridstride PRIVATE pool.cpp)
+target_sources(gridstride PRIVATE
+  kernels.cpp
+  large_windows.cpp
+  pointwise.cpp
+  pool.cpp
+  scatter.cpp
+  sweep.cpp
+  sweep_plan.cpp)

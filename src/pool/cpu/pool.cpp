@@ -1,162 +1,73 @@
-// Pooling on the CPU, one result at a time.
+// Chooses how a pooling runs on the CPU.
+#include <limits>
+
 #include "gridstride/kit/error.hpp"
 #include "pool/backends.hpp"
-#include "pool/pointwise.hpp"
-#include "runtime/threads.hpp"
+#include "pool/cpu/traversals.hpp"
 
 namespace gridstride::detail {
+namespace cpu {
 namespace {
-
-using Size = std::int64_t AxisRule::*;
-
-/// Calls `visit(point)` on the points of one plane, in row-major order.
-template <class Visit>
-void for_plane(const Pooling& pooling, std::int64_t plane, Size size, Visit visit) {
-  const AxisRule* const axes = pooling.geometry.axes;
-  const Point origin{plane / pooling.channels, plane % pooling.channels, {}};
-  for (std::int64_t d = 0; d < axes[0].*size; ++d) {
-    for (std::int64_t h = 0; h < axes[1].*size; ++h) {
-      for (std::int64_t w = 0; w < axes[2].*size; ++w) visit(origin.at(d, h, w));
-    }
-  }
-}
-
-void for_planes(const Pooling& pooling, FunctionRef<void(std::int64_t)> visit) {
-  const std::int64_t planes = pooling.batches * pooling.channels;
-  double bytes = 16.0 * static_cast<double>(planes);
-  for (const AxisRule& axis : pooling.geometry.axes) bytes *= static_cast<double>(axis.input);
-  parallel_for(planes, bytes, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t plane = begin; plane < end; ++plane) visit(plane);
-  });
-}
-
-void for_points(const Pooling& pooling, Size size, FunctionRef<void(const Point&)> visit) {
-  for_planes(pooling, [&](std::int64_t plane) { for_plane(pooling, plane, size, visit); });
-}
-
-template <class Visit>
-auto with_sample(const Samples& samples, const Point& point, int axis, Visit visit) {
-  return samples.dtype == DType::float64
-             ? visit(samples.read<double>(point.batch, point.channel, axis))
-             : visit(samples.read<float>(point.batch, point.channel, axis));
-}
-
-Run<std::int64_t> window(const Pooling& pooling, const Point& output, int axis) {
-  const AxisRule& rule = pooling.geometry.axes[axis];
-  if (rule.kind != AxisRule::Kind::fractional) return rule.hull(output.position[axis]);
-  return {with_sample(pooling.samples, output, axis,
-                      [&](auto u) { return rule.fractional_start(output.position[axis], u); }),
-          rule.kernel};
-}
-
-template <class T>
-void write_max(const Pooling& pooling, const Point& output) {
-  const AxisRule* const axes = pooling.geometry.axes;
-  const Run<std::int64_t> runs[] = {window(pooling, output, 0), window(pooling, output, 1),
-                                    window(pooling, output, 2)};
-  Point winner = output.at(runs[0].first, runs[1].first, runs[2].first);
-  auto best = lowest_value<kit::Wide<T>>;
-  for (std::int64_t d = 0; d < runs[0].count; ++d) {
-    for (std::int64_t h = 0; h < runs[1].count; ++h) {
-      for (std::int64_t w = 0; w < runs[2].count; ++w) {
-        const Point tap =
-            output.at(runs[0].first + d * axes[0].dilation, runs[1].first + h * axes[1].dilation,
-                      runs[2].first + w * axes[2].dilation);
-        if (const auto value = kit::widen(tap.in<T>(pooling.input)); displaces(value, best)) {
-          best = value;
-          winner = tap;
-        }
-      }
-    }
-  }
-  output.in<T>(pooling.output) = kit::narrow<T>(best);
-  std::int64_t code = 0;
-  for (int axis = 0; axis < 3; ++axis) {
-    code = code * pooling.radix(axis) + winner.position[axis];
-    if (pooling.format == WinnerFormat::offsets)
-      code -= axes[axis].hull(output.position[axis]).first;
-  }
-  if (pooling.format == WinnerFormat::indices) output.in<std::int64_t>(pooling.winners) = code;
-  if (pooling.format == WinnerFormat::offsets) output.in<std::uint8_t>(pooling.winners) = code;
-}
-
-template <class T>
-void write_mean(const Pooling& pooling, const Point& output) {
-  using Real = kit::Wide<T>;
-  const Run<std::int64_t> runs[] = {window(pooling, output, 0), window(pooling, output, 1),
-                                    window(pooling, output, 2)};
-  const Real sum = box_sum<Real>(Leaves<std::int64_t>{runs[0].count, runs[1].count, runs[2].count},
-                                 [&](std::int64_t d, std::int64_t h, std::int64_t w) {
-                                   const Point tap = output.at(runs[0].first + d, runs[1].first + h,
-                                                               runs[2].first + w);
-                                   return kit::widen(tap.in<T>(pooling.input));
-                                 });
-  const auto& [d, h, w] = output.position;
-  output.in<T>(pooling.output) =
-      kit::narrow<T>(Divider<Real>::by(pooling.geometry.divisor<Real>(d, h, w))(sum));
-}
 
 void check_samples(const Call& call, const Pooling& pooling) {
   if (pooling.samples.data == nullptr) return;
-  for_planes(pooling, [&](std::int64_t plane) {
-    const Point point{plane / pooling.channels, plane % pooling.channels, {}};
-    for (int axis = 0; axis < 3; ++axis) {
-      if (!with_sample(pooling.samples, point, axis, [](auto u) { return Samples::is_valid(u); }))
-        fail<ValueError>(call.name(), bad_sample_message);
-    }
-  });
+  const std::int64_t planes = pooling.batches * pooling.channels;
+  parallel_for(planes, 32.0 * static_cast<double>(planes),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t plane = begin; plane < end; ++plane) {
+                   const std::int64_t batch = pooling.batches == 1 ? 0 : plane / pooling.channels;
+                   const std::int64_t channel = plane - batch * pooling.channels;
+                   for (int axis = 0; axis < 3; ++axis) {
+                     if (!Samples::is_valid(read_sample(pooling.samples, batch, channel, axis)))
+                       fail<ValueError>(call.name(), bad_sample_message);
+                   }
+                 }
+               });
 }
 
-template <class T>
-void run(const Call& call, const Pooling& pooling) {
-  constexpr Size inputs = &AxisRule::input;
-  constexpr Size outputs = &AxisRule::output;
-  const auto expect = [&](bool valid, const char* message) {
-    if (!valid) fail<IndexError>(call.name(), message);
-  };
-  const bool few_overlaps = pooling.geometry.has_few_overlaps();
+bool has_empty_window(const AxisRule& rule) {
+  // Only a window whose taps step over the whole input has none in it.
+  for (std::int64_t output = 0; rule.dilation > rule.input && output < rule.output; ++output) {
+    if (rule.hull(output).count == 0) return true;
+  }
+  return false;
+}
+
+/// Whether every window of a max has a tap, and 32-bit lanes can number them.
+bool suits_vectors(const Pooling& pooling) {
+  double codes = 0;
+  for (const AxisRule& rule : pooling.geometry.axes) {
+    if (has_empty_window(rule) || (pooling.is_fractional() && !rule.is_small())) return false;
+    codes = codes * static_cast<double>(rule.input) +
+            static_cast<double>(std::min(rule.span, rule.input) - 1);
+  }
+  constexpr double room_for_columns = 1 << 20;
+  return codes + room_for_columns < std::numeric_limits<std::int32_t>::max();
+}
+
+bool run_with_vectors(const Call& call, const Pooling& pooling) {
+  const AnyKernels kernels = kernels_for(pooling.dtype);
+  const Workers workers(pooling);
   switch (pooling.pass) {
     case PoolPass::max:
-      check_samples(call, pooling);
-      return for_points(pooling, outputs, [&](const Point& at) { write_max<T>(pooling, at); });
-    case PoolPass::max_backward:
-      for_points(pooling, outputs, [&](const Point& at) {
-        expect(find_winner(pooling, at).status != Winner::Status::invalid, bad_winner_message);
-      });
-      return for_points(pooling, inputs, [&](const Point& at) {
-        at.in<T>(pooling.input) = max_gradient<T>(pooling, at, few_overlaps);
-      });
-    case PoolPass::max_select:
-    case PoolPass::unpool_backward:
-      return for_points(pooling, outputs, [&](const Point& at) {
-        expect(select_winner<T>(pooling, at),
-               pooling.pass == PoolPass::max_select ? bad_winner_message : bad_position_message);
-      });
-    case PoolPass::unpool:
-      return for_planes(pooling, [&](std::int64_t plane) {
-        for_plane(pooling, plane, inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
-        for_plane(pooling, plane, outputs, [&](const Point& at) {
-          const Winner winner = find_winner(pooling, at);
-          expect(winner.status == Winner::Status::found, bad_position_message);
-          winner.point.in<T>(pooling.input) = at.in<T>(pooling.output);
-        });
-      });
+      if (!suits_vectors(pooling)) return false;
+      [[fallthrough]];
     case PoolPass::mean:
-    case PoolPass::mean_backward:
-      if constexpr (kit::is_float<T>) {
-        if (pooling.pass == PoolPass::mean)
-          return for_points(pooling, outputs, [&](const Point& at) { write_mean<T>(pooling, at); });
-        for_points(pooling, inputs, [&](const Point& at) {
-          at.in<T>(pooling.input) = mean_gradient<T>(pooling, at);
-        });
-      }
+      if (!sweep_rows(pooling, kernels, workers)) reduce_large_windows(pooling, kernels, workers);
+      return true;
+    case PoolPass::mean_backward: return sweep_rows(pooling, kernels, workers);
+    case PoolPass::max_backward:
+      return suits_vectors(pooling) && scatter_gradients(call, pooling, kernels, workers);
+    default: return false;
   }
 }
 
 }  // namespace
+}  // namespace cpu
 
 void pool_cpu(const Call& call, const Pooling& pooling) {
-  dispatch(pooling.dtype, [&]<class T>(T) { run<T>(call, pooling); });
+  if (pooling.pass == PoolPass::max) cpu::check_samples(call, pooling);
+  if (!cpu::run_with_vectors(call, pooling)) cpu::run_pointwise(call, pooling);
 }
 
 }  // namespace gridstride::detail

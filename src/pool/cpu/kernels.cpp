@@ -1,0 +1,234 @@
+// The loops that move data and work out positions, and the table of all loops.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "pool/cpu/kernels.cpp"
+#include "pool/cpu/kernels.hpp"
+
+#include <limits>
+#include <utility>
+
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "pool/cpu/reducing.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace gridstride::detail::HWY_NAMESPACE {
+namespace {
+
+using cpu::Block;
+using cpu::Placement;
+
+/// Calls `move(tensor_offset, scratch_offset, count, stride)` on runs that are as long as can be.
+template <class Move>
+HWY_INLINE void for_runs(const Block& block, Move move) {
+  std::int64_t rows = block.counts[0];
+  std::int64_t columns = block.counts[1];
+  std::int64_t length = block.counts[2];
+  const std::int64_t stride = block.strides[length == 1 ? 1 : 2];
+  if (length == 1 || block.strides[1] == length * stride) {
+    length *= std::exchange(columns, 1);
+    if (block.strides[0] == length * stride) length *= std::exchange(rows, 1);
+  }
+  for (std::int64_t row = 0, done = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; ++column, done += length)
+      move(row * block.strides[0] + column * block.strides[1], done, length, stride);
+  }
+}
+
+template <class T>
+void load(const void* source, const Block& block, kit::Wide<T>* values) {
+  for_runs(block, [=](std::int64_t from, std::int64_t to, std::int64_t count, std::int64_t stride) {
+    const T* const run = static_cast<const T*>(source) + from;
+    if (stride == 1) return widen_all(run, values + to, count);
+    for (std::int64_t i = 0; i < count; ++i) values[to + i] = kit::widen(run[i * stride]);
+  });
+}
+
+template <class T>
+void store(const kit::Wide<T>* values, const Block& block, void* destination) {
+  for_runs(block, [=](std::int64_t to, std::int64_t from, std::int64_t count, std::int64_t stride) {
+    T* const run = static_cast<T*>(destination) + to;
+    if (stride == 1) return narrow_all(values + from, run, count);
+    for (std::int64_t i = 0; i < count; ++i) run[i * stride] = kit::narrow<T>(values[from + i]);
+  });
+}
+
+template <class Stored>
+void load_winners_as(const Stored* source, const Block& block, std::uint32_t* winners) {
+  constexpr std::uint32_t greatest = std::numeric_limits<std::int32_t>::max();
+  for_runs(block, [=](std::int64_t from, std::int64_t to, std::int64_t count, std::int64_t stride) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::uint64_t winner = source[from + i * stride];
+      const auto low = static_cast<std::uint32_t>(winner);
+      const auto high = static_cast<std::uint32_t>(winner >> 32);
+      winners[to + i] = high != 0 ? greatest : kit::min(low, greatest);
+    }
+  });
+}
+
+void load_winners(const void* source, WinnerFormat format, const Block& block,
+                  std::uint32_t* winners) {
+  if (format == WinnerFormat::offsets)
+    return load_winners_as(static_cast<const std::uint8_t*>(source), block, winners);
+  load_winners_as(static_cast<const std::int64_t*>(source), block, winners);
+}
+
+template <class Int>
+void store_winners(const Int* codes, const Int* origins, std::int64_t base, WinnerFormat format,
+                   const Block& block, void* destination) {
+  const auto store_as = [=, &block]<class Stored>(Stored* winners) {
+    for_runs(block,
+             [=](std::int64_t to, std::int64_t from, std::int64_t count, std::int64_t stride) {
+               for (std::int64_t i = 0; i < count; ++i) {
+                 const Int code = kit::max<Int>(codes[from + i], ~codes[from + i]);
+                 winners[to + i * stride] = static_cast<Stored>(base + (code - origins[from + i]));
+               }
+             });
+  };
+  if (format == WinnerFormat::offsets) return store_as(static_cast<std::uint8_t*>(destination));
+  store_as(static_cast<std::int64_t*>(destination));
+}
+
+#if HWY_TARGET != HWY_SCALAR
+/// A vector whose 16-byte blocks come from addresses that are `step` elements apart.
+template <class Blocks, class Lane>
+HWY_INLINE hn::Vec<Blocks> load_blocks(Blocks tag, const Lane* source, std::int64_t step) {
+  constexpr std::int64_t blocks = hn::MaxLanes(Blocks()) * sizeof(Lane) / 16;
+  if constexpr (blocks == 1) {
+    return hn::LoadU(tag, source);
+  } else {
+    const hn::Half<Blocks> half;
+    return hn::Combine(tag, load_blocks(half, source + blocks / 2 * step, step),
+                       load_blocks(half, source, step));
+  }
+}
+
+/// Transposes a vector's worth of rows of 16 bytes. The loads put each block where it belongs, so
+/// only the cheap shuffles within blocks are left.
+template <class Lane>
+HWY_INLINE void transpose_blocks(const Lane* source, std::int64_t source_pitch, Lane* destination,
+                                 std::int64_t pitch) {
+  const Tag<Lane> tag;
+  const std::int64_t step = source_pitch * static_cast<std::int64_t>(16 / sizeof(Lane));
+  auto first = load_blocks(tag, source, step);
+  auto second = load_blocks(tag, source + source_pitch, step);
+  if constexpr (sizeof(Lane) == 4) {
+    const auto third = load_blocks(tag, source + 2 * source_pitch, step);
+    const auto fourth = load_blocks(tag, source + 3 * source_pitch, step);
+    const auto even = hn::InterleaveUpper(tag, first, third);
+    const auto odd = hn::InterleaveUpper(tag, second, fourth);
+    hn::StoreU(hn::InterleaveLower(tag, even, odd), tag, destination + 2 * pitch);
+    hn::StoreU(hn::InterleaveUpper(tag, even, odd), tag, destination + 3 * pitch);
+    first = hn::InterleaveLower(tag, first, third);
+    second = hn::InterleaveLower(tag, second, fourth);
+  }
+  hn::StoreU(hn::InterleaveLower(tag, first, second), tag, destination);
+  hn::StoreU(hn::InterleaveUpper(tag, first, second), tag, destination + pitch);
+}
+#endif
+
+template <class Lane>
+void transpose_lanes(const Lane* source, std::int64_t rows, std::int64_t columns,
+                     Lane* destination) {
+  for (std::int64_t row = 0; row < rows; row += lanes_of<Lane>) {
+#if HWY_TARGET == HWY_SCALAR
+    for (std::int64_t column = 0; column < columns; ++column)
+      destination[column * rows + row] = source[row * columns + column];
+#else
+    for (std::int64_t column = 0; column < columns; column += 16 / sizeof(Lane))
+      transpose_blocks(source + row * columns + column, columns, destination + column * rows + row,
+                       rows);
+#endif
+  }
+}
+
+template <class Wide>
+void transpose(Partials<Wide> source, std::int64_t rows, std::int64_t columns,
+               Partials<Wide> destination) {
+  transpose_lanes(source.values, rows, columns, destination.values);
+  if (source.codes != nullptr) transpose_lanes(source.codes, rows, columns, destination.codes);
+}
+
+template <class Int>
+void find_starts(const AxisRule& rule, Run<std::int64_t> outputs, const double* samples,
+                 std::int64_t count, DType sample_type, std::int64_t origin, Int* starts) {
+  const auto find_in = [=, &rule]<class Real>(Real) {
+    for (std::int64_t step = 0; step < outputs.count; ++step) {
+      const auto output = static_cast<std::int32_t>(outputs.first + step);
+      Int* HWY_RESTRICT const found = starts + step * count;
+      for (std::int64_t i = 0; i < count; ++i) {
+        found[i] = rule.fractional_start(output, static_cast<Real>(samples[i])) -
+                   static_cast<std::int32_t>(origin);
+      }
+    }
+  };
+  sample_type == DType::float64 ? find_in(double{}) : find_in(float{});
+}
+
+/// Has no branch in its loop, so that the compiler vectorises it.
+template <bool IsDilated>
+bool place_all(const Placement in, std::uint32_t* HWY_RESTRICT winners, std::uint32_t count) {
+  const std::uint32_t relative = in.is_relative ? ~0U : 0;
+  const std::uint32_t spare =
+      in.tile_size[0] * in.tile_size[1] * in.tile_size[2] * in.tile_channels;
+  std::uint32_t faults = 0;
+  for (std::uint32_t i = 0; i < count; ++i) {
+    std::uint32_t place = 0;
+    std::uint32_t outside = 0;
+    const auto follow = [&](int axis, std::uint32_t digit, std::uint32_t first,
+                            std::uint32_t slack) {
+      const std::uint32_t position = digit + (first & relative);
+      faults |= static_cast<std::uint32_t>(position - first > slack);
+      if constexpr (IsDilated)
+        faults |= in.dilations[axis].divmod_small(position - first).remainder;
+      const std::uint32_t step = position - in.tile_first[axis];
+      outside |= static_cast<std::uint32_t>(step >= in.tile_size[axis]);
+      place = place * in.tile_size[axis] + step;
+    };
+    const auto [line, w] = in.radices[2].divmod_small(winners[i]);
+    const auto [d, h] = in.radices[1].divmod_small(line);
+    follow(0, d, in.first_depth, in.depth_slack);
+    follow(1, h, in.rows.first[i], in.rows.slack[i]);
+    follow(2, w, in.columns.first[i], in.columns.slack[i]);
+    place = place * in.tile_channels + in.channels[i];
+    winners[i] = (place & (outside - 1)) | ((spare + i % Placement::spare_places) & -outside);
+  }
+  return faults == 0;
+}
+
+bool place_winners(const Placement& placement, std::uint32_t* winners, std::int64_t count) {
+  return (placement.is_dilated ? place_all<true> : place_all<false>)(placement, winners, count);
+}
+
+}  // namespace
+
+cpu::AnyKernels make_kernels(DType dtype) {
+  return dispatch(dtype, []<class T>(T) -> cpu::AnyKernels {
+    using Wide = kit::Wide<T>;
+    return cpu::Kernels<Wide>{.lanes = lanes_of<Wide>,
+                              .load = load<T>,
+                              .store = store<T>,
+                              .load_winners = load_winners,
+                              .store_winners = store_winners<Code<Wide>>,
+                              .reduce_lines = reduce_lines<T>,
+                              .reduce_wide_lines = reduce_lines<Wide>,
+                              .reduce_columns = reduce_columns<Wide>,
+                              .transpose = transpose<Wide>,
+                              .divide = divide<Wide>,
+                              .find_starts = find_starts<Code<Wide>>,
+                              .place_winners = place_winners};
+  });
+}
+
+}  // namespace gridstride::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gridstride::detail {
+
+HWY_EXPORT(make_kernels);
+
+cpu::AnyKernels cpu::kernels_for(DType dtype) { return HWY_DYNAMIC_DISPATCH(make_kernels)(dtype); }
+
+}  // namespace gridstride::detail
+#endif
