@@ -4,5 +4,6 @@ target_sources(gridstride PRIVATE
   pointwise.cpp
   pool.cpp
   scatter.cpp
+  small_planes.cpp
   sweep.cpp
   sweep_plan.cpp)

@@ -165,39 +165,44 @@ void find_starts(const AxisRule& rule, Run<std::int64_t> outputs, const double* 
   sample_type == DType::float64 ? find_in(double{}) : find_in(float{});
 }
 
-/// Has no branch in its loop, so that the compiler vectorises it.
-template <bool IsDilated>
+/// Its loop has no branch, so that the compiler vectorises it, and short chains of dependencies.
+template <bool IsDeep, bool IsDilated>
 bool place_all(const Placement in, std::uint32_t* HWY_RESTRICT winners, std::uint32_t count) {
   const std::uint32_t relative = in.is_relative ? ~0U : 0;
-  const std::uint32_t spare =
-      in.tile_size[0] * in.tile_size[1] * in.tile_size[2] * in.tile_channels;
+  const std::uint32_t row = in.tile_size[2] * in.tile_channels;
+  const std::uint32_t strides[] = {in.tile_size[1] * row, row, in.tile_channels};
+  const std::uint32_t spare = in.tile_size[0] * strides[0];
+  const std::uint32_t height = in.sheet.value() / in.row.value();
   std::uint32_t faults = 0;
   for (std::uint32_t i = 0; i < count; ++i) {
-    std::uint32_t place = 0;
-    std::uint32_t outside = 0;
+    std::uint32_t place = in.channels[i];
+    std::uint32_t signs = 0;
+    // Every position is below 2^31, so a sign bit says that it is out of bounds.
     const auto follow = [&](int axis, std::uint32_t digit, std::uint32_t first,
                             std::uint32_t slack) {
       const std::uint32_t position = digit + (first & relative);
-      faults |= static_cast<std::uint32_t>(position - first > slack);
-      if constexpr (IsDilated)
-        faults |= in.dilations[axis].divmod_small(position - first).remainder;
+      const std::uint32_t tap = position - first;
+      faults |= tap | (slack - tap);
+      if constexpr (IsDilated) faults |= -in.dilations[axis].divmod_small(tap).remainder;
       const std::uint32_t step = position - in.tile_first[axis];
-      outside |= static_cast<std::uint32_t>(step >= in.tile_size[axis]);
-      place = place * in.tile_size[axis] + step;
+      signs |= step | (in.tile_size[axis] - 1 - step);
+      place += step * strides[axis];
     };
-    const auto [line, w] = in.radices[2].divmod_small(winners[i]);
-    const auto [d, h] = in.radices[1].divmod_small(line);
-    follow(0, d, in.first_depth, in.depth_slack);
-    follow(1, h, in.rows.first[i], in.rows.slack[i]);
+    const auto [line, w] = in.row.divmod_small(winners[i]);
+    const std::uint32_t d = IsDeep ? in.sheet.divmod_small(winners[i]).quotient : 0;
+    if constexpr (IsDeep) follow(0, d, in.first_depth, in.depth_slack);
+    follow(1, line - d * height, in.rows.first[i], in.rows.slack[i]);
     follow(2, w, in.columns.first[i], in.columns.slack[i]);
-    place = place * in.tile_channels + in.channels[i];
-    winners[i] = (place & (outside - 1)) | ((spare + i % Placement::spare_places) & -outside);
+    const auto outside = static_cast<std::uint32_t>(static_cast<std::int32_t>(signs) >> 31);
+    winners[i] = (place & ~outside) | ((spare + i % Placement::spare_places) & outside);
   }
-  return faults == 0;
+  return faults >> 31 == 0;
 }
 
 bool place_winners(const Placement& placement, std::uint32_t* winners, std::int64_t count) {
-  return (placement.is_dilated ? place_all<true> : place_all<false>)(placement, winners, count);
+  if (placement.is_dilated) return place_all<true, true>(placement, winners, count);
+  if (placement.is_deep) return place_all<true, false>(placement, winners, count);
+  return place_all<false, false>(placement, winners, count);
 }
 
 }  // namespace

@@ -92,7 +92,11 @@ struct Placement {
 
   bool is_relative;
   bool is_dilated;
-  kit::Divisor<std::uint32_t> radices[3];
+  /// Whether the input has more than one depth.
+  bool is_deep;
+  /// A stored winner's steps along D and along H.
+  kit::Divisor<std::uint32_t> sheet;
+  kit::Divisor<std::uint32_t> row;
   kit::Divisor<std::uint32_t> dilations[3];
   /// One depth serves the whole run.
   std::uint32_t first_depth;

@@ -9,21 +9,18 @@ namespace {
 using Visit = FunctionRef<void(const Point&)>;
 
 /// Visits the points plane by plane, in row-major order. Threads take multiples of `grain`.
-void for_points(const Pooling& pooling, Size size, std::int64_t grain, Visit visit) {
+void share_points(const Pooling& pooling, const Workers& workers, Size size, std::int64_t grain,
+                  Visit visit) {
   const AxisRule* const axes = pooling.geometry.axes;
   const std::int64_t width = axes[2].*size;
   const std::int64_t tasks = element_count(pooling, size) / grain;
-  Workers(pooling).share(tasks, [&](std::int64_t begin, std::int64_t end) {
+  workers.share(tasks, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t index = begin * grain; index < end * grain;) {
       Point point = point_at(pooling, size, 1, index);
       for (std::int64_t& w = point.position[2]; w < width && index < end * grain; ++w, ++index)
         visit(point);
     }
   });
-}
-
-void for_points(const Pooling& pooling, Size size, Visit visit) {
-  for_points(pooling, size, 1, visit);
 }
 
 template <class T>
@@ -74,43 +71,47 @@ void write_mean(const Pooling& pooling, const Point& output) {
 }
 
 template <class T>
-void run(const Call& call, const Pooling& pooling) {
+void run(const Call& call, const Pooling& pooling, const Workers& workers) {
   constexpr Size inputs = &AxisRule::input;
   constexpr Size outputs = &AxisRule::output;
   const auto expect = [&](bool valid, const char* message) {
     if (!valid) fail<IndexError>(call.name(), message);
   };
+  const auto for_points = [&](Size size, Visit visit) {
+    share_points(pooling, workers, size, 1, visit);
+  };
   const bool few_overlaps = pooling.geometry.has_few_overlaps();
   switch (pooling.pass) {
     case PoolPass::max:
-      return for_points(pooling, outputs, [&](const Point& at) { write_max<T>(pooling, at); });
+      return for_points(outputs, [&](const Point& at) { write_max<T>(pooling, at); });
     case PoolPass::max_backward:
-      for_points(pooling, outputs, [&](const Point& at) {
+      for_points(outputs, [&](const Point& at) {
         expect(find_winner(pooling, at).status != Winner::Status::invalid, bad_winner_message);
       });
-      return for_points(pooling, inputs, [&](const Point& at) {
+      return for_points(inputs, [&](const Point& at) {
         at.in<T>(pooling.input) = max_gradient<T>(pooling, at, few_overlaps);
       });
     case PoolPass::max_select:
     case PoolPass::unpool_backward:
-      return for_points(pooling, outputs, [&](const Point& at) {
+      return for_points(outputs, [&](const Point& at) {
         expect(select_winner<T>(pooling, at),
                pooling.pass == PoolPass::max_select ? bad_winner_message : bad_position_message);
       });
     case PoolPass::unpool:
-      for_points(pooling, inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
+      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
       // The last value for an index wins, so a plane stays with one thread.
-      return for_points(pooling, outputs, plane_size(pooling, outputs), [&](const Point& at) {
-        const Winner winner = find_winner(pooling, at);
-        expect(winner.status == Winner::Status::found, bad_position_message);
-        winner.point.in<T>(pooling.input) = at.in<T>(pooling.output);
-      });
+      return share_points(pooling, workers, outputs, plane_size(pooling, outputs),
+                          [&](const Point& at) {
+                            const Winner winner = find_winner(pooling, at);
+                            expect(winner.status == Winner::Status::found, bad_position_message);
+                            winner.point.in<T>(pooling.input) = at.in<T>(pooling.output);
+                          });
     case PoolPass::mean:
     case PoolPass::mean_backward:
       if constexpr (kit::is_float<T>) {
         if (pooling.pass == PoolPass::mean)
-          return for_points(pooling, outputs, [&](const Point& at) { write_mean<T>(pooling, at); });
-        for_points(pooling, inputs, [&](const Point& at) {
+          return for_points(outputs, [&](const Point& at) { write_mean<T>(pooling, at); });
+        for_points(inputs, [&](const Point& at) {
           at.in<T>(pooling.input) = mean_gradient<T>(pooling, at);
         });
       }
@@ -119,8 +120,8 @@ void run(const Call& call, const Pooling& pooling) {
 
 }  // namespace
 
-void run_pointwise(const Call& call, const Pooling& pooling) {
-  dispatch(pooling.dtype, [&]<class T>(T) { run<T>(call, pooling); });
+void run_pointwise(const Call& call, const Pooling& pooling, const Workers& workers) {
+  dispatch(pooling.dtype, [&]<class T>(T) { run<T>(call, pooling, workers); });
 }
 
 }  // namespace gridstride::detail::cpu

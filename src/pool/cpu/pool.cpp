@@ -45,17 +45,20 @@ bool suits_vectors(const Pooling& pooling) {
   return codes + room_for_columns < std::numeric_limits<std::int32_t>::max();
 }
 
-bool run_with_vectors(const Call& call, const Pooling& pooling) {
+bool run_with_vectors(const Call& call, const Pooling& pooling, const Workers& workers) {
   const AnyKernels kernels = kernels_for(pooling.dtype);
-  const Workers workers(pooling);
+  const auto by_rows = [&] {
+    return regroup_small_planes(call, pooling, kernels, workers) ||
+           sweep_rows(pooling, kernels, workers);
+  };
   switch (pooling.pass) {
     case PoolPass::max:
       if (!suits_vectors(pooling)) return false;
       [[fallthrough]];
     case PoolPass::mean:
-      if (!sweep_rows(pooling, kernels, workers)) reduce_large_windows(pooling, kernels, workers);
+      if (!by_rows()) reduce_large_windows(pooling, kernels, workers);
       return true;
-    case PoolPass::mean_backward: return sweep_rows(pooling, kernels, workers);
+    case PoolPass::mean_backward: return by_rows();
     case PoolPass::max_backward:
       return suits_vectors(pooling) && scatter_gradients(call, pooling, kernels, workers);
     default: return false;
@@ -63,11 +66,16 @@ bool run_with_vectors(const Call& call, const Pooling& pooling) {
 }
 
 }  // namespace
+
+void run_pooling(const Call& call, const Pooling& pooling, const Workers& workers) {
+  if (!run_with_vectors(call, pooling, workers)) run_pointwise(call, pooling, workers);
+}
+
 }  // namespace cpu
 
 void pool_cpu(const Call& call, const Pooling& pooling) {
   if (pooling.pass == PoolPass::max) cpu::check_samples(call, pooling);
-  if (!cpu::run_with_vectors(call, pooling)) cpu::run_pointwise(call, pooling);
+  cpu::run_pooling(call, pooling, cpu::Workers(pooling));
 }
 
 }  // namespace gridstride::detail

@@ -14,6 +14,7 @@
 
 #include "pool/cpu/kernels.hpp"
 #include "runtime/simd.hpp"
+#include "runtime/streaming.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gridstride::detail::HWY_NAMESPACE {
@@ -91,6 +92,7 @@ struct LineReducer {
     auto second = first;
     for (int line = 0; line < lines.count; ++line) {
       const T* const terms = source + lines.offsets[line];
+      prefetch(terms, prefetch_distance, Twice ? 2 * lanes * sizeof(T) : 1);
       first = hn::Add(first, load_wide(Values(), terms));
       if constexpr (Twice) second = hn::Add(second, load_wide(Values(), terms + lanes));
     }
@@ -133,6 +135,8 @@ struct LineReducer {
       Best<Wide> first = Best<Wide>::none();
       Best<Wide> second = first;
       for (int line = lines.count - 1; line >= 0; --line) {
+        prefetch(source + element + lines.offsets[line], prefetch_distance,
+                 Twice ? 2 * lanes * sizeof(T) : 1);
         visit(first, source, element, line);
         if constexpr (Twice) visit(second, source, element + lanes, line);
       }

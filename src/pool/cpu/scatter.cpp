@@ -7,6 +7,7 @@
 #include "gridstride/kit/error.hpp"
 #include "pool/backends.hpp"
 #include "pool/cpu/traversals.hpp"
+#include "runtime/streaming.hpp"
 
 namespace gridstride::detail::cpu {
 namespace {
@@ -77,8 +78,10 @@ class Scatter {
         places_(plan.run),
         tables_(5 * plan.run) {
     placement_.is_relative = pooling.format == WinnerFormat::offsets;
+    placement_.is_deep = axes_[0].input > 1;
+    placement_.sheet = kit::Divisor<std::uint32_t>(pooling.radix(1) * pooling.radix(2));
+    placement_.row = kit::Divisor<std::uint32_t>(pooling.radix(2));
     for (int axis = 0; axis < 3; ++axis) {
-      placement_.radices[axis] = kit::Divisor<std::uint32_t>(pooling.radix(axis));
       placement_.dilations[axis] = kit::Divisor<std::uint32_t>(axes_[axis].dilation);
       placement_.is_dilated |= axes_[axis].dilation > 1;
     }
@@ -110,10 +113,15 @@ class Scatter {
     const std::int64_t sheet = std::int64_t{height} * width * channels_;
     std::fill_n(sums_.data(), depth * sheet, Wide{0});
     const std::int64_t end = outputs_[1].first + outputs_[1].count;
-    for (std::int64_t d = 0; d < outputs_[0].count && outputs_[2].count > 0; ++d) {
-      for (std::int64_t h = outputs_[1].first; h < end; h += rows_per_run_)
-        add_run(corner.at(outputs_[0].first + d, h, outputs_[2].first),
-                std::min(rows_per_run_, end - h));
+    const std::int64_t last_depth = outputs_[0].first + outputs_[0].count - 1;
+    for (std::int64_t d = outputs_[0].first; d <= last_depth && outputs_[2].count > 0; ++d) {
+      for (std::int64_t h = outputs_[1].first; h < end; h += rows_per_run_) {
+        const std::int64_t rows = std::min(rows_per_run_, end - h);
+        const bool turns = h + rows == end && d < last_depth;
+        add_run(
+            corner.at(d, h, outputs_[2].first), rows,
+            corner.at(turns ? d + 1 : d, turns ? outputs_[1].first : h + rows, outputs_[2].first));
+      }
     }
     const PoolTensor& target = pooling_.input;
     for (std::int64_t d = 0; d < depth; ++d) {
@@ -163,7 +171,8 @@ class Scatter {
     }
   }
 
-  void add_run(const Point& first, std::int64_t rows) {
+  /// Adds the gradients of some rows, and meanwhile fetches those from `next` on.
+  void add_run(const Point& first, std::int64_t rows, const Point& next) {
     const std::int64_t columns = outputs_[2].count;
     const std::int64_t count = rows * columns * channels_;
     set_limits({&placement_.first_depth, &placement_.depth_slack}, 0, {first.position[0], 1}, 1);
@@ -178,10 +187,26 @@ class Scatter {
                           block_of(pooling_.winners, rows, columns, channels_), places_.data());
     if (!kernels_.place_winners(placement_, places_.data(), count))
       fail<IndexError>(call_.name(), bad_winner_message);
-    Wide* const sums = sums_.data();
-    const Wide* const gradients = gradients_.data();
-    const std::uint32_t* const places = places_.data();
+    constexpr std::int64_t group = 16;
+    const std::int64_t next_gradient = offset_of(source, next);
+    const std::int64_t next_winner = offset_of(pooling_.winners, next);
+    const std::int64_t bytes = winner_bytes(pooling_);
+    for (std::int64_t done = 0; done < count; done += group) {
+      prefetch(source.data, (next_gradient + done) * element_bytes_, group * sizeof(Wide));
+      prefetch(pooling_.winners.data, (next_winner + done) * bytes, group * sizeof(std::int64_t));
+      if (done + group <= count) {
+        add_terms(done, group);
+      } else {
+        add_terms(done, count - done);
+      }
+    }
+  }
+
+  void add_terms(std::int64_t first, std::int64_t count) {
     using Sum = SumOf<Wide>;
+    Wide* const sums = sums_.data();
+    const Wide* const gradients = &gradients_[first];
+    const std::uint32_t* const places = &places_[first];
     for (std::int64_t i = 0; i < count; ++i) {
       Wide& sum = sums[places[i]];
       sum = static_cast<Wide>(static_cast<Sum>(sum) + static_cast<Sum>(gradients[i]));

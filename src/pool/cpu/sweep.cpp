@@ -57,10 +57,10 @@ class Sweep {
     for (; column < end; column += segment_.results.count) {
       Point row = first;
       row.position[2] = column;
-      for (std::int64_t done = 0; done < rows.count; done += plan_.rows) {
+      for (std::int64_t left = rows.count; left > 0;) {
         // Tiles of several rows have blocks of one size.
         cut_segment(column, end, std::min(plan_.channels, pooling_.channels - row.channel));
-        run_tile(row, std::min(plan_.rows, rows.count - done));
+        run_tile(row, left);
       }
     }
   }
@@ -70,6 +70,8 @@ class Sweep {
   struct Row {
     Point point;
     std::int64_t winner_base;
+    /// How many rows from this one on have the same terms, and so the same results.
+    std::int64_t copies;
   };
 
   Run<std::int64_t> terms_of(int axis, std::int64_t position) const {
@@ -122,17 +124,36 @@ class Sweep {
     }
   }
 
-  /// Leaves `next` at the row after the tile.
-  void run_tile(Point& next, std::int64_t rows) {
+  /// The input rows from `h` on, up to `most`, that just these outputs reach.
+  std::int64_t count_alike(std::int64_t h, Run<std::int64_t> outputs, std::int64_t most) const {
+    const AxisRule& rule = geometry_.axes[1];
+    const std::int64_t past = outputs.first + outputs.count;
+    // They end with the first window, or where another begins.
+    std::int64_t end = past < rule.output ? rule.hull(past).first : rule.input;
+    if (outputs.count > 0) {
+      const Run<std::int64_t> first = rule.hull(outputs.first);
+      end = std::min(end, first.first + first.count);
+    }
+    return std::min(end - h, most);
+  }
+
+  /// Takes rows from `next` on, and counts them off `left`.
+  void run_tile(Point& next, std::int64_t& left) {
     const std::int64_t lanes = kernels_.lanes;
     const std::int64_t pitch = (segment_.terms.count * segment_.channels + lanes - 1) & -lanes;
     const std::int64_t length = segment_.results.count * segment_.channels;
     const std::int64_t result_pitch = (length + lanes - 1) & -lanes;
     const std::int64_t layer_pitch = plan_.rows * capacity_;
-    for (std::int64_t i = 0; i < rows; ++i) {
-      rows_[i].point = next;
-      advance(pooling_, plan_.size, plan_.channels, {1, 1}, next);
-      reduce_lines(i, leaves_.at(i * pitch), layer_pitch);
+    std::int64_t rows = 0;
+    for (; rows < plan_.rows && left > 0; ++rows) {
+      Row& row = rows_[rows];
+      row.point = next;
+      const Run<std::int64_t> hulls[] = {terms_of(0, next.position[0]),
+                                         terms_of(1, next.position[1])};
+      row.copies = is_backward_ ? count_alike(next.position[1], hulls[1], left) : 1;
+      left -= row.copies;
+      advance(pooling_, plan_.size, plan_.channels, {1, row.copies}, next);
+      reduce_lines(rows, hulls, leaves_.at(rows * pitch), layer_pitch);
     }
     const AxisRule& rule = geometry_.axes[2];
     const Columns<Wide> columns{.windows = windows_.data(),
@@ -159,10 +180,9 @@ class Sweep {
   }
 
   /// Makes the leaves of row `index` of the tile. Layers that it has no lines for are +0.
-  void reduce_lines(std::int64_t index, Partials<Wide> leaves, std::int64_t layer_pitch) {
+  void reduce_lines(std::int64_t index, const Run<std::int64_t> (&hulls)[2], Partials<Wide> leaves,
+                    std::int64_t layer_pitch) {
     Row& row = rows_[index];
-    const Run<std::int64_t> hulls[] = {terms_of(0, row.point.position[0]),
-                                       terms_of(1, row.point.position[1])};
     Run<std::int64_t> runs[] = {hulls[0], hulls[1]};
     if (pooling_.is_fractional()) samples_.begin_row(index, row.point, runs);
     row.winner_base = winner_base(pooling_, hulls[0].first, hulls[1].first, segment_.terms.first);
@@ -205,8 +225,11 @@ class Sweep {
       return block_of(tensor, 1, segment_.results.count, segment_.channels);
     };
     const PoolTensor& target = is_backward_ ? pooling_.input : pooling_.output;
-    kernels_.store(results.values, block(target),
-                   address(target, offset_of(target, point), element_bytes_));
+    const std::int64_t offset = offset_of(target, point);
+    for (std::int64_t copy = 0; copy < row.copies; ++copy) {
+      kernels_.store(results.values, block(target),
+                     address(target, offset + copy * target.strides[1], element_bytes_));
+    }
     if (pooling_.format == WinnerFormat::none) return;
     kernels_.store_winners(results.codes, origins_.data(), row.winner_base, pooling_.format,
                            block(pooling_.winners), winner_address(pooling_, point));

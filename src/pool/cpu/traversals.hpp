@@ -10,7 +10,14 @@
 
 namespace gridstride::detail::cpu {
 
-/// `max`, `mean` and `mean_backward`, by whole rows of results.
+/// Picks one of the others.
+void run_pooling(const Call& call, const Pooling& pooling, const Workers& workers);
+
+/// `max`, `mean` and `mean_backward`, by making small channels-first planes channels-last.
+bool regroup_small_planes(const Call& call, const Pooling& pooling, const AnyKernels& kernels,
+                          const Workers& workers);
+
+/// The same passes, by whole rows of results.
 bool sweep_rows(const Pooling& pooling, const AnyKernels& kernels, const Workers& workers);
 
 /// `max` and `mean`, a window at a time. Threads can share one window.
@@ -22,7 +29,7 @@ bool scatter_gradients(const Call& call, const Pooling& pooling, const AnyKernel
                        const Workers& workers);
 
 /// Any pass, a result at a time.
-void run_pointwise(const Call& call, const Pooling& pooling);
+void run_pointwise(const Call& call, const Pooling& pooling, const Workers& workers);
 
 /// Exact, whatever its type.
 inline double read_sample(const Samples& samples, std::int64_t batch, std::int64_t channel,
@@ -101,9 +108,12 @@ inline void* address(const PoolTensor& tensor, std::int64_t offset, std::int64_t
   return static_cast<std::byte*>(tensor.data) + offset * element_bytes;
 }
 
+inline std::int64_t winner_bytes(const Pooling& pooling) {
+  return pooling.format == WinnerFormat::offsets ? 1 : 8;
+}
+
 inline void* winner_address(const Pooling& pooling, const Point& output) {
-  return address(pooling.winners, offset_of(pooling.winners, output),
-                 pooling.format == WinnerFormat::offsets ? 1 : 8);
+  return address(pooling.winners, offset_of(pooling.winners, output), winner_bytes(pooling));
 }
 
 inline Block block_of(const PoolTensor& tensor, std::int64_t rows, std::int64_t columns,

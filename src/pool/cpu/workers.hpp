@@ -45,6 +45,14 @@ class Workers {
   /// The scratch of each.
   std::int64_t bytes() const { return bytes_; }
 
+  /// One of them, with the scratch that it has left for a pooling within its own task.
+  Workers one_with_less() const {
+    Workers one = *this;
+    one.count_ = 1;
+    one.bytes_ = std::max(bytes_ / 2, static_cast<std::int64_t>(least_bytes) * 3 / 4);
+    return one;
+  }
+
   /// Enough tasks that an uneven split of them costs little.
   std::int64_t enough_tasks() const { return count_ == 1 ? 1 : 4 * count_; }
 
