@@ -102,6 +102,46 @@ void large_vectors(Tour& tour) {
       [&] { gs::sum(c, total); }, [&] { return total.item<float>() == count; });
 }
 
+void pooling(Tour& tour) {
+  // Each value is its position in its plane, so a window's max is its last tap and that tap's
+  // index.
+  constexpr std::int64_t planes = 32;
+  constexpr std::int64_t side = 64;
+  constexpr std::int64_t pooled = 45;
+  constexpr std::int64_t inputs = planes * side * side * side;
+  constexpr std::int64_t outputs = planes * pooled * pooled * pooled;
+  std::vector<float> positions(inputs);
+  for (std::int64_t i = 0; i < inputs; ++i)
+    positions[i] = static_cast<float>(i % (inputs / planes));
+  const std::vector<float> halves(planes * 3, 0.5F);
+  const gs::Tensor x =
+      gs::Tensor::from({positions.data(), {planes, side, side, side}}, tour.device());
+  const gs::Tensor samples = gs::Tensor::from({halves.data(), {1, planes, 3}}, tour.device());
+  const gs::FractionalWindows windows{{2, 2, 2}, {pooled, pooled, pooled}, samples.view()};
+  gs::Tensor y(gs::pooled_shape(x.shape(), windows), gs::DType::float32, tour.device());
+  gs::Tensor indices(y.shape(), gs::DType::int64, tour.device());
+
+  const auto last_tap = [](std::int64_t output) {
+    constexpr float step = static_cast<float>(side - 2) / (pooled - 1);
+    if (output == pooled - 1) return side - 1;
+    return static_cast<std::int64_t>((static_cast<float>(output) + 0.5F) * step) -
+           static_cast<std::int64_t>(0.5F * step) + 1;
+  };
+  std::vector<std::int64_t> wanted(outputs);
+  for (std::int64_t i = 0; i < outputs; ++i) {
+    wanted[i] =
+        (last_tap(i / pooled / pooled % pooled) * side + last_tap(i / pooled % pooled)) * side +
+        last_tap(i % pooled);
+  }
+  tour.show(
+      "fractional max pooling, float32: 32 volumes of 64^3 to 45^3", 4 * inputs + 12 * outputs,
+      [&] { gs::max_pool(x, windows, y, indices.view()); },
+      [&] {
+        return indices.to_vector<std::int64_t>() == wanted &&
+               y.to_vector<float>() == std::vector<float>(wanted.begin(), wanted.end());
+      });
+}
+
 }  // namespace
 
 int main() try {
@@ -113,6 +153,7 @@ int main() try {
   Tour tour;
   small_vectors(tour);
   large_vectors(tour);
+  pooling(tour);
   return tour.failed() ? 1 : 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
