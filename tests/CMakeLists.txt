@@ -13,6 +13,7 @@ add_executable(gridstride_tests
   kit/host_test.cpp
   pool/axis_rule_test.cpp
   pool/check.cpp
+  pool/cpu_test.cpp
   pool/definition.cpp
   pool/errors_test.cpp
   pool/known_test.cpp
