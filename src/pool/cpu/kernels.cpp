@@ -4,7 +4,6 @@
 #include "pool/cpu/kernels.hpp"
 
 #include <limits>
-#include <utility>
 
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -17,23 +16,6 @@ namespace {
 
 using cpu::Block;
 using cpu::Placement;
-
-/// Calls `move(tensor_offset, scratch_offset, count, stride)` on runs that are as long as can be.
-template <class Move>
-HWY_INLINE void for_runs(const Block& block, Move move) {
-  std::int64_t rows = block.counts[0];
-  std::int64_t columns = block.counts[1];
-  std::int64_t length = block.counts[2];
-  const std::int64_t stride = block.strides[length == 1 ? 1 : 2];
-  if (length == 1 || block.strides[1] == length * stride) {
-    length *= std::exchange(columns, 1);
-    if (block.strides[0] == length * stride) length *= std::exchange(rows, 1);
-  }
-  for (std::int64_t row = 0, done = 0; row < rows; ++row) {
-    for (std::int64_t column = 0; column < columns; ++column, done += length)
-      move(row * block.strides[0] + column * block.strides[1], done, length, stride);
-  }
-}
 
 template <class T>
 void load(const void* source, const Block& block, kit::Wide<T>* values) {

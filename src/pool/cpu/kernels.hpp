@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 #include "pool/arithmetic.hpp"
@@ -34,11 +35,29 @@ struct Partials {
   }
 };
 
-/// Rows, columns and channels of a tensor. In scratch they are dense, in that order.
+/// Three axes of a tensor, such as rows, columns and channels. In scratch they are dense, in that
+/// order.
 struct Block {
   std::int64_t counts[3];
   std::int64_t strides[3];
 };
+
+/// Calls `move(tensor_offset, scratch_offset, count, stride)` on runs that are as long as can be.
+template <class Move>
+[[gnu::always_inline]] inline void for_runs(const Block& block, Move move) {
+  std::int64_t rows = block.counts[0];
+  std::int64_t columns = block.counts[1];
+  std::int64_t length = block.counts[2];
+  const std::int64_t stride = block.strides[length == 1 ? 1 : 2];
+  if (length == 1 || block.strides[1] == length * stride) {
+    length *= std::exchange(columns, 1);
+    if (block.strides[0] == length * stride) length *= std::exchange(rows, 1);
+  }
+  for (std::int64_t row = 0, done = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; ++column, done += length)
+      move(row * block.strides[0] + column * block.strides[1], done, length, stride);
+  }
+}
 
 /// Parallel lines, to be reduced element by element. Each is `runs` runs of `length` contiguous
 /// elements. A run that is shorter than a vector is read as a whole vector.
@@ -59,6 +78,8 @@ struct Lines {
   const Code<Wide>* skipped;
   /// Whether the results compete with the maxima that are there already.
   bool merges;
+  /// How many bytes on from each line to prefetch.
+  std::int64_t ahead;
 };
 
 /// Windows over columns of `width` lanes, to be reduced lane by lane.

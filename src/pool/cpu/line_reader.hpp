@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <utility>
 
 #include "pool/cpu/traversals.hpp"
+#include "runtime/streaming.hpp"
 
 namespace gridstride::detail::cpu {
 
@@ -45,24 +47,16 @@ class LineReader {
         copies_(most_lines * piece) {
     const Size size =
         pooling.pass == PoolPass::mean_backward ? &AxisRule::output : &AxisRule::input;
-    const AxisRule* const axes = pooling.geometry.axes;
-    std::pair<std::int64_t, std::int64_t> steps[] = {{tensor_.batch_stride, pooling.batches},
-                                                     {tensor_.channel_stride, pooling.channels},
-                                                     {tensor_.strides[0], axes[0].*size},
-                                                     {tensor_.strides[1], axes[1].*size},
-                                                     {tensor_.strides[2], axes[2].*size}};
-    std::ranges::sort(steps);
-    for (const auto& [stride, count] : steps) {
-      if (count > 1) dense_end_ = stride == dense_end_ ? dense_end_ * count : 0;
-    }
+    dense_end_ = dense_count(pooling, tensor_, size);
     for (int line = 0; line < most_lines; ++line) copy_offsets_[line] = line * piece;
   }
 
   const PoolTensor& tensor() const { return tensor_; }
 
   void reduce(const LineSet<Wide>& set, Partials<Wide> leaves) {
-    Lines<Wide> lines{tensor_.data, set.count, set.offsets,       set.columns, set.column_stride,
-                      set.channels, set.codes, set.element_codes, set.skipped, set.merges};
+    Lines<Wide> lines{tensor_.data,      set.count,    set.offsets,        set.columns,
+                      set.column_stride, set.channels, set.codes,          set.element_codes,
+                      set.skipped,       set.merges,   distance_ahead(set)};
     const std::int64_t stride = set.channels == 1 ? set.column_stride : tensor_.channel_stride;
     if (set.skipped == nullptr && set.column_stride == set.channels * stride)
       lines.length *= std::exchange(lines.runs, 1);
@@ -75,6 +69,14 @@ class LineReader {
   }
 
  private:
+  /// Short lines lie together, so the fetch must pass them all. Long ones are streams that the
+  /// hardware follows, and that would evict each other if they ran far ahead.
+  std::int64_t distance_ahead(const LineSet<Wide>& set) const {
+    const std::int64_t pitch = std::abs(tensor_.strides[1]) * element_bytes_;
+    if (pitch >= prefetch_distance) return 6 * cache_line_bytes;
+    return std::max(set.count * pitch, prefetch_distance);
+  }
+
   /// Whether the whole vectors that short runs are read as lie within the tensor.
   bool stays_inside(const Lines<Wide>& lines) const {
     if (lines.length >= kernels_.lanes || lines.count == 0) return true;
@@ -110,8 +112,7 @@ class LineReader {
   const Kernels<Wide>& kernels_;
   const PoolTensor& tensor_;
   std::int64_t element_bytes_;
-  /// The tensor's element count if it has no gaps, and otherwise 0.
-  std::int64_t dense_end_ = 1;
+  std::int64_t dense_end_;
   Buffer<Wide> copies_;
   std::int64_t copy_offsets_[most_lines];
 };

@@ -75,6 +75,7 @@ void run_pooling(const Call& call, const Pooling& pooling, const Workers& worker
 
 void pool_cpu(const Call& call, const Pooling& pooling) {
   if (pooling.pass == PoolPass::max) cpu::check_samples(call, pooling);
+  cpu::prepare_pages(pooling);
   cpu::run_pooling(call, pooling, cpu::Workers(pooling));
 }
 

@@ -86,13 +86,21 @@ struct LineReducer {
   const Lines<Wide> lines;
   const Partials<Wide> results;
 
+  /// GCC drops calls to `prefetch` from here, as having no effect, before it inlines them.
+  template <bool Twice>
+  HWY_INLINE void fetch_ahead(const T* terms) const {
+    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(terms) + lines.ahead;
+    for (std::size_t done = 0; done < (Twice ? 2 : 1) * lanes * sizeof(T); done += cache_line_bytes)
+      __builtin_prefetch(reinterpret_cast<const void*>(start + done));  // NOLINT(*-int-to-ptr)
+  }
+
   template <bool Twice>
   HWY_INLINE void add(const T* source, std::int64_t at) const {
     auto first = hn::Zero(Values());
     auto second = first;
     for (int line = 0; line < lines.count; ++line) {
       const T* const terms = source + lines.offsets[line];
-      prefetch(terms, prefetch_distance, Twice ? 2 * lanes * sizeof(T) : 1);
+      fetch_ahead<Twice>(terms);
       first = hn::Add(first, load_wide(Values(), terms));
       if constexpr (Twice) second = hn::Add(second, load_wide(Values(), terms + lanes));
     }
@@ -135,8 +143,7 @@ struct LineReducer {
       Best<Wide> first = Best<Wide>::none();
       Best<Wide> second = first;
       for (int line = lines.count - 1; line >= 0; --line) {
-        prefetch(source + element + lines.offsets[line], prefetch_distance,
-                 Twice ? 2 * lanes * sizeof(T) : 1);
+        fetch_ahead<Twice>(source + element + lines.offsets[line]);
         visit(first, source, element, line);
         if constexpr (Twice) visit(second, source, element + lanes, line);
       }

@@ -1,7 +1,9 @@
 // The ways to go through a pooling on the CPU. Those that return false have declined it untouched.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "gridstride/detail/call.hpp"
 #include "pool/cpu/kernels.hpp"
@@ -30,6 +32,9 @@ bool scatter_gradients(const Call& call, const Pooling& pooling, const AnyKernel
 
 /// Any pass, a result at a time.
 void run_pointwise(const Call& call, const Pooling& pooling, const Workers& workers);
+
+/// Asks the system for huge pages under large results that it has not yet backed with memory.
+void prepare_pages(const Pooling& pooling);
 
 /// Exact, whatever its type.
 inline double read_sample(const Samples& samples, std::int64_t batch, std::int64_t channel,
@@ -97,6 +102,22 @@ void advance(const Pooling& pooling, Size size, std::int64_t channels,
 /// How many blocks of `channels` channels all batches have.
 inline std::int64_t block_count(const Pooling& pooling, std::int64_t channels) {
   return pooling.batches * kit::ceil_div(pooling.channels, channels);
+}
+
+/// The element count of a tensor that runs forward from its data with no gaps, and otherwise 0.
+inline std::int64_t dense_count(const Pooling& pooling, const PoolTensor& tensor, Size size) {
+  const AxisRule* const axes = pooling.geometry.axes;
+  std::pair<std::int64_t, std::int64_t> steps[] = {{tensor.batch_stride, pooling.batches},
+                                                   {tensor.channel_stride, pooling.channels},
+                                                   {tensor.strides[0], axes[0].*size},
+                                                   {tensor.strides[1], axes[1].*size},
+                                                   {tensor.strides[2], axes[2].*size}};
+  std::ranges::sort(steps);
+  std::int64_t dense = 1;
+  for (const auto& [stride, count] : steps) {
+    if (count > 1) dense = stride == dense ? dense * count : 0;
+  }
+  return dense;
 }
 
 inline std::int64_t offset_of(const PoolTensor& tensor, const Point& point) {
