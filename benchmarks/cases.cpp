@@ -44,6 +44,7 @@ void copy_row(Bench& bench, const std::string& name, const ConstView& x, const V
 /// Checks against the exact pass, which shares no arithmetic with the fast one.
 double reduce_row(Bench& bench, const std::string& name, const ConstView& a, const ConstView* b,
                   const View& out, const std::vector<Peer>& peers = {}) {
+  if (!bench.wants(name)) return 0;
   const auto is_right = [&] {
     const double got = element(out, {});
     detail::reduce(a, b, out, {}, {.force_exact = true});
@@ -98,7 +99,6 @@ void bench_elementwise(Bench& bench, int log_count, const Peers& peers) {
 }
 
 void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
-  if (!bench.wants("dot") && !bench.wants("sum")) return;
   const std::int64_t count = std::int64_t{1} << log_count;
   for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::float16}) {
     const std::string type = " " + to_string(dtype);
@@ -129,6 +129,7 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
     copy(b.slice(0, half - 1, half, -1), second.view().slice(0, half, half));
     const double hard_dot = reduce_row(bench, "dot" + type + ", all cancels", a, &b, out);
     const double hard_sum = reduce_row(bench, "sum" + type + ", all cancels", a, nullptr, out);
+    if (dot_time * sum_time * hard_dot * hard_sum == 0) continue;  // filtered out
     std::printf("  when all cancels, dot takes %.2f and sum %.2f times the ordinary time\n",
                 hard_dot / dot_time, hard_sum / sum_time);
   }

@@ -91,8 +91,10 @@ __device__ void exact_pass(const Source& source, Team team, Result result) {
   if (blockIdx.x == 0 && threadIdx.x == 0) result.store(own.take_rounded(result.format()));
 }
 
+// A compensated dot product would spill registers at two blocks a multiprocessor.
 template <class Accumulator, class Source>
-__global__ void __launch_bounds__(reduction_threads, 2)
+__global__ void __launch_bounds__(
+    reduction_threads, std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2)
     reduce_kernel(Source source, Team team, Result result, bool force_exact) {
   Accumulator sum{};
   visit_terms<reduction_loads / Source::factors>(

@@ -104,15 +104,13 @@ struct StridedSource {
 };
 
 /// Visits this thread's share of the terms, and calls `after_step()` in every thread of the block
-/// after each step. A step spreads over the whole grid, so that a small input keeps all blocks
-/// busy.
+/// after each step.
 template <int Items, class Source, class Visit, class AfterStep>
 __device__ void visit_terms(const Source& source, Visit visit, AfterStep after_step) {
   source.visit_edges(visit);
-  const int stride = gridDim.x * reduction_threads;
-  for (std::int64_t first = blockIdx.x * reduction_threads; first < source.loads();
-       first += Items * stride) {
-    source.template visit_step<Items>(first + threadIdx.x, stride, visit);
+  constexpr std::int64_t tile = Items * reduction_threads;
+  for (std::int64_t first = blockIdx.x * tile; first < source.loads(); first += gridDim.x * tile) {
+    source.template visit_step<Items>(first + threadIdx.x, reduction_threads, visit);
     after_step();
   }
 }

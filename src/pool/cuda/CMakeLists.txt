@@ -1,1 +1,9 @@
-target_sources(gridstride PRIVATE pool.cu)
+target_sources(gridstride PRIVATE
+  direct_max.cu
+  direct_mean.cu
+  plan.cpp
+  plan_tiles.cpp
+  pointwise.cu
+  pool.cpp
+  team.cu
+  tiles.cu)
