@@ -46,6 +46,13 @@ TEST_P(PoolTraversals, RowsOfSeveralSegments) {
             4, device());
 }
 
+TEST_P(PoolTraversals, ManyLinesThatFold) {
+  check_all({{{2, 9, 300}, StridedWindows{{100}, {1}, {40}}, DType::float32, true},
+             {{1, 20, 2047}, AdaptiveWindows{{2}}, DType::float32, true},
+             {{1, 7, 3, 200}, StridedWindows{{1, 129}, {1, 30}}, DType::float64, true}},
+            7, device());
+}
+
 TEST_P(PoolTraversals, ThreadsShareOneWindow) {
   check_all({{{1, 1, 301, 333}, AdaptiveWindows{{1, 1}}, DType::float32, true},
              {{1, 1, 301, 333}, AdaptiveWindows{{1, 1}}, DType::bfloat16},

@@ -151,13 +151,12 @@ void find_starts(const AxisRule& rule, Run<std::int64_t> outputs, const double* 
 template <bool IsDeep, bool IsDilated>
 bool place_all(const Placement in, std::uint32_t* HWY_RESTRICT winners, std::uint32_t count) {
   const std::uint32_t relative = in.is_relative ? ~0U : 0;
-  const std::uint32_t row = in.tile_size[2] * in.tile_channels;
-  const std::uint32_t strides[] = {in.tile_size[1] * row, row, in.tile_channels};
-  const std::uint32_t spare = in.tile_size[0] * strides[0];
+  const std::uint32_t row = in.tile_size[2] * in.column_stride;
+  const std::uint32_t strides[] = {in.tile_size[1] * row, row, in.column_stride};
   const std::uint32_t height = in.sheet.value() / in.row.value();
   std::uint32_t faults = 0;
   for (std::uint32_t i = 0; i < count; ++i) {
-    std::uint32_t place = in.channels[i];
+    std::uint32_t place = in.planes[i];
     std::uint32_t signs = 0;
     // Every position is below 2^31, so a sign bit says that it is out of bounds.
     const auto follow = [&](int axis, std::uint32_t digit, std::uint32_t first,
@@ -176,7 +175,7 @@ bool place_all(const Placement in, std::uint32_t* HWY_RESTRICT winners, std::uin
     follow(1, line - d * height, in.rows.first[i], in.rows.slack[i]);
     follow(2, w, in.columns.first[i], in.columns.slack[i]);
     const auto outside = static_cast<std::uint32_t>(static_cast<std::int32_t>(signs) >> 31);
-    winners[i] = (place & ~outside) | ((spare + i % Placement::spare_places) & outside);
+    winners[i] = (place & ~outside) | ((in.first_spare + i % Placement::spare_places) & outside);
   }
   return faults >> 31 == 0;
 }

@@ -17,6 +17,9 @@ namespace gridstride::detail::cpu {
 
 inline constexpr int most_vector_bytes = 64;
 inline constexpr int most_lines = Leaves<int>::most_lines;
+inline constexpr int fold_columns = Leaves<int>::fold_columns;
+/// The longest line that folds into one leaf a column.
+inline constexpr int most_folded = most_lines * fold_columns;
 
 /// Numbers the taps of a window in row-major order. It is as wide as a value, so that one mask
 /// selects both. A NaN's code is complemented: then the lesser code wins every tie, with NaN too.
@@ -92,6 +95,8 @@ struct Columns {
   /// For sums: each column has a leaf in each of `layers` buffers.
   std::int64_t layers = 1;
   std::int64_t layer_pitch = 0;
+  /// Whether each column is a single term, so that windows of up to `most_folded` are folded.
+  bool folds = false;
 
   /// For maxima.
   std::int64_t dilation = 1;
@@ -124,10 +129,12 @@ struct Placement {
   std::uint32_t depth_slack;
   Limits rows;
   Limits columns;
-  const std::uint32_t* channels;
+  /// Where the plane of each output begins in the tile.
+  const std::uint32_t* planes;
   std::uint32_t tile_first[3];
   std::uint32_t tile_size[3];
-  std::uint32_t tile_channels;
+  std::uint32_t column_stride;
+  std::uint32_t first_spare;
 };
 
 template <class Wide>

@@ -36,9 +36,9 @@ LargePlan plan_windows(const Pooling& pooling, const Workers& workers, std::int6
       channel_block(pooling, pooling.is_fractional() ? 1 : workers.bytes() / 128 / lane_bytes)};
   plan.group = std::bit_floor<std::uint64_t>(workers.bytes() / 8 / lane_bytes / plan.channels);
   const std::int64_t lines = axes[0].most_taps() * axes[1].most_taps();
-  // Folding leaves a line with fewer leaves than columns.
+  // A window at an edge can be too short to fold, and so have more leaves.
   plan.most_leaves = std::max(Leaves<std::int64_t>{1, lines, axes[2].most_taps()}.count(),
-                              std::min<std::int64_t>(axes[2].most_taps(), 64));
+                              std::min<std::int64_t>(axes[2].most_taps(), fold_columns));
   plan.group = std::min(plan.group, plan.most_leaves);
   plan.windows = block_count(pooling, plan.channels) * plane_size(pooling, &AxisRule::output);
   const std::int64_t wanted = kit::ceil_div(workers.enough_tasks(), plan.windows);

@@ -221,6 +221,20 @@ HWY_INLINE auto add_many(const Wide* leaves, const Columns<Wide>& columns, int c
   return total;
 }
 
+/// The sum of a single line of `count` terms that are `step` apart.
+template <class Wide>
+HWY_INLINE auto add_folded(const Wide* terms, std::int64_t step, int count) {
+  const Tag<Wide> tag;
+  Wide leaves[cpu::fold_columns * lanes_of<Wide>];
+  for (int column = 0; column < cpu::fold_columns; ++column) {
+    auto sum = hn::Zero(tag);
+    for (int term = column; term < count; term += cpu::fold_columns)
+      sum = hn::Add(sum, hn::LoadU(tag, terms + term * step));
+    hn::StoreU(sum, tag, leaves + column * lanes_of<Wide>);
+  }
+  return add_many(leaves, Columns<Wide>{.width = lanes_of<Wide>}, cpu::fold_columns);
+}
+
 template <class Wide>
 void add_columns(const Wide* leaves, const Columns<Wide> columns, Wide* sums) {
   const std::int64_t width = columns.width;
@@ -230,6 +244,9 @@ void add_columns(const Wide* leaves, const Columns<Wide> columns, Wide* sums) {
     if (columns.layers == 1 && count >= 1 && count <= 4) {
       for (std::int64_t lane = 0; lane < width; lane += lanes_of<Wide>)
         hn::StoreU(add_few(terms + lane, width, count), Tag<Wide>(), sums + lane);
+    } else if (columns.folds && count > cpu::fold_columns) {
+      for (std::int64_t lane = 0; lane < width; lane += lanes_of<Wide>)
+        hn::StoreU(add_folded(terms + lane, width, count), Tag<Wide>(), sums + lane);
     } else {
       for (std::int64_t lane = 0; lane < width; lane += lanes_of<Wide>)
         hn::StoreU(add_many(terms + lane, columns, count), Tag<Wide>(), sums + lane);

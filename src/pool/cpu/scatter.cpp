@@ -19,6 +19,8 @@ struct ScatterPlan {
   std::int64_t counts[3];
   /// The most outputs that are placed at once. They are whole rows of those that reach a tile.
   std::int64_t run;
+  /// Whether channels lie outermost in scratch. Then a tile is whole 2-D planes, and one run.
+  bool is_stacked;
 
   std::int64_t tile_elements() const { return channels * sizes[0] * sizes[1] * sizes[2]; }
   std::int64_t tiles_per_block() const { return counts[0] * counts[1] * counts[2]; }
@@ -28,6 +30,8 @@ ScatterPlan plan_scatter(const Pooling& pooling, const Workers& workers, std::in
   // Tiles near a cube share the fewest outputs, but rows shorter than this waste the memory bus.
   constexpr std::int64_t long_row = 1024;
   constexpr std::int64_t most_channels = 128;
+  // Small planes share the fixed costs of a tile, as long as it stays in the first-level cache.
+  constexpr std::int64_t stacked_elements = 2048;
   const AxisRule* const axes = pooling.geometry.axes;
   const std::int64_t most_run = workers.bytes() / 4 / (6 * 4 + lane_bytes);
   const std::int64_t most_elements = workers.bytes() * 3 / 4 / lane_bytes;
@@ -40,6 +44,13 @@ ScatterPlan plan_scatter(const Pooling& pooling, const Workers& workers, std::in
     plan.sizes[axis] = kit::ceil_div<std::int64_t>(plan.sizes[axis], 2);
     plan.counts[axis] = kit::ceil_div(axes[axis].input, plan.sizes[axis]);
   };
+  if (!pooling.channels_last && axes[0].input == 1 && axes[0].output == 1) {
+    const std::int64_t outputs = plane_size(pooling, &AxisRule::output);
+    const std::int64_t planes =
+        std::min({most_run / outputs, stacked_elements / plan.tile_elements(), pooling.channels});
+    if (planes > 1)
+      return {planes, {1, axes[1].input, axes[2].input}, {1, 1, 1}, planes * outputs, true};
+  }
   while (row_outputs() > most_run) halve(2);
   const std::int64_t least_tiles =
       kit::ceil_div(workers.enough_tasks(), block_count(pooling, plan.channels));
@@ -87,7 +98,8 @@ class Scatter {
     }
     placement_.rows = {&tables_[0], &tables_[plan.run]};
     placement_.columns = {&tables_[2 * plan.run], &tables_[3 * plan.run]};
-    placement_.channels = &tables_[4 * plan.run];
+    placement_.planes = &tables_[4 * plan.run];
+    placement_.first_spare = plan.tile_elements();
   }
 
   /// Tiles are numbered by batch, block of channels, D, H and W.
@@ -107,6 +119,12 @@ class Scatter {
   }
 
  private:
+  Block block(const PoolTensor& tensor, std::int64_t rows, std::int64_t columns) const {
+    if (!plan_.is_stacked) return block_of(tensor, rows, columns, channels_);
+    return {{channels_, rows, columns},
+            {tensor.channel_stride, tensor.strides[1], tensor.strides[2]}};
+  }
+
   void run_tile(const Point& corner) {
     move_to(corner);
     const auto& [depth, height, width] = placement_.tile_size;
@@ -117,16 +135,18 @@ class Scatter {
     for (std::int64_t d = outputs_[0].first; d <= last_depth && outputs_[2].count > 0; ++d) {
       for (std::int64_t h = outputs_[1].first; h < end; h += rows_per_run_) {
         const std::int64_t rows = std::min(rows_per_run_, end - h);
-        const bool turns = h + rows == end && d < last_depth;
-        add_run(
-            corner.at(d, h, outputs_[2].first), rows,
-            corner.at(turns ? d + 1 : d, turns ? outputs_[1].first : h + rows, outputs_[2].first));
+        const Point first = corner.at(d, h, outputs_[2].first);
+        Point next = first.at(d, h + rows, outputs_[2].first);
+        if (h + rows == end && d < last_depth)
+          next = first.at(d + 1, outputs_[1].first, outputs_[2].first);
+        if (plan_.is_stacked) next = {first.batch, first.channel + channels_, {}};
+        add_run(first, rows, next);
       }
     }
     const PoolTensor& target = pooling_.input;
     for (std::int64_t d = 0; d < depth; ++d) {
       const std::int64_t offset = offset_of(target, corner) + d * target.strides[0];
-      kernels_.store(&sums_[d * sheet], block_of(target, height, width, channels_),
+      kernels_.store(&sums_[d * sheet], block(target, height, width),
                      address(target, offset, element_bytes_));
     }
   }
@@ -146,19 +166,44 @@ class Scatter {
       outputs_[axis] = reach(axes_[axis], {first, size});
     }
     if (keeps_columns) return;
-    placement_.tile_channels = channels_ = channels;
+    channels_ = channels;
+    if (plan_.is_stacked) return fill_stacked_tables();
+    fill_column_tables();
+  }
+
+  void fill_column_tables() {
+    placement_.column_stride = channels_;
     limited_rows_ = {};
-    const std::int64_t length = outputs_[2].count * channels;
+    const std::int64_t length = outputs_[2].count * channels_;
     if (length == 0) return;
     rows_per_run_ = plan_.run / length;
-    set_limits(placement_.columns, 2, outputs_[2], channels);
-    std::uint32_t* const channel_of = &tables_[4 * plan_.run];
-    for (std::int64_t at = 0; at < length; at += channels)
-      std::iota(channel_of + at, channel_of + at + channels, 0);
-    for (std::uint32_t* const table :
-         {placement_.columns.first, placement_.columns.slack, channel_of}) {
-      for (std::int64_t row = 1; row < rows_per_run_; ++row)
-        std::copy_n(table, length, table + row * length);
+    set_limits(placement_.columns, 2, outputs_[2], channels_);
+    std::uint32_t* const planes = &tables_[4 * plan_.run];
+    std::iota(planes, planes + channels_, 0);
+    repeat({planes}, channels_);
+    repeat({placement_.columns.first, placement_.columns.slack}, length);
+  }
+
+  void fill_stacked_tables() {
+    placement_.column_stride = 1;
+    limited_rows_ = outputs_[1];
+    rows_per_run_ = outputs_[1].count;
+    const std::int64_t outputs = outputs_[1].count * outputs_[2].count;
+    set_limits(placement_.columns, 2, outputs_[2], 1);
+    repeat({placement_.columns.first, placement_.columns.slack}, outputs_[2].count);
+    set_limits(placement_.rows, 1, outputs_[1], outputs_[2].count);
+    repeat({placement_.rows.first, placement_.rows.slack}, outputs);
+    for (std::int64_t plane = 0; plane < channels_; ++plane) {
+      std::fill_n(&tables_[4 * plan_.run + plane * outputs], outputs,
+                  plane * plan_.sizes[1] * plan_.sizes[2]);
+    }
+  }
+
+  /// Fills each table with copies of its first `period` entries.
+  void repeat(std::initializer_list<std::uint32_t*> tables, std::int64_t period) const {
+    for (std::uint32_t* const table : tables) {
+      for (std::int64_t done = period; done < plan_.run; done *= 2)
+        std::copy_n(table, std::min(done, plan_.run - done), table + done);
     }
   }
 
@@ -182,9 +227,9 @@ class Scatter {
     }
     const PoolTensor& source = pooling_.output;
     kernels_.load(address(source, offset_of(source, first), element_bytes_),
-                  block_of(source, rows, columns, channels_), gradients_.data());
+                  block(source, rows, columns), gradients_.data());
     kernels_.load_winners(winner_address(pooling_, first), pooling_.format,
-                          block_of(pooling_.winners, rows, columns, channels_), places_.data());
+                          block(pooling_.winners, rows, columns), places_.data());
     if (!kernels_.place_winners(placement_, places_.data(), count))
       fail<IndexError>(call_.name(), bad_winner_message);
     constexpr std::int64_t group = 16;

@@ -161,6 +161,7 @@ class Sweep {
                                 .width = segment_.channels * plan_.rows,
                                 .layers = plan_.layers,
                                 .layer_pitch = layer_pitch,
+                                .folds = plan_.has_single_lines,
                                 .dilation = std::min(rule.dilation, rule.input),
                                 .starts = samples_.column_starts(),
                                 .kernel = static_cast<Code<Wide>>(rule.most_taps())};

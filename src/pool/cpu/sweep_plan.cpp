@@ -31,7 +31,7 @@ Box largest_box(const Pooling& pooling) {
 
 /// Whether some sum may be a single line so long that it is folded.
 bool may_fold(const Pooling& pooling, const Box& box) {
-  if (pooling.pass == PoolPass::max || box.terms[2] <= Leaves<int>::fold_columns) return false;
+  if (pooling.pass == PoolPass::max || box.terms[2] <= fold_columns) return false;
   const auto has_single_tap = [](const AxisRule& rule) {  // if any window has, an outer one has
     return std::min(rule.hull(std::int64_t{0}).count, rule.hull(rule.output - 1).count) == 1;
   };
@@ -59,10 +59,11 @@ std::optional<SweepPlan> plan_sweep(const Pooling& pooling, const Workers& worke
   const AxisRule* const axes = pooling.geometry.axes;
   const bool is_backward = pooling.pass == PoolPass::mean_backward;
   const Box box = largest_box(pooling);
-  if (may_fold(pooling, box)) return {};
-
-  SweepPlan plan{.size = is_backward ? &AxisRule::input : &AxisRule::output};
   const std::int64_t lines = box.terms[0] * box.terms[1];
+  if (may_fold(pooling, box) && (lines > 1 || box.terms[2] > most_folded)) return {};
+
+  SweepPlan plan{.size = is_backward ? &AxisRule::input : &AxisRule::output,
+                 .has_single_lines = lines == 1};
   plan.layers = pooling.pass == PoolPass::max ? 1 : kit::ceil_div<std::int64_t>(lines, most_lines);
   if (plan.layers > workers.bytes()) return {};
   const std::int64_t whole_row = std::max(axes[2].input, axes[2].output);

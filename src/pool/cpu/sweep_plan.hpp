@@ -17,6 +17,8 @@ struct SweepPlan {
   std::int64_t rows;
   /// The most leaves in a column of a window.
   std::int64_t layers;
+  /// Whether no window has more than one line.
+  bool has_single_lines;
   /// The most columns that a tile reads, and the most that it writes.
   std::int64_t columns;
   /// The rows of all blocks of channels.
