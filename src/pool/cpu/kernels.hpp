@@ -157,7 +157,7 @@ struct Kernels {
   void (*reduce_columns)(Partials<Wide> leaves, const Columns<Wide>& columns,
                          Partials<Wide> results);
 
-  /// Both sizes are multiples of `lanes`.
+  /// `rows` is a multiple of `lanes`. The destination has room as if `columns` were one too.
   void (*transpose)(Partials<Wide> source, std::int64_t rows, std::int64_t columns,
                     Partials<Wide> destination);
 

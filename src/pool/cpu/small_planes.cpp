@@ -83,10 +83,16 @@ class Regrouper {
     return address(tensor, tensor.plane_offset(first_.batch, first_.channel + plane), bytes);
   }
 
+  /// Planes lie in scratch with no padding, so that contiguous ones are copied as one run.
   void load(const PoolTensor& tensor, Size size, Wide* values) {
-    const std::int64_t pitch = padded_size(pooling_, size);
-    const Block block = whole_plane(tensor, size);
-    for (std::int64_t plane = 0; plane < part_.channels; ++plane)
+    const std::int64_t pitch = plane_size(pooling_, size);
+    Block block = whole_plane(tensor, size);
+    const std::int64_t together = block.counts[0] == 1 ? part_.channels : 1;
+    if (together > 1) {
+      block.counts[0] = together;
+      block.strides[0] = tensor.channel_stride;
+    }
+    for (std::int64_t plane = 0; plane < part_.channels; plane += together)
       kernels_.load(plane_address(tensor, plane, element_bytes_), block, &by_plane_[plane * pitch]);
     kernels_.transpose({by_plane_.data(), nullptr}, planes_, pitch, {values, nullptr});
   }
