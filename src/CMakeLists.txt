@@ -15,6 +15,8 @@ add_library(gridstride
   elementwise/operators.cpp
   elementwise/plan.cpp
   pool/axis_rule.cpp
+  pool/cuda/plan.cpp
+  pool/cuda/plan_tiles.cpp
   pool/operators.cpp
   pool/windows.cpp
   reduce/cpu.cpp

@@ -17,7 +17,9 @@ add_executable(gridstride_tests
   pool/definition.cpp
   pool/errors_test.cpp
   pool/known_test.cpp
+  pool/large_test.cpp
   pool/layouts.cpp
+  pool/plan_test.cpp
   pool/random_test.cpp
   pool/reference.cpp
   pool/unpool_test.cpp

@@ -99,6 +99,12 @@ struct TeamPlan {
   /// One site a team.
   Sites<Int> sites;
 
+  /// The partial results that pass through scratch memory.
+  std::int64_t split_results() const {
+    const int thread_lanes = lanes == LaneKind::single ? 1 : pool_lanes;
+    return splits > 1 ? launch().blocks * teams * breadth.value() * thread_lanes : 0;
+  }
+
   kit::LaunchPlan launch() const {
     const auto threads = static_cast<int>(teams * leaves.value() * breadth.value());
     return {.blocks = kit::ceil_div<std::int64_t>(sites.count, teams) * splits,

@@ -233,9 +233,7 @@ template <class T, LaneKind Kind, class Partial, class Int>
 void launch_both(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
   const Call& call = launch.call;
   kit::LaunchPlan grid = plan.launch();
-  const std::size_t results =
-      grid.blocks * plan.teams * plan.breadth.value() * Member<Int, Kind>::lanes;
-  const Scratch scratch(call, plan.splits > 1 ? results * sizeof(Partial) : 0);
+  const Scratch scratch(call, plan.split_results() * sizeof(Partial));
   kit::launch(call.name(), reduce_windows<T, Int, Kind, Partial>, grid, call.stream().handle,
               launch.pooling, plan, launch.fault, scratch.as<Partial>());
   if (plan.splits == 1) return;
