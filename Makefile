@@ -1,9 +1,10 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
-.PHONY: demo test test-cpp test-python test-large test-install sanitize sanitize-gpu bench \
-        bench-cpp bench-pooling module lint format configure clean
+.PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
+        bench bench-cpp bench-pooling module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
+MINDSPORE := build/mindspore
 SOURCES = $(shell git ls-files '*.cpp' '*.hpp' '*.cu' '*.cuh')
 
 demo: configure
@@ -27,6 +28,10 @@ test-install: configure .venv/ready
 	@cmake --build $(BUILD) --target gridstride
 	@scripts/test-cmake-install.sh $(BUILD)
 	@scripts/test-python-install.sh $(PYTHON)
+
+test-mindspore: module $(MINDSPORE)/ready
+	@$(MINDSPORE)/bin/python -m pytest -c tests/mindspore/pytest.ini tests/mindspore \
+	  python/gridstride/mindspore.py docs/mindspore.md
 
 sanitize: configure
 	@cmake --preset sanitize > /dev/null
@@ -75,6 +80,13 @@ configure:
 
 .venv/ready: requirements-dev.txt
 	@scripts/make-venv.sh
+	@touch $@
+
+# From .venv's Python, so that one module serves both.
+$(MINDSPORE)/ready: tests/mindspore/requirements.txt | .venv/ready
+	@echo "Installing $< into $(MINDSPORE) (0.8 GB to download, 2.7 GB on disk)"
+	@$(PYTHON) -m venv $(MINDSPORE)
+	@$(MINDSPORE)/bin/pip install --quiet --no-compile --requirement $<
 	@touch $@
 
 clean:

@@ -9,6 +9,9 @@ import pytest
 
 import gridstride
 
+# `make test-mindspore` runs their examples, in an environment that has MindSpore.
+collect_ignore = ["docs/mindspore.md", "python/gridstride/mindspore.py"]
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # three frameworks share the GPU
 
 hypothesis.settings.register_profile(

@@ -12,6 +12,8 @@ endif()
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/arguments.cpp binding/module.cpp binding/pool.cpp)
+# MindSpore loads its entry points from the module, so that the package holds the kernels once.
+target_sources(_native PRIVATE ${PROJECT_SOURCE_DIR}/adapters/mindspore.cpp)
 gridstride_compile_options(_native)
 target_link_libraries(_native PRIVATE gridstride gridstride_internals)
 target_compile_definitions(_native PRIVATE GRIDSTRIDE_VERSION="${PROJECT_VERSION}")

@@ -91,9 +91,14 @@ GpuInfo describe(int device) {
           properties.totalGlobalMem};
 }
 
+int current_device(std::string_view where) {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), where);
+  return device;
+}
+
 int exchange_device(int device, std::string_view where) {
-  int previous = 0;
-  check_cuda(cudaGetDevice(&previous), where);
+  const int previous = current_device(where);
   if (previous != device) check_cuda(cudaSetDevice(device), where);
   return previous;
 }

@@ -20,6 +20,7 @@ int device_count();
 std::string why_no_device();
 GpuInfo describe(int device);
 
+int current_device(std::string_view where);
 /// Makes `device` current, and returns the device that was.
 int exchange_device(int device, std::string_view where);
 void restore_device(int device) noexcept;

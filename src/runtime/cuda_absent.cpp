@@ -12,6 +12,7 @@ namespace {
 int device_count() { return 0; }
 std::string why_no_device() { return "this build is CPU-only; build again with nvcc on the PATH"; }
 GpuInfo describe(int) { absent(); }
+int current_device(std::string_view) { absent(); }
 int exchange_device(int, std::string_view) { absent(); }
 void restore_device(int) noexcept {}
 void push_range(const char*) {}
