@@ -5,7 +5,8 @@ inputs and before the result's users. A result is made in a new JAX buffer, as y
 """
 
 import concurrent.futures
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -23,6 +24,16 @@ _keeper = concurrent.futures.ThreadPoolExecutor(1, "gridstride")
 def _keep_until(event: _native.Event, capsules: object) -> None:
     """Holds the buffers: JAX would reuse a dropped one without knowing that our kernel runs."""
     event.wait()
+
+
+@contextlib.contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:  # which one depends on the path through JAX
+        if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+            raise MemoryError(*error.args) from None
+        raise
 
 
 class _Pending:
@@ -67,14 +78,10 @@ class Jax(Framework):
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         (device,) = like.devices()
-        with jax.enable_x64(True), jax.default_device(device):  # else int64 would become int32
-            try:
-                # JAX may share a constant scalar; an array that an operation made is never shared.
-                return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
-            except jax.errors.JaxRuntimeError as error:
-                if "RESOURCE_EXHAUSTED" in str(error):
-                    raise MemoryError(*error.args) from None
-                raise
+        # Without x64, int64 would become int32.
+        with jax.enable_x64(True), jax.default_device(device), _memory_errors():
+            # JAX may share a constant scalar; an array that an operation made is never shared.
+            return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
 
     def strides(self, array: Array) -> None:
         return None
@@ -89,10 +96,11 @@ class Jax(Framework):
                 return array.block_until_ready().__dlpack__()
             return array.__dlpack__(stream=_DEFAULT_STREAM)
 
-        values = [
-            export(value) if isinstance(value, jax.Array) else value
-            for value in (*inputs, *outputs)
-        ]
+        with _memory_errors():  # a GPU's allocation can fail after `empty` has returned
+            values = [
+                export(value) if isinstance(value, jax.Array) else value
+                for value in (*inputs, *outputs)
+            ]
         operator(0, None, *values, *options)
         if device.platform == "cpu":
             return outputs

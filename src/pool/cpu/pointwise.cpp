@@ -85,11 +85,17 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
     case PoolPass::max:
       return for_points(outputs, [&](const Point& at) { write_max<T>(pooling, at); });
     case PoolPass::max_backward:
-      for_points(outputs, [&](const Point& at) {
-        expect(find_winner(pooling, at).status != Winner::Status::invalid, bad_winner_message);
+      // Where windows overlap much, few positions win any. Mark those, and add only for them.
+      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
+      share_points(pooling, workers, outputs, plane_size(pooling, outputs), [&](const Point& at) {
+        const Winner winner = find_winner(pooling, at);
+        expect(winner.status != Winner::Status::invalid, bad_winner_message);
+        if (winner.status == Winner::Status::found)
+          winner.point.in<T>(pooling.input) = kit::narrow<T>(1);
       });
       return for_points(inputs, [&](const Point& at) {
-        at.in<T>(pooling.input) = max_gradient<T>(pooling, at, few_overlaps);
+        T& result = at.in<T>(pooling.input);
+        if (kit::widen(result) != 0) result = max_gradient<T>(pooling, at, few_overlaps);
       });
     case PoolPass::max_select:
     case PoolPass::unpool_backward:

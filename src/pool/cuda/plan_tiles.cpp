@@ -83,7 +83,8 @@ class TilePlanner {
     // The fastest axis comes first: its runs must be long for the writes to be efficient. Channels
     // stop early where they would leave little but rim. Runs that end inside a sector cost most.
     const bool splits_sectors = pooling_.channels * size_of(pooling_.dtype) % sector_bytes != 0;
-    const std::int64_t channels = plan_.ranks > plan_.row_ranks ? 16 : splits_sectors ? 128 : 64;
+    const bool wide_rim = plan_.ranks > plan_.row_ranks;
+    const std::int64_t channels = (wide_rim ? 16 : 64) * (splits_sectors ? (wide_rim ? 3 : 2) : 1);
     std::int64_t run = pooling_.channels_last ? channels : plan_.ranks > 1 ? 128 : 1024;
     for (resize(axis(0), even_share(axis(0), run)); !fits(); resize(axis(0), run)) {
       if ((run /= 2) == 0) return false;

@@ -250,14 +250,21 @@ class Tile {
       });
     } else {
       for_each_slot([&](int, int line, int slot, int offset) {
+        // Neighbouring threads write neighbouring elements.
+        const int step = plan_.run_slots.value();
+        Sum* const source = cells + pinned(line * plan_.run + slot);
+        T* const destination = pinned(corner + (offset + slot * plan_.run_stride));
+        Sum sums[width] = {};
 #pragma unroll
-        for (int i = 0; i < width; ++i) {  // neighbouring threads write neighbouring elements
-          const int along = slot + i * plan_.run_slots.value();
-          if (along >= plan_.run) continue;
-          Sum& source = cells[line * plan_.run + along];
-          corner[offset + along * plan_.run_stride] =
-              kit::narrow<T>(static_cast<kit::Wide<T>>(source));
-          source = 0;
+        for (int i = 0; i < width; ++i) {
+          if (slot + i * step < plan_.run) sums[i] = source[i * step];
+        }
+#pragma unroll
+        for (int i = 0; i < width; ++i) {
+          if (slot + i * step < plan_.run) source[i * step] = 0;
+          const T value = kit::narrow<T>(static_cast<kit::Wide<T>>(sums[i]));
+          T* const place = pinned(destination + pinned(i * step * plan_.run_stride));
+          if (slot + i * step < plan_.run) *place = value;
         }
       });
     }
