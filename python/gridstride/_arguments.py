@@ -3,7 +3,7 @@
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
 
@@ -14,16 +14,23 @@ DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 FLOAT_DTYPES = DTYPES[:4]
 
 
+def is_symbolic(value: object) -> bool:
+    """Whether PyTorch's tracer has put it in the place of a number that varies between calls."""
+    return type(value).__name__ in ("SymInt", "SymFloat")
+
+
 def is_number(value: object) -> bool:
     if isinstance(value, np.generic):
         return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
-    return isinstance(value, numbers.Real)
+    return isinstance(value, numbers.Real) or is_symbolic(value)
 
 
 def number(where: str, name: str, value: Any) -> int | float:
     """A Python or NumPy number as a plain one. A device array is refused: reading it would wait."""
     if type(value) is float or type(value) is int:
         return value
+    if is_symbolic(value):
+        return cast(float, value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not is_number(value):
@@ -32,6 +39,8 @@ def number(where: str, name: str, value: Any) -> int | float:
 
 
 def integer(where: str, name: str, value: Any) -> int:
+    if type(value).__name__ == "SymInt":
+        return cast(int, value)
     try:
         result = operator.index(value)
     except TypeError:

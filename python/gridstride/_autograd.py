@@ -1,100 +1,137 @@
-"""PyTorch gradients. They use gridstride's own operators, so they have gradients too."""
+"""Elementwise operators and sums as PyTorch operators. Their gradients have gradients too."""
 
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from . import _elementwise, _reduce
+from . import _elementwise, _native, _reduce
 from ._frameworks import Array
+from ._frameworks.torch import TORCH
+from ._registry import register
+
+# Each elementwise operator takes (a, b, number). The number is the scalar operand, in the place of
+# the tensor that is None, or else axpy's alpha or fill's value.
+_OPERANDS = "Tensor? a, Tensor? b, Scalar? number"
 
 
-def _shape_of(value: Any) -> Any:
-    return getattr(value, "shape", None)
+def _new_elementwise(name: str, a: Array, b: Array, number: Any) -> Array:
+    operands = [operand for operand in (a, b) if operand is not None]
+    return _elementwise.new_result(name, TORCH, operands)
 
 
-def _unbroadcast(gradient: Array, shape: Any) -> Array:
+def _launch_elementwise(name: str, out: Array, a: Array, b: Array, number: Any) -> None:
+    if name == "fill":
+        TORCH.run(_native.fill, (), (out,), number)
+    elif name == "copy":
+        TORCH.run(_native.copy, (a,), (out,))
+    elif name == "axpy":
+        TORCH.run(_native.axpy, (a, b), (out,), number)
+    else:
+        operands = [number if operand is None else operand for operand in (a, b)]
+        TORCH.run(getattr(_native, name), operands, (out,))
+
+
+def _save_slopes(name: str, context: Any, out: Array, a: Array, b: Array, number: Any) -> None:
+    context.shapes = [None if operand is None else operand.shape for operand in (a, b)]
+    context.slopes = {"subtract": (1, -1), "multiply": (number, number), "axpy": (number, 1)}.get(
+        name, (1, 1)
+    )
+    if name == "multiply" and number is None:
+        _save_factors(context, out, a, b)
+
+
+def _save_factors(context: Any, out: Array, a: Array, b: Array, *_: Any) -> None:
+    needs_a, needs_b = context.needs_input_grad[:2]
+    context.save_for_backward(b if needs_a else None, a if needs_b else None)
+
+
+def _unbroadcast(gradient: Array, shape: Sequence[int]) -> Array:
     if gradient.shape == shape:
         return gradient
-    if shape.numel() == 1:
+    if math.prod(shape) == 1:
         return _reduce.sum(gradient).reshape(shape)
     return gradient.sum_to_size(shape)
 
 
-class Linear(torch.autograd.Function):
-    """An operator whose result is a sum of its operands times constant `slopes`."""
+def _elementwise_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
+    def of_operand(index: int) -> Array:
+        slope, shape = context.slopes[index], context.shapes[index]
+        if slope is None:
+            factor = context.saved_tensors[index]
+            return _unbroadcast(_elementwise.multiply(gradient, factor), shape)
+        total = _unbroadcast(gradient, shape)
+        return total if slope == 1 else _elementwise.multiply(total, slope)
 
-    @staticmethod
-    def forward(context: Any, function: Any, slopes: tuple[float, ...], *operands: Any) -> Array:
-        context.slopes = slopes
-        context.shapes = [_shape_of(operand) for operand in operands]
-        return function(*operands)
-
-    @staticmethod
-    def backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-        results: list[Array] = [None, None]
-        for needed, slope, shape in zip(
-            context.needs_input_grad[2:], context.slopes, context.shapes, strict=True
-        ):
-            result = _unbroadcast(gradient, shape) if needed else None
-            results.append(
-                _elementwise.multiply(result, slope) if needed and slope != 1 else result
-            )
-        return tuple(results)
+    return *(of_operand(i) if context.needs_input_grad[i] else None for i in (0, 1)), None
 
 
-class Multiply(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, a: Array, b: Array) -> Array:
-        needs_a, needs_b = context.needs_input_grad
-        context.save_for_backward(b if needs_a else None, a if needs_b else None)
-        context.shapes = (a.shape, b.shape)
-        return _elementwise.multiply(a, b)
-
-    @staticmethod
-    def backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-        return tuple(
-            None if other is None else _unbroadcast(_elementwise.multiply(gradient, other), shape)
-            for other, shape in zip(context.saved_tensors, context.shapes, strict=True)
-        )
+def _register_writing(name: str) -> Callable[..., Any]:
+    return register(
+        f"{name}_out(Tensor(a!) out, {_OPERANDS}) -> ()",
+        allocate=lambda *_: None,
+        launch=lambda _, *arguments: _launch_elementwise(name, *arguments),
+    )
 
 
-def elementwise(name: str, *operands: Any) -> Array:
-    function = getattr(_elementwise, name)
-    if name == "axpy":
-        x, y, alpha = operands
-        return Linear.apply(lambda x, y: function(alpha, x, y), (alpha, 1), x, y)
-    if name != "multiply":
-        slopes = {"copy": (1,), "add": (1, 1), "subtract": (1, -1)}[name]
-        return Linear.apply(function, slopes, *operands)
-    if all(isinstance(operand, torch.Tensor) for operand in operands):
-        return Multiply.apply(*operands)
-    scalar = next(operand for operand in operands if not isinstance(operand, torch.Tensor))
-    return Linear.apply(function, (scalar, scalar), *operands)
+_RETURNING = {
+    name: register(
+        f"{name}({_OPERANDS}) -> Tensor",
+        allocate=partial(_new_elementwise, name),
+        launch=partial(_launch_elementwise, name),
+        save=partial(_save_slopes, name),
+        backward=_elementwise_backward,
+    )
+    for name in ("copy", "add", "subtract", "multiply", "axpy")
+}
+_WRITING = {name: _register_writing(name) for name in (*_RETURNING, "fill")}
 
 
-class Dot(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, a: Array, b: Array, dtype: str) -> Array:
-        needs_a, needs_b, _ = context.needs_input_grad
-        context.save_for_backward(b if needs_a else None, a if needs_b else None)
-        return _reduce.dot(a, b, dtype=dtype)
-
-    @staticmethod
-    def backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-        def scaled(other: Array) -> Array:
-            # A wider gradient may not fit the inputs' type, though its products do.
-            dtype = torch.promote_types(gradient.dtype, other.dtype)
-            return _elementwise.multiply(other.to(dtype), gradient.to(dtype)).to(other.dtype)
-
-        return *(None if other is None else scaled(other) for other in context.saved_tensors), None
+def elementwise(name: str, operands: Sequence[Any], out: Array, number: Any = None) -> Array:
+    tensors = [None, None]
+    for index, operand in enumerate(operands):
+        if isinstance(operand, torch.Tensor):
+            tensors[index] = operand
+        else:
+            number = operand
+    if out is None:
+        return _RETURNING[name](*tensors, number)
+    _WRITING[name](out, *tensors, number)
+    return out
 
 
-class Sum(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Array, keepdims: bool, dtype: str) -> Array:
-        context.shape, context.dtype = x.shape, x.dtype
-        return _reduce.sum(x, keepdims=keepdims, dtype=dtype)
+def _dot_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
+    def scaled(other: Array) -> Array:
+        # A wider gradient may not fit the inputs' type, though its products do.
+        dtype = torch.promote_types(gradient.dtype, other.dtype)
+        return _elementwise.multiply(other.to(dtype), gradient.to(dtype)).to(other.dtype)
 
-    @staticmethod
-    def backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-        return gradient.to(context.dtype).expand(context.shape), None, None
+    return *(None if other is None else scaled(other) for other in context.saved_tensors), None
+
+
+dot = register(
+    "dot(Tensor a, Tensor b, str dtype) -> Tensor",
+    allocate=lambda a, b, dtype: TORCH.empty(a, (), dtype),
+    launch=lambda out, a, b, dtype: TORCH.run(_native.dot, (a, b), (out,)),
+    save=_save_factors,
+    backward=_dot_backward,
+)
+
+
+def _save_form(context: Any, out: Array, x: Array, *_: Any) -> None:
+    context.shape, context.dtype = x.shape, x.dtype
+
+
+def _sum_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
+    return gradient.to(context.dtype).expand(context.shape), None, None
+
+
+sum = register(
+    "sum(Tensor x, bool keepdims, str dtype) -> Tensor",
+    allocate=lambda x, keepdims, dtype: TORCH.empty(x, (1,) * x.ndim if keepdims else (), dtype),
+    launch=lambda out, x, *_: TORCH.run(_native.sum, (x,), (out,)),
+    save=_save_form,
+    backward=_sum_backward,
+)

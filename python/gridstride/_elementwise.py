@@ -4,29 +4,34 @@ The 16-bit floats are computed in float32, and integers wrap. `out` may be one o
 must not otherwise overlap them.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from . import _native
 from ._arguments import dtype_name, number
 from ._frameworks import Array, Framework, admit
+from ._tracing import traceable
 
 
-def _new_result(where: str, framework: Framework, operands: Sequence[Any]) -> Array:
-    arrays = [value for value in operands if not isinstance(value, int | float)]
-    first, last = arrays[0].shape, arrays[-1].shape
-    if first == last:
-        return framework.empty_like(arrays[0])
-    try:
-        shape = np.broadcast_shapes(first, last)
-    except ValueError:
+def _broadcast(where: str, first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
+    """Unlike NumPy's, it leaves symbolic sizes symbolic."""
+    pairs = list(itertools.zip_longest(first[::-1], last[::-1], fillvalue=1))[::-1]
+    if not all(a == 1 or b == 1 or a == b for a, b in pairs):
         raise ValueError(
             f"{where}: expected shapes that broadcast, got {tuple(first)} and {tuple(last)}"
-        ) from None
+        )
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def new_result(where: str, framework: Framework, operands: Sequence[Any]) -> Array:
+    arrays = [value for value in operands if not isinstance(value, int | float)]
+    first, last = arrays[0].shape, arrays[-1].shape
+    if len(first) == len(last) and first == last:
+        return framework.empty_like(arrays[0])
+    shape = _broadcast(where, first, last)
     for array in arrays:
-        if array.shape == shape:
+        if array.ndim == len(shape) and array.shape == shape:
             return framework.empty_like(array)
     return framework.empty(arrays[0], shape, dtype_name(arrays[0].dtype))
 
@@ -36,12 +41,13 @@ def _run(where: str, arguments: dict[str, Any], out: Array, *options: float) -> 
     if framework.records(where, operands, out):
         from . import _autograd
 
-        return _autograd.elementwise(where, *operands, *options)
+        return _autograd.elementwise(where, operands, out, *options)
     if out is None:
-        out = _new_result(where, framework, operands)
+        out = new_result(where, framework, operands)
     return framework.run(getattr(_native, where), operands, (out,), *options)[0]
 
 
+@traceable
 def fill(out: Array, value: float) -> Array:
     """Set every element of `out` to `value`, and return `out`.
 
@@ -49,10 +55,15 @@ def fill(out: Array, value: float) -> Array:
     array([7., 7., 7.])
     """
     framework, _ = admit("fill", {"out": out})
-    framework.records("fill", (), out)
-    return framework.run(_native.fill, (), (out,), number("fill", "value", value))[0]
+    value = number("fill", "value", value)
+    if framework.records("fill", (), out):
+        from . import _autograd
+
+        return _autograd.elementwise("fill", (), out, value)
+    return framework.run(_native.fill, (), (out,), value)[0]
 
 
+@traceable
 def copy(x: Array, *, out: Array = None) -> Array:
     """Copy `x` bit for bit. With `out`, this converts between any two memory layouts.
 
@@ -63,6 +74,7 @@ def copy(x: Array, *, out: Array = None) -> Array:
     return _run("copy", {"x": x}, out)
 
 
+@traceable
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Return `a + b`. Either may be a scalar.
 
@@ -73,6 +85,7 @@ def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     return _run("add", {"a": a, "b": b}, out)
 
 
+@traceable
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Return `a - b`. Either may be a scalar.
 
@@ -82,6 +95,7 @@ def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     return _run("subtract", {"a": a, "b": b}, out)
 
 
+@traceable
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     """Return `a * b`. Either may be a scalar.
 
@@ -92,6 +106,7 @@ def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
     return _run("multiply", {"a": a, "b": b}, out)
 
 
+@traceable
 def axpy(alpha: float, x: Array, y: Array, *, out: Array = None) -> Array:
     """Return `alpha * x + y` as one fused multiply-add, for the float types.
 

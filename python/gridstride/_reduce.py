@@ -5,6 +5,7 @@ from typing import Any
 from . import _native
 from ._arguments import DTYPES, FLOAT_DTYPES, Integers, axes, dtype_name, unsupported_dtype
 from ._frameworks import Array, admit
+from ._tracing import traceable
 
 
 def _result_dtype(where: str, name: str, array: Array, dtype: Any) -> str:
@@ -21,6 +22,7 @@ def _result_dtype(where: str, name: str, array: Array, dtype: Any) -> str:
     return chosen
 
 
+@traceable
 def dot(a: Array, b: Array, *, dtype: Any = None) -> Array:
     """Return the exact dot product of two vectors, rounded once, as an array of no axes.
 
@@ -34,11 +36,12 @@ def dot(a: Array, b: Array, *, dtype: Any = None) -> Array:
     if framework.records("dot", operands):
         from . import _autograd
 
-        return _autograd.Dot.apply(*operands, result_dtype)
+        return _autograd.dot(*operands, result_dtype)
     out = framework.empty(operands[0], (), result_dtype)
     return framework.run(_native.dot, operands, (out,))[0]
 
 
+@traceable
 def sum(
     x: Array, axis: Integers | None = None, *, keepdims: bool = False, dtype: Any = None
 ) -> Array:
@@ -56,6 +59,6 @@ def sum(
     if framework.records("sum", (x,)):
         from . import _autograd
 
-        return _autograd.Sum.apply(x, keepdims, result_dtype)
+        return _autograd.sum(x, bool(keepdims), result_dtype)
     out = framework.empty(x, (1,) * x.ndim if keepdims else (), result_dtype)
     return framework.run(_native.sum, (x,), (out,))[0]

@@ -17,9 +17,9 @@ from .._arguments import DTYPES, FLOAT_DTYPES
 from .._frameworks import Array, Framework, register
 from .._frameworks.base import Operator
 from .._frameworks.numpy import NUMPY, describe, numpy_dtype
-from .._native import Windows
 from .._pool import passes
 from .._pool.arguments import Call
+from .._pool.windows import Windows
 
 
 class Mirror:
@@ -83,14 +83,14 @@ def _max_and_back(windows: Windows, x: Array) -> tuple[Array, ...]:
     """The maxima, their indices, and the gradient of half the sum of their squares."""
     call = Call("check", x.ndim - 2, x)
     values, indices = passes.maximum(call, windows, return_indices=True)
-    backward = passes.selecting(call, windows, values.shape).transposed()
+    backward = passes.linear("max_pool_select", call, windows, values.shape).transposed()
     return values, indices, backward(call.where, call.framework, values, indices)
 
 
 def _mean_and_back(windows: Windows, x: Array) -> tuple[Array, ...]:
     call = Call("check", x.ndim - 2, x)
     values = passes.mean(call, windows)
-    backward = passes.averaging(call, windows).transposed()
+    backward = passes.linear("avg_pool", call, windows, values.shape).transposed()
     return values, backward(call.where, call.framework, values, None)
 
 

@@ -48,5 +48,5 @@ class Framework(ABC):
         """Queue a native operator, and return the outputs as the user should get them."""
 
     def records(self, where: str, inputs: Sequence[Any], out: Array = None) -> bool:
-        """Whether the call must go through PyTorch's autograd."""
+        """Whether the call must be a PyTorch operator, for autograd or a tracer to record."""
         return False

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias
 
 from .._frameworks import Array
-from .._native import Windows
+from .._tracing import traceable
 from .arguments import Call
 from .passes import maximum, mean
+from .windows import Windows
 
 OutputSize: TypeAlias = SupportsIndex | Sequence[SupportsIndex | None] | None
 
@@ -18,6 +19,7 @@ def _windows(call: Call, output_size: OutputSize) -> Windows:
     return Windows.adaptive(call.sizes("output_size", output_size))
 
 
+@traceable
 def adaptive_max_pool1d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
@@ -30,6 +32,7 @@ def adaptive_max_pool1d(
     return maximum(call, _windows(call, output_size), return_indices)
 
 
+@traceable
 def adaptive_max_pool2d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
@@ -45,6 +48,7 @@ def adaptive_max_pool2d(
     return maximum(call, _windows(call, output_size), return_indices)
 
 
+@traceable
 def adaptive_max_pool3d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
@@ -57,6 +61,7 @@ def adaptive_max_pool3d(
     return maximum(call, _windows(call, output_size), return_indices)
 
 
+@traceable
 def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:
     """Return `output_size` means of (N, C, W) or (C, W). See `adaptive_avg_pool2d`.
 
@@ -67,6 +72,7 @@ def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:
     return mean(call, _windows(call, output_size))
 
 
+@traceable
 def adaptive_avg_pool2d(input: Array, output_size: OutputSize) -> Array:
     """Return `output_size` means of (N, C, H, W) or (C, H, W), as PyTorch does.
 
@@ -80,6 +86,7 @@ def adaptive_avg_pool2d(input: Array, output_size: OutputSize) -> Array:
     return mean(call, _windows(call, output_size))
 
 
+@traceable
 def adaptive_avg_pool3d(input: Array, output_size: OutputSize) -> Array:
     """Return `output_size` means of (N, C, D, H, W) or (C, D, H, W). See `adaptive_avg_pool2d`.
 

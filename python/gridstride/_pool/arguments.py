@@ -27,9 +27,9 @@ class Call:
         self.order = _memory_order(shape, self.framework.strides(self.input), rank)
 
     @property
-    def plane(self) -> Sequence[int]:
+    def plane(self) -> tuple[int, ...]:
         """The input's spatial sizes."""
-        sizes: Sequence[int] = self.input.shape[-self.rank :]
+        sizes: tuple[int, ...] = self.input.shape[-self.rank :]
         return sizes
 
     def per_axis(self, name: str, value: Any) -> Sequence[Any]:
@@ -79,6 +79,6 @@ def _memory_order(
         return None
     spatial = range(channel + 1, len(shape))
     steps = [abs(strides[axis]) for axis in spatial if shape[axis] > 1 and strides[axis]]
-    if 0 < abs(strides[channel]) < min(steps, default=0):
+    if steps and all(0 < abs(strides[channel]) < step for step in steps):
         return (*range(channel), *spatial, channel)
     return None

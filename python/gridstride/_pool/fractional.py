@@ -1,5 +1,6 @@
 """Max pooling over windows of one size at pseudo-random steps."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -8,9 +9,10 @@ import numpy as np
 
 from .._arguments import FLOAT_DTYPES, Integers, integer, number
 from .._frameworks import Array
-from .._native import Windows
+from .._tracing import traceable
 from .arguments import Call
 from .passes import maximum
+from .windows import Windows
 
 Ratios: TypeAlias = float | Sequence[float]
 
@@ -28,7 +30,7 @@ def _output_size(call: Call, size: Integers | None, ratio: Ratios | None) -> tup
     ]
     if not all(0 <= item <= 1 for item in ratios):
         raise ValueError(f"{call.where}: expected output_ratio from 0 to 1, got {ratio}")
-    return tuple(int(own * item) for own, item in zip(call.plane, ratios, strict=True))
+    return tuple(math.trunc(own * item) for own, item in zip(call.plane, ratios, strict=True))
 
 
 def _seed(where: str, seed: Any) -> int:
@@ -68,6 +70,7 @@ def _pool(
     return maximum(call, Windows.fractional(kernel, size, seed), return_indices, samples)
 
 
+@traceable
 def fractional_max_pool2d(
     input: Array,
     kernel_size: Integers,
@@ -91,6 +94,7 @@ def fractional_max_pool2d(
     return _pool(call, kernel_size, output_size, output_ratio, return_indices, random_samples, seed)
 
 
+@traceable
 def fractional_max_pool3d(
     input: Array,
     kernel_size: Integers,

@@ -1,97 +1,78 @@
 """Runs the native passes, and makes their results in the input's layout."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _native
 from .._frameworks import Array, Framework
-from .._frameworks.base import Operator
 from .arguments import Call
+from .windows import Windows, native
+
+# The gradient of a linear map is its transpose. A max is linear once its winners are known.
+TRANSPOSES = {
+    "avg_pool": "avg_pool_backward",
+    "max_pool_select": "max_pool_backward",
+    "max_unpool": "max_unpool_backward",
+}
+TRANSPOSES |= {transpose: name for name, transpose in TRANSPOSES.items()}
 
 
-class Form(NamedTuple):
-    """All that it takes to make an array, so that autograd need not hold on to one."""
+def empty(
+    framework: Framework,
+    like: Array,
+    shape: Sequence[int],
+    dtype: str,
+    order: Sequence[int] | None,
+) -> Array:
+    if order is None:
+        return framework.empty(like, shape, dtype)
+    return framework.empty_in_order(like, shape, dtype, order)
 
+
+class LinearPass(NamedTuple):
+    """A linear map between arrays of two shapes. It holds no array, so autograd can keep it."""
+
+    name: str
+    windows: Windows
+    source_shape: Sequence[int]
     shape: Sequence[int]
     dtype: str
     order: Sequence[int] | None
 
-    def empty(self, framework: Framework, like: Array) -> Array:
-        if self.order is None:
-            return framework.empty(like, self.shape, self.dtype)
-        return framework.empty_in_order(like, self.shape, self.dtype, self.order)
-
-
-class LinearPass(NamedTuple):
-    """A linear map from arrays of one form to another. Its gradient is its transpose."""
-
-    operator: Operator
-    transposed_operator: Operator
-    source: Form
-    target: Form
-    option: _native.Windows | int  # unpooling has only a rank
-
     def transposed(self) -> "LinearPass":
-        return LinearPass(
-            self.transposed_operator, self.operator, self.target, self.source, self.option
-        )
+        name, windows, source_shape, shape, dtype, order = self
+        return LinearPass(TRANSPOSES[name], windows, shape, source_shape, dtype, order)
 
     def __call__(self, where: str, framework: Framework, source: Array, winners: Array) -> Array:
+        name, windows, _, shape, dtype, order = self
         if framework.records(where, (source,)):
-            from .autograd import Linear
+            from .autograd import LINEAR
 
-            return Linear.apply(source, winners, where, self)
-        target = self.target.empty(framework, source)
-        return framework.run(self.operator, (source, winners), (target,), self.option)[0]
-
-
-def _from_input(
-    call: Call, operator: Operator, transposed: Operator, shape: Sequence[int], option: Any
-) -> LinearPass:
-    source = Form(call.input.shape, call.dtype, call.order)
-    return LinearPass(operator, transposed, source, Form(shape, call.dtype, call.order), option)
+            return LINEAR[name](source, winners, *windows, shape, dtype, order)
+        target = empty(framework, source, shape, dtype, order)
+        operator = getattr(_native, name)
+        return framework.run(operator, (source, winners), (target,), native(windows))[0]
 
 
-def averaging(call: Call, windows: _native.Windows) -> LinearPass:
-    shape = windows.mean_shape(call.input.shape)
-    return _from_input(call, _native.avg_pool, _native.avg_pool_backward, shape, windows)
+def linear(name: str, call: Call, windows: Windows, shape: Sequence[int]) -> LinearPass:
+    return LinearPass(name, windows, call.input.shape, shape, call.dtype, call.order)
 
 
-def selecting(call: Call, windows: _native.Windows, shape: Sequence[int]) -> LinearPass:
-    """What a max is once its winners are known."""
-    return _from_input(call, _native.max_pool_select, _native.max_pool_backward, shape, windows)
+def mean(call: Call, windows: Windows) -> Array:
+    shape = windows.pooled_shape(call.input.shape, is_mean=True)
+    return linear("avg_pool", call, windows, shape)(call.where, call.framework, call.input, None)
 
 
-def unpooling(call: Call, shape: Sequence[int]) -> LinearPass:
-    return _from_input(call, _native.max_unpool, _native.max_unpool_backward, shape, call.rank)
-
-
-def mean(call: Call, windows: _native.Windows) -> Array:
-    return averaging(call, windows)(call.where, call.framework, call.input, None)
-
-
-def maximum(
-    call: Call, windows: _native.Windows, return_indices: bool, samples: Array = None
-) -> Array:
-    if call.framework.records(call.where, (call.input, samples)):
-        from .autograd import Maximum
-
-        return Maximum.apply(call.input, samples, call, windows, return_indices)
-    if return_indices:
-        return tuple(run_maximum(call, windows, samples, "int64"))
-    return run_maximum(call, windows, samples, None)[0]
-
-
-def run_maximum(
-    call: Call, windows: _native.Windows, samples: Array, winners_dtype: str | None
-) -> Sequence[Array]:
-    """The values and, if they have a type, the winners: int64 indices or uint8 offsets."""
+def maximum(call: Call, windows: Windows, return_indices: bool, samples: Array = None) -> Array:
     framework, input = call.framework, call.input
-    shape = windows.max_shape(input.shape)
-    output = Form(shape, call.dtype, call.order).empty(framework, input)
-    if winners_dtype is None:
-        return framework.run(_native.max_pool, (input, samples), (output,), windows)
-    winners = Form(shape, winners_dtype, call.order).empty(framework, input)
-    return framework.run(
-        _native.max_pool_with_winners, (input, samples), (output, winners), windows
-    )
+    shape = windows.pooled_shape(input.shape, is_mean=False)
+    if framework.records(call.where, (input, samples)):
+        from . import autograd
+
+        return autograd.maximum(call, windows, shape, return_indices, samples)
+    output = empty(framework, input, shape, call.dtype, call.order)
+    if not return_indices:
+        return framework.run(_native.max_pool, (input, samples), (output,), native(windows))[0]
+    results = output, empty(framework, input, shape, "int64", call.order)
+    operator = _native.max_pool_with_winners
+    return tuple(framework.run(operator, (input, samples), results, native(windows)))

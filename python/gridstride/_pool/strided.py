@@ -4,9 +4,10 @@ from typing import SupportsIndex
 
 from .._arguments import Integers, integer
 from .._frameworks import Array
-from .._native import Windows
+from .._tracing import traceable
 from .arguments import Call
 from .passes import maximum, mean
+from .windows import Windows
 
 
 def _windows(
@@ -31,6 +32,7 @@ def _windows(
     )
 
 
+@traceable
 def max_pool1d(
     input: Array,
     kernel_size: Integers,
@@ -50,6 +52,7 @@ def max_pool1d(
     return maximum(call, windows, return_indices)
 
 
+@traceable
 def max_pool2d(
     input: Array,
     kernel_size: Integers,
@@ -75,6 +78,7 @@ def max_pool2d(
     return maximum(call, windows, return_indices)
 
 
+@traceable
 def max_pool3d(
     input: Array,
     kernel_size: Integers,
@@ -94,6 +98,7 @@ def max_pool3d(
     return maximum(call, windows, return_indices)
 
 
+@traceable
 def avg_pool1d(
     input: Array,
     kernel_size: Integers,
@@ -112,6 +117,7 @@ def avg_pool1d(
     return mean(call, windows)
 
 
+@traceable
 def avg_pool2d(
     input: Array,
     kernel_size: Integers,
@@ -137,6 +143,7 @@ def avg_pool2d(
     return mean(call, windows)
 
 
+@traceable
 def avg_pool3d(
     input: Array,
     kernel_size: Integers,

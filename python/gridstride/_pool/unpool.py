@@ -5,8 +5,10 @@ from typing import Any
 
 from .._arguments import Integers, is_sequence
 from .._frameworks import Array
+from .._tracing import traceable
 from .arguments import Call
-from .passes import unpooling
+from .passes import linear
+from .windows import Windows
 
 
 def _plane(
@@ -48,9 +50,11 @@ def _unpool(call: Call, indices: Array, plane: tuple[int, ...]) -> Array:
             f"{call.where}: expected an output with no empty spatial axis and at most 2^57 "
             f"elements, but these arguments give shape {shape}"
         )
-    return unpooling(call, shape)(call.where, call.framework, call.input, indices)
+    unpooling = linear("max_unpool", call, Windows("unpooling", (call.rank,)), shape)
+    return unpooling(call.where, call.framework, call.input, indices)
 
 
+@traceable
 def max_unpool1d(
     input: Array,
     indices: Array,
@@ -68,6 +72,7 @@ def max_unpool1d(
     return _unpool(call, indices, _plane(call, kernel_size, stride, padding, output_size))
 
 
+@traceable
 def max_unpool2d(
     input: Array,
     indices: Array,
@@ -92,6 +97,7 @@ def max_unpool2d(
     return _unpool(call, indices, _plane(call, kernel_size, stride, padding, output_size))
 
 
+@traceable
 def max_unpool3d(
     input: Array,
     indices: Array,
