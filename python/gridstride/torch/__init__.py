@@ -1,0 +1,16 @@
+"""Runs an unchanged PyTorch model on gridstride's kernels.
+
+`enable` replaces PyTorch's own kernels, for eager code. `convert` swaps a model's modules, which
+`torch.compile` respects too. Importing this package registers `torch.ops.gridstride`.
+"""
+
+from .. import _autograd
+from .._pool import autograd as _pool_autograd
+from . import _loss, _pooling, _routes
+from ._modules import convert
+from ._switch import disable, enable, enabled
+
+__all__ = ["convert", "disable", "enable", "enabled"]
+
+# Importing these registers their operators, or adds their kernels to the table of replacements.
+_REGISTERING = (_autograd, _pool_autograd, _loss, _pooling, _routes)

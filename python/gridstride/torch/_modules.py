@@ -1,0 +1,88 @@
+"""PyTorch's pooling modules, with gridstride's functions in their `forward`."""
+
+from typing import Any, TypeVar
+
+import torch
+
+import gridstride
+
+from .._arguments import DTYPES, FLOAT_DTYPES
+from .._frameworks import Array
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_STRIDED = "kernel_size", "stride", "padding"
+_FRACTIONAL = "kernel_size", "output_size", "output_ratio", "return_indices"
+
+# For each module: our function, and the attributes that are its arguments after the tensors.
+_FAMILIES = {
+    "MaxPool": ("max_pool", (*_STRIDED, "dilation", "ceil_mode", "return_indices")),
+    "AvgPool": ("avg_pool", (*_STRIDED, "ceil_mode", "count_include_pad", "divisor_override")),
+    "AdaptiveMaxPool": ("adaptive_max_pool", ("output_size", "return_indices")),
+    "AdaptiveAvgPool": ("adaptive_avg_pool", ("output_size",)),
+    "FractionalMaxPool": ("fractional_max_pool", _FRACTIONAL),
+    "MaxUnpool": ("max_unpool", _STRIDED),
+}
+
+
+class Converted(torch.nn.Module):
+    """Comes before PyTorch's class among the bases, and leaves to it the inputs that we lack."""
+
+    _function: str
+    _attributes: tuple[str, ...]
+    _dtypes: tuple[torch.dtype, ...]
+
+    def forward(self, input: Array, *arguments: Any, **options: Any) -> Any:
+        if not (
+            isinstance(input, torch.Tensor)
+            and input.dtype in self._dtypes
+            and input.device.type in ("cuda", "cpu")
+            and input.layout is torch.strided
+            and not torch.jit.is_tracing()
+        ):
+            return super().forward(input, *arguments, **options)
+        # Unpooling's own arguments are its indices and, optionally, its output size.
+        options.update(zip(("indices", "output_size"), arguments, strict=False))
+        options.update({name: getattr(self, name) for name in self._attributes})
+        samples = getattr(self, "_random_samples", None)
+        if samples is not None:
+            batched = input.ndim == samples.shape[-1] + 2
+            options["random_samples"] = samples[: input.shape[0] if batched else 1]
+        return getattr(gridstride, self._function)(input, **options)
+
+
+def _subclass(family: str, rank: int) -> type:
+    name, (function, attributes) = f"{family}{rank}d", _FAMILIES[family]
+    namespace = {
+        "_function": f"{function}{rank}d",
+        "_attributes": attributes[:-1] if name == "AvgPool1d" else attributes,
+        "_dtypes": tuple(getattr(torch, t) for t in (FLOAT_DTYPES if "Avg" in name else DTYPES)),
+    }
+    globals()[name] = subclass = type(name, (Converted, getattr(torch.nn, name)), namespace)
+    return subclass  # pickle finds it by its name in this module
+
+
+_SUBCLASSES = {
+    getattr(torch.nn, f"{family}{rank}d"): _subclass(family, rank)
+    for family in _FAMILIES
+    for rank in ((2, 3) if family == "FractionalMaxPool" else (1, 2, 3))
+}
+
+
+def convert(model: Model) -> Model:
+    """Make the model's pooling and unpooling modules call gridstride, in place, and return it.
+
+    Unlike `enable`, this holds under `torch.compile`. Each module becomes a subclass of what it
+    was, so its state, hooks and attributes stay. Your own subclasses are left alone.
+
+    >>> import torch, gridstride.torch
+    >>> model = gridstride.torch.convert(torch.nn.Sequential(torch.nn.AvgPool1d(2)))
+    >>> model(torch.tensor([[1.0, 3.0, 2.0, 0.0]]))
+    tensor([[2., 1.]])
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"convert: expected a torch.nn.Module, got {type(model).__name__}")
+    for module in model.modules():
+        if type(module) in _SUBCLASSES:
+            module.__class__ = _SUBCLASSES[type(module)]
+    return model

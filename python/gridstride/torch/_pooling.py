@@ -1,0 +1,166 @@
+"""ATen's pooling and unpooling kernels, on the native passes."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _native
+from .._frameworks import Array
+from .._frameworks.torch import allocate_scratch
+from .._pool.windows import Windows, native
+from ._results import Sizes, layout, result, suggests_channels_last
+from ._table import replaces
+
+Out = Sequence[Array]
+NEW: Out = (None, None)
+
+
+def _per_axis(rank: int, values: Sequence[int]) -> Sizes:
+    if len(values) not in (1, rank):
+        raise ValueError(f"expected 1 or {rank} sizes")
+    return tuple(values) * (rank // len(values))
+
+
+def _strided_max(
+    rank: int,
+    kernel: Sizes,
+    stride: Sizes = (),
+    padding: Sizes = (0,),
+    dilation: Sizes = (1,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+) -> Windows:
+    kernel, stride, padding, dilation = (
+        _per_axis(rank, values) for values in (kernel, stride or kernel, padding, dilation)
+    )
+    return Windows.strided(kernel, stride, padding, dilation, ceil_mode, count_include_pad, divisor)
+
+
+def _strided_mean(
+    rank: int, kernel: Sizes, stride: Sizes = (), padding: Sizes = (0,), *options: Any
+) -> Windows:
+    return _strided_max(rank, kernel, stride, padding, (1,), *options)
+
+
+def _adaptive(rank: int, output_size: Sizes) -> Windows:
+    if len(output_size) != rank:
+        raise ValueError(f"expected {rank} sizes")
+    return Windows.adaptive(output_size)
+
+
+def _fractional(rank: int, kernel: Sizes, output_size: Sizes) -> Windows:
+    return Windows.fractional(_per_axis(rank, kernel), _per_axis(rank, output_size), 0)
+
+
+class Plan(NamedTuple):
+    windows: _native.Windows
+    shape: Sizes
+    strides: Sizes
+    gradient_strides: Sizes
+
+
+class Pooling:
+    """One of ATen's poolings, at one rank. `windows` makes its windows from its arguments."""
+
+    def __init__(self, rank: int, windows: Any, keeps_layout: bool) -> None:
+        self.rank, self.windows, self.keeps_layout = rank, windows, keeps_layout
+        self._cached_plan = functools.lru_cache(maxsize=1024)(self._make_plan)
+
+    def _make_plan(self, shape: Sizes, strides: Sizes, *arguments: Any) -> Plan:
+        windows = native(self.windows(self.rank, *arguments))
+        pooled = windows.max_shape(shape)
+        if shape[-self.rank - 1] == 0:
+            raise ValueError("PyTorch refuses a tensor without channels")
+        last = self.keeps_layout and len(shape) == self.rank + 2
+        last = last and suggests_channels_last(shape, strides)
+        return Plan(windows, pooled, layout(pooled, last), layout(shape, last))
+
+    def _plan(self, input: Array, arguments: Sequence[Any]) -> Plan:
+        hashable = [tuple(value) if type(value) is list else value for value in arguments]
+        return self._cached_plan(input.shape, input.stride(), *hashable)
+
+    def values(self, input: Array, *arguments: Any) -> Array:
+        windows, shape, strides, _ = self._plan(input, arguments)
+        output = result(input, shape, strides, input.dtype, None)
+        _native.max_pool(None, allocate_scratch, input, None, output, windows)
+        return output
+
+    def max(self, input: Array, *arguments: Any, samples: Array = None, out: Out = NEW) -> Any:
+        windows, shape, strides, _ = self._plan(input, arguments)
+        results = (
+            result(input, shape, strides, input.dtype, out[0]),
+            result(input, shape, strides, torch.int64, out[1]),
+        )
+        _native.max_pool_with_winners(None, allocate_scratch, input, samples, *results, windows)
+        return results
+
+    def fractional_max(self, input: Array, *arguments: Any, out: Out = NEW) -> Any:
+        *sizes, samples = arguments
+        batch = input.shape[0] if input.ndim == self.rank + 2 else 1
+        if samples.ndim and samples.shape[0] > batch:  # fixed samples may serve a smaller batch
+            samples = samples[:batch]
+        return self.max(input, *sizes, samples=samples, out=out)
+
+    def mean(self, input: Array, *arguments: Any, out: Out = NEW) -> Array:
+        windows, shape, strides, _ = self._plan(input, arguments)
+        output = result(input, shape, strides, input.dtype, out[0])
+        _native.avg_pool(None, allocate_scratch, input, None, output, windows)
+        return output
+
+    def backward(self, gradient: Array, input: Array, *arguments: Any, out: Out = NEW) -> Array:
+        """A max's last argument is its indices. An adaptive pooling has no other."""
+        indices, run = None, _native.avg_pool_backward
+        if arguments and isinstance(arguments[-1], torch.Tensor):
+            indices, arguments, run = arguments[-1], arguments[:-1], _native.max_pool_backward
+            if indices.dtype != torch.int64:  # the native pass would take bytes for offsets
+                return NotImplemented
+        plan = self._plan(input, arguments or (gradient.shape[-self.rank :],))
+        target = result(input, tuple(input.shape), plan.gradient_strides, input.dtype, out[0])
+        run(None, allocate_scratch, gradient, indices, target, plan.windows)
+        return target
+
+
+def _unpool(
+    rank: int, input: Array, indices: Array, plane: Any, *steps: Any, out: Out = NEW
+) -> Any:
+    """The 3-D operator also takes a stride and a padding, only to check them."""
+    if len(plane) != rank or min(plane) < 1 or 0 in input.shape[1:]:
+        return NotImplemented
+    if steps and (any(len(values) != rank for values in steps) or min(steps[0]) < 1):
+        return NotImplemented
+    shape = (*input.shape[:-rank], *plane)
+    last = rank == 2 and input.is_cpu and input.ndim == 4
+    last = last and suggests_channels_last(input.shape, input.stride())
+    output = result(input, shape, layout(shape, last), input.dtype, out[0])
+    _native.max_unpool(None, allocate_scratch, input, indices, output, rank)
+    return output
+
+
+# PyTorch keeps channels-last in 2-D unless the windows are fractional, and in 3-D only here.
+STRIDED_MAX = {rank: Pooling(rank, _strided_max, keeps_layout=rank > 1) for rank in (1, 2, 3)}
+
+
+def _add_to_table(rank: int) -> None:
+    def pair(name: str, pooling: Pooling, forward: Any, out: str = "out") -> None:
+        replaces(name, f"{name}.{out}")(forward)
+        replaces(f"{name}_backward", f"{name}_backward.grad_input")(pooling.backward)
+
+    strided_mean = Pooling(rank, _strided_mean, keeps_layout=rank == 2)
+    adaptive = Pooling(rank, _adaptive, keeps_layout=rank == 2)
+    fractional = Pooling(rank, _fractional, keeps_layout=False)
+    pair(f"max_pool{rank}d_with_indices", STRIDED_MAX[rank], STRIDED_MAX[rank].max)
+    pair(f"avg_pool{rank}d", strided_mean, strided_mean.mean)
+    pair(f"adaptive_max_pool{rank}d", adaptive, adaptive.max)
+    pair(f"fractional_max_pool{rank}d", fractional, fractional.fractional_max, "output")
+    replaces(f"_adaptive_avg_pool{rank}d", f"adaptive_avg_pool{rank}d.out")(adaptive.mean)
+    replaces(f"_adaptive_avg_pool{rank}d_backward")(adaptive.backward)
+    if rank == 3:
+        replaces("adaptive_avg_pool3d_backward.grad_input")(adaptive.backward)
+    replaces(f"max_unpool{rank}d", f"max_unpool{rank}d.out")(functools.partial(_unpool, rank))
+
+
+_add_to_table(2)
+_add_to_table(3)

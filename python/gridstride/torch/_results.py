@@ -1,0 +1,45 @@
+"""The tensors that a replaced kernel returns, laid out as PyTorch would."""
+
+from collections.abc import Sequence
+
+import torch
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
+from torch._prims_common.wrappers import _maybe_resize_out
+
+from .._frameworks import Array
+from .._frameworks.torch import dense_strides
+
+Sizes = tuple[int, ...]
+
+
+def suggests_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """PyTorch's guess at the layout of a tensor with a batch, which prefers channels-first."""
+    if 0 in shape or strides[1] == 0:
+        return False
+    extent = 0
+    for axis in (1, *range(len(shape) - 1, 1, -1)):
+        if strides[axis] < extent:
+            return False
+        extent = strides[axis] * shape[axis]
+    return strides[1] != extent <= strides[0]
+
+
+def layout(shape: Sequence[int], channels_last: bool) -> Sizes:
+    axes = range(len(shape))
+    return dense_strides(shape, (0, *axes[2:], 1) if channels_last else axes)
+
+
+def result(like: Array, shape: Sizes, strides: Sizes, dtype: torch.dtype, out: Array) -> Array:
+    """A new tensor, or `out`, resized as PyTorch's `out=` is. The caller must write all of it."""
+    if out is not None:
+        if out.dtype != dtype or out.device != like.device:
+            raise TypeError(f"expected out to be {dtype} on {like.device}")
+        if out.shape != shape:
+            _maybe_resize_out(out, shape).as_strided_(shape, strides)
+        return out
+    # Inductor's allocators skip the dispatcher, and the fill that deterministic mode adds.
+    if like.is_cpu:
+        return _empty_strided_cpu(shape, strides, dtype)
+    if like.get_device() == torch._C._cuda_getDevice():
+        return _empty_strided_cuda(shape, strides, dtype)
+    return like.new_empty_strided(shape, strides, dtype=dtype)

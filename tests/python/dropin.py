@@ -1,0 +1,78 @@
+"""What the tests of `gridstride.torch` share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import torch
+
+import gridstride.torch
+from gridstride import _native
+from kinds import need
+
+PASSES = [name for name in dir(_native) if "pool" in name] + ["sum"]
+
+
+@contextlib.contextmanager
+def native_calls():
+    """Yields a list of the native passes that have run to their end."""
+    calls = []
+
+    def counted(name, function):
+        def run(*arguments):
+            function(*arguments)
+            calls.append(name)
+
+        return run
+
+    with mock.patch.multiple(_native, **{n: counted(n, getattr(_native, n)) for n in PASSES}):
+        yield calls
+
+
+@contextlib.contextmanager
+def replaced(device):
+    """`native_calls`, with the replacement on."""
+    need(device)
+    with gridstride.torch.enabled(devices=(device,)), native_calls() as calls:
+        yield calls
+
+
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def run_python(*arguments):
+    """What a fresh interpreter prints. It must succeed."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, *arguments]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def draw(device, *shape, dtype=torch.float64, seed=0):
+    need(device)
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(shape, generator=generator, dtype=torch.float64).to(device, dtype)
+
+
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def as_tuple(results):
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def step(function, x):
+    """The results, and the gradient of the first one's sum of squares."""
+    x = x.detach().requires_grad_()
+    results = as_tuple(function(x))
+    return *results, *torch.autograd.grad(results[0].square().sum(), x)

@@ -1,0 +1,161 @@
+"""Our own functions as registered operators, under opcheck, torch.compile and torch.export."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import gridstride as gs
+import gridstride.torch
+from dropin import channels_last, draw, run_python, step
+from gridstride._pool.windows import Windows, native
+from kinds import assert_same, every_torch_device
+
+
+def writes(x):
+    x, out = x.detach(), torch.empty_like(x)
+    gs.fill(out, 2)
+    gs.copy(x[:1], out=out[1:2])
+    gs.multiply(gs.subtract(1, out, out=out), x, out=out)
+    return gs.axpy(0.3, x, gs.add(out, x[0], out=out), out=out)
+
+
+# Each takes a tensor of shape (N, C, H, W).
+FUNCTIONS = {
+    "copy": gs.copy,
+    "add": lambda x: gs.add(x, x[0, :, :1]),
+    "scalars": lambda x: gs.multiply(gs.subtract(x.shape[-1], x), 0.3),
+    "multiply": lambda x: gs.multiply(x, x[0, 0, 0, 0]),
+    "axpy": lambda x: gs.axpy(-1.5, x[0], x),
+    "dot": lambda x: gs.dot(x[0, 0, 0], x[1, 1, 1]),
+    "sum": lambda x: gs.sum(x, keepdims=True, dtype=torch.float64),
+    "max": lambda x: gs.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+    "adaptive max": lambda x: gs.adaptive_max_pool2d(x, (2, None), return_indices=True),
+    "fractional": lambda x: gs.fractional_max_pool2d(x, 2, output_ratio=0.6, seed=2**64 - 1),
+    "samples": lambda x: gs.fractional_max_pool2d(
+        x, 2, 3, random_samples=x.detach()[..., 0, :2].sigmoid()
+    ),
+    "average": lambda x: gs.avg_pool3d(x, 2, 1, 1, divisor_override=3),
+    "adaptive average": lambda x: gs.adaptive_avg_pool1d(x[0], 4),
+    "unpool": lambda x: gs.max_unpool2d(
+        *gs.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape
+    ),
+    "no gradient": lambda x: gs.max_pool2d(x.detach(), 1) * x,
+    "out": lambda x: writes(x) * x,
+}
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps the first call of each of our operators."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.namespace == "gridstride":
+            self.calls.setdefault(operator._schema.name, (operator, arguments))
+        return operator(*arguments, **(options or {}))
+
+
+OPERATORS = sorted(n for n in torch._C._dispatch_get_all_op_names() if n.startswith("gridstride::"))
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda"])
+def recorded(request):
+    x = channels_last(draw(request.param, 2, 2, 5, 6)).requires_grad_()
+    with Recorder() as recorder:
+        for function in FUNCTIONS.values():
+            y = function(x)
+            loss = (y[0] if isinstance(y, tuple) else y).square().sum()
+            torch.autograd.grad(loss, x, create_graph=True)[0].sum().backward()
+    return recorder.calls
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_opcheck_and_derivatives(recorded, name):
+    operator, arguments = recorded[name]
+    differentiable = not name.endswith(("_out", "::max_pool"))
+    arguments = [
+        value.detach().clone().requires_grad_(differentiable and value.is_floating_point())
+        if isinstance(value, torch.Tensor)
+        else value
+        for value in arguments
+    ]
+    torch.library.opcheck(operator, arguments)
+    if differentiable:
+        assert torch.autograd.gradcheck(operator, arguments, fast_mode=True)
+        assert torch.autograd.gradgradcheck(operator, arguments, fast_mode=True)
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_one_full_graph_serves_every_size(device, name):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(FUNCTIONS[name], fullgraph=True, dynamic=True, backend=counter)
+    for shape in (3, 4, 9, 10), (5, 6, 12, 15):
+        x = draw(device, *shape, dtype=torch.float32)
+        for ours, wanted in zip(step(compiled, x), step(FUNCTIONS[name], x), strict=True):
+            assert_same(ours, wanted)
+    assert counter.frame_count == 1
+
+
+@every_torch_device
+def test_inductor_writes_in_place_with_a_changing_scalar(device):
+    def update(rate, x, y):
+        return gs.sum(gs.axpy(rate, x, y, out=y))
+
+    compiled = torch.compile(update, fullgraph=True)
+    x, ours, wanted = (draw(device, 9, seed=seed) for seed in (0, 1, 1))
+    for rate in 0.1, 0.2, 0.3:
+        assert_same(compiled(rate, x, ours), update(rate, x, wanted))
+        assert_same(ours, wanted)
+
+
+@pytest.mark.parametrize(("kernel", "saved"), [(16, torch.uint8), (17, torch.int64)])
+def test_symbolic_sizes_still_save_one_byte_a_window(kernel, saved):
+    x = draw("cpu", 2, 40, 41).requires_grad_()
+    graph = make_fx(lambda x: gs.max_pool2d(x, kernel), tracing_mode="symbolic")(x)
+    (node,) = [node for node in graph.graph.nodes if "gridstride" in str(node.target)]
+    assert node.meta["val"][1].dtype == saved
+
+
+def test_symbolic_shapes_follow_the_native_rule():
+    for size, kernel, stride, dilation, ceil in itertools.product(
+        range(7, 14), range(1, 5), range(1, 6), (1, 2), (False, True)
+    ):
+        for padding in range(kernel // 2 + 1):
+            windows = Windows.strided(
+                (kernel,), (stride,), (padding,), (dilation,), ceil, True, None
+            )
+            assert windows.symbolic_shape((1, size)) == native(windows).max_shape((1, size))
+
+
+def test_an_exported_max_without_winners_refuses_a_gradient():
+    model, x = gridstride.torch.convert(torch.nn.MaxPool2d(2)), draw("cpu", 1, 4, 4)
+    exported = torch.export.export(model, (x,)).module()
+    assert_same(exported(-x), model(-x))
+    with pytest.raises(RuntimeError, match="kept no winners"):
+        step(exported, x)
+
+
+def test_other_arrays_break_the_graph_and_run_as_usual():
+    compiled = torch.compile(lambda x: gs.sum([1e100, 1.0, -1e100]).item() + x, backend="eager")
+    assert compiled(torch.ones(1)) == np.float32(2)
+
+
+def test_compiling_may_come_first_and_needs_no_other_import():
+    script = """if True:
+        import sys, gridstride as gs
+        gs.add([1], 1)
+        assert "torch" not in sys.modules
+        import torch
+        compiled = torch.compile(lambda x: gs.avg_pool1d(x, 2), fullgraph=True, backend="aot_eager")
+        assert compiled(torch.tensor([[1.0, 3.0]])) == 2
+    """
+    run_python("-c", script)

@@ -1,0 +1,112 @@
+"""PyTorch's own samples and error inputs, with the replacement on."""
+
+import re
+
+import pytest
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from dropin import as_tuple, replaced
+from kinds import every_torch_device, need
+
+POOLINGS = {
+    f"{info.name.removeprefix('nn.functional.')} {info.variant_test_name}".strip(): info
+    for info in op_db
+    if re.search(r"(max|avg)_(un)?pool", info.name)
+}
+LOSSES = {info.name: info for info in op_db if re.search(r"\.(nll_loss|cross_entropy)$", info.name)}
+REFUSING = [name for name, info in POOLINGS.items() if info.error_inputs_func]
+
+
+def samples_of(info, device, dtype):
+    need(device)
+    torch.manual_seed(0)
+    return list(info.sample_inputs(device, dtype, requires_grad=True))
+
+
+def run(info, sample, dtype=None):
+    x = sample.input.detach().to(dtype).requires_grad_()
+    results = as_tuple(info(x, *sample.args, **sample.kwargs))
+    weights = torch.arange(results[0].numel(), device=x.device) % 7 - 3
+    return *results, *torch.autograd.grad(results[0], x, weights.view_as(results[0]).to(x.dtype))
+
+
+def test_every_pooling_has_samples():
+    assert len({name.split()[0] for name in POOLINGS}) >= 17
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", POOLINGS)
+def test_pooling_samples(device, name):
+    info = POOLINGS[name]
+    samples = samples_of(info, device, torch.float64)
+    for sample in samples:
+        # One draws them from -9 to 9, which gridstride refuses.
+        if (given := sample.kwargs.get("_random_samples")) is not None:
+            given.remainder_(1)
+    wanted = [run(info, sample) for sample in samples]
+    with replaced(device) as calls:
+        for sample, theirs in zip(samples, wanted, strict=True):
+            calls.clear()
+            ours = run(info, sample)
+            # An unpooling's gradient is PyTorch's gather.
+            assert len(calls) >= (1 if "unpool" in name else 2), sample.summary()
+            if "unpool" in name and device == "cuda":  # PyTorch's own races on repeated indices
+                theirs = [t.cuda() for t in run(info, sample.transform(to_cpu))]
+            torch.testing.assert_close(ours, theirs, rtol=1e-12, atol=1e-12)
+            if ours[0].numel() and "unpool" not in name:
+                assert moving_strides(ours[0]) == moving_strides(theirs[0]), sample.summary()
+
+
+def to_cpu(value):
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+def moving_strides(tensor):
+    return [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+
+
+@every_torch_device
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("name", [n for n in POOLINGS if not re.search("fractional|backward", n)])
+def test_narrow_types_are_near_float64(device, name, dtype):
+    """Fractional windows depend on the type of their samples, so those cannot be compared."""
+    info = POOLINGS[name]
+    need(device)
+    torch.manual_seed(0)
+    for _, sample in zip(range(12), info.sample_inputs(device, torch.float32), strict=False):
+        sample.input = sample.input.to(dtype)
+        wanted = run(info, sample.transform(to_cpu), torch.float64)
+        with replaced(device) as calls:
+            ours = run(info, sample)
+        assert calls
+        wanted = [t.to(device, dtype if t.is_floating_point() else None) for t in wanted]
+        torch.testing.assert_close(ours, wanted)
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", REFUSING)
+def test_error_inputs(device, name):
+    info = POOLINGS[name]
+    with replaced(device) as calls:
+        cases = list(info.error_inputs(device))
+        assert cases
+        for case in cases:
+            sample = case.sample_input
+            with pytest.raises(case.error_type, match=case.error_regex or None):
+                info(sample.input, *sample.args, **sample.kwargs)
+    assert not calls
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", LOSSES)
+def test_loss_samples(device, name):
+    info, reached = LOSSES[name], 0
+    for sample in samples_of(info, device, torch.float64):
+        wanted = run(info, sample)
+        with replaced(device) as calls:
+            torch.testing.assert_close(run(info, sample), wanted, equal_nan=True)
+        per_pixel = sample.input.ndim > 2 and not sample.args[0].is_floating_point()
+        assert bool(calls) == (per_pixel and sample.kwargs.get("reduction") != "none")
+        reached += bool(calls)
+    assert reached
