@@ -73,7 +73,7 @@ class Pooling:
         windows = native(self.windows(self.rank, *arguments))
         pooled = windows.max_shape(shape)
         if shape[-self.rank - 1] == 0:
-            raise ValueError("PyTorch refuses a tensor without channels")
+            raise ValueError("no channels, which only some of PyTorch's operators take")
         last = self.keeps_layout and len(shape) == self.rank + 2
         last = last and suggests_channels_last(shape, strides)
         return Plan(windows, pooled, layout(pooled, last), layout(shape, last))

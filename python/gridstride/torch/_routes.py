@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,11 +30,16 @@ class GlobalMean(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Array) -> tuple[Array, None]:
-        spreading = context.averaging.transposed()
+        averaging = context.averaging
+        ones = averaging.windows.numbers
+        count = math.prod(averaging.source_shape[-len(ones) :])
         if torch.compiler.is_compiling() or not is_plain(gradient) or _has_tangents():
-            count = spreading.shape[-len(spreading.windows.numbers) :].numel()
-            return gradient.expand(spreading.shape) / count, None
-        return spreading("adaptive_avg_pool", TORCH, gradient.resolve_neg(), None), None
+            return (gradient / count).expand(averaging.source_shape), None
+        # One value for each plane, broadcast, saves a pass over the whole input's size.
+        windows = Windows.strided(ones, ones, (0,) * len(ones), ones, False, True, count)
+        dividing = averaging._replace(windows=windows, source_shape=averaging.shape).transposed()
+        share = dividing("adaptive_avg_pool", TORCH, gradient.resolve_neg(), None)
+        return share.expand(averaging.source_shape), None
 
 
 hide_from_dynamo(GlobalMean.backward)
