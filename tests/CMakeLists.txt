@@ -32,7 +32,10 @@ add_executable(gridstride_tests
   transform_test.cpp)
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride_tests PRIVATE
+    kit/atomic_test.cu
     kit/device_test.cu
+    kit/division_test.cu
+    kit/grid_test.cu
     streams_test.cu
     transform_test.cu)
 endif()

@@ -89,7 +89,7 @@ TEST_P(Elementwise, ContiguousAtEveryAlignment) {
 
 TEST_P(Elementwise, RandomShapesAndStrides) {
   Random random(2);
-  for (int round = 0; round < 600 && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(600) && !HasFailure(); ++round) {
     Dims shape;
     for (auto rank = random.integer(0, 8); rank > 0; --rank) {
       const std::int64_t size = random.pick(std::array{1, 2, 3, 5, 8, 16, 17, 24, 64, 72, 131});

@@ -95,7 +95,7 @@ TEST_P(Reduce, OrdinaryDataOfManySizes) {
 
 TEST_P(Reduce, HeavyCancellationOverTheWholeRange) {
   Random random(2);
-  for (int round = 0; round < 120 && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(120) && !HasFailure(); ++round) {
     const DType dtype = float_types[round % 4];
     const Range range = range_of(dtype);
     const auto draw = [&](std::int64_t count, bool whole_range) {
@@ -142,7 +142,7 @@ TEST_P(Reduce, TiesAndTheirNeighbours) {
 TEST_P(Reduce, InfinitiesAndNans) {
   Random random(3);
   const std::array<double, 6> specials{infinity, -infinity, NAN, 0, 1, -60000};
-  for (int round = 0; round < 160 && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(160) && !HasFailure(); ++round) {
     const DType dtype = float_types[round % 4];
     const std::int64_t count = random.pick(std::array{2, 3, 5000});
     Values a = random.ordinary(count, dtype);
@@ -156,7 +156,7 @@ TEST_P(Reduce, InfinitiesAndNans) {
 
 TEST_P(Reduce, AnyLayoutAndThreadCount) {
   Random random(4);
-  for (int round = 0; round < 100 && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(100) && !HasFailure(); ++round) {
     set_num_threads(static_cast<int>(random.integer(1, 5)));
     const DType dtype = random.pick(float_types);
     Dims shape;

@@ -7,7 +7,7 @@
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/kit/pack_plan.hpp"
 #include "gridstride/kit/range.hpp"
-#include "support/numbers.hpp"
+#include "kit/division.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -15,34 +15,24 @@ namespace {
 static_assert(kit::Divisor<std::uint32_t>(41).divmod(41).quotient == 1);
 static_assert(kit::Divisor<std::uint64_t>(7).divmod(~0ULL).quotient == 2635249153387078802U);
 
+static_assert(kit::Divisor<int>(-1).divmod(-2147483647 - 1).quotient == -2147483647 - 1);
+static_assert(kit::Divisor<int>(3).divmod(-2147483647 - 1).quotient == -715827882);
+static_assert(kit::Divisor<long long>(-2).floor_divmod(7).remainder == -1);
+
 template <class T>
 void check_division() {
-  constexpr T most = std::numeric_limits<T>::max();
-  Random random(1);
-  const auto draw = [&] {
-    return static_cast<T>(random.engine()()) >> random.integer(0, 8 * sizeof(T) - 1);
-  };
-  std::vector<T> divisors{1, 7, 41, 641, 1000, most - 1, most};
-  for (T power = 2; power != 0; power *= 2)
-    divisors.insert(divisors.end(), {power - 1, power, power + 1});
-  for (int i = 0; i < 3000; ++i) divisors.push_back(draw() | 1U << i % 3);
-  for (const T value : divisors) {
-    const kit::Divisor<T> divisor(value);
-    const T multiple = most / value * value;
-    for (const T n :
-         {T{0}, value - 1, value, multiple - 1, multiple, most / 2, most, draw(), draw()}) {
-      ASSERT_EQ(divisor.divmod(n).quotient, n / value) << n << " / " << value;
-      ASSERT_EQ(divisor.divmod(n).remainder, n % value);
-      if (n > most / 2 || value > most / 2) continue;
-      ASSERT_EQ(divisor.divmod_small(n).quotient, n / value) << n << " / " << value;
-    }
+  for (const auto& [divisor, dividend] : hard_divisions<T>()) {
+    ASSERT_TRUE(divides_right(kit::Divisor<T>(divisor), dividend)) << dividend << " / " << divisor;
   }
+  EXPECT_TRUE(divides_right(kit::Divisor<T>(), std::numeric_limits<T>::max()));
   EXPECT_THROW(kit::Divisor<T>(0), ValueError);
 }
 
 TEST(Kit, DivisionIsExact) {
   check_division<std::uint32_t>();
+  check_division<std::int32_t>();
   check_division<std::uint64_t>();
+  check_division<std::int64_t>();
 }
 
 TEST(Kit, OffsetsFollowTheStrides) {

@@ -79,7 +79,7 @@ std::optional<PoolCase> draw_case(const Family& family, Rule rule, int rank, Ran
 }
 
 void check_family(const Family& family, std::uint64_t seed, Device device) {
-  for (int index = 0; index < family.cases && !testing::Test::HasFailure(); ++index) {
+  for (int index = 0; index < scaled(family.cases) && !testing::Test::HasFailure(); ++index) {
     Random random(seed * 100000 + index);
     const Rule rule = family.rules[index % family.rules.size()];
     const auto rank = static_cast<int>(random.integer(rule == Rule::fractional ? 2 : 1, 3));

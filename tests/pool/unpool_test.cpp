@@ -8,7 +8,7 @@ ON_EVERY_BACKEND(PoolInverse);
 
 TEST_P(PoolInverse, TheLastOfRepeatedIndicesWins) {
   Random random(1);
-  for (int round = 0; round < 120 && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(120) && !HasFailure(); ++round) {
     const auto rank = static_cast<int>(random.integer(1, 3));
     const bool is_big = round % 20 == 0;
     const DType dtype = random.pick(all_types);

@@ -16,6 +16,10 @@ std::vector<Backend> all_backends() {
   return backends;
 }
 
+int scaled(int count, int by) {
+  return std::getenv("GRIDSTRIDE_FEW_CASES") != nullptr ? kit::ceil_div(count, by) : count;
+}
+
 void need_gpu() {
   if (cuda_device_count() > 0) return;
   const char* const required = std::getenv("GRIDSTRIDE_REQUIRE_GPU");

@@ -25,6 +25,10 @@ std::vector<Backend> all_backends();
 /// Skips the test without a GPU, or fails it under GRIDSTRIDE_REQUIRE_GPU=1.
 void need_gpu();
 
+/// So many random cases or rounds, or `by` times fewer under GRIDSTRIDE_FEW_CASES=1, for slow
+/// tools.
+int scaled(int count, int by = 10);
+
 class OnGpu : public testing::Test {
  protected:
   void SetUp() override { need_gpu(); }

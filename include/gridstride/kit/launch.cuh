@@ -44,25 +44,66 @@ inline DeviceLimits device_limits() {
 struct KernelTraits {
   /// How many of its blocks one multiprocessor holds.
   int blocks_per_multiprocessor;
+  /// How many the whole device holds.
+  std::int64_t resident_blocks;
   /// What its source was compiled for, 90 for sm_90. It can be older than the device.
   int architecture;
 };
 
+namespace detail {
+
+/// Lets `kernel` have more than 48 KiB of shared memory, if with its static part it may need that.
+template <class... Parameters>
+void allow_shared_bytes(void (*kernel)(Parameters...), std::size_t bytes, std::string_view where) {
+  if (bytes == 0) return;
+  // Always the most: asking for this plan's size would race with another thread's plan.
+  cudaFuncAttributes attributes;
+  check_cuda(cudaFuncGetAttributes(&attributes, kernel), where);
+  const int most =
+      device_limits().shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+             where);
+}
+
+}  // namespace detail
+
 /// What the current device makes of `kernel`. Each thread remembers the answers, since asking
 /// takes longer than a launch.
 template <class... Parameters>
-KernelTraits kernel_traits(void (*kernel)(Parameters...), int threads) {
-  thread_local std::map<std::tuple<std::uintptr_t, int, int>, KernelTraits> known;
+KernelTraits kernel_traits(void (*kernel)(Parameters...), int threads,
+                           std::size_t shared_bytes = 0) {
+  thread_local std::map<std::tuple<std::uintptr_t, int, int, std::size_t>, KernelTraits> known;
   int device = 0;
   check_cuda(cudaGetDevice(&device), "kernel_traits");
-  const std::tuple key(reinterpret_cast<std::uintptr_t>(kernel), device, threads);
+  const std::tuple key(reinterpret_cast<std::uintptr_t>(kernel), device, threads, shared_bytes);
   if (const auto found = known.find(key); found != known.end()) return found->second;
+  detail::allow_shared_bytes(kernel, shared_bytes, "kernel_traits");
   cudaFuncAttributes attributes;
   check_cuda(cudaFuncGetAttributes(&attributes, kernel), "kernel_traits");
   int blocks = 0;
-  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0),
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes),
              "kernel_traits");
-  return known[key] = {blocks, attributes.ptxVersion};
+  return known[key] = {blocks, std::int64_t{blocks} * device_limits().multiprocessors,
+                       attributes.ptxVersion};
+}
+
+/// A launch of `blocks` blocks that wait for each other, or of as many as the current device holds
+/// of this kernel, if that is fewer. Throws `ValueError` if it holds none.
+template <class... Parameters>
+LaunchPlan plan_cooperative(void (*kernel)(Parameters...), std::int64_t blocks, int threads = 256,
+                            std::size_t shared_bytes = 0) {
+  const bool is_sound = blocks >= 0 && threads >= 1 && threads <= max_block_threads;
+  const std::int64_t resident =
+      is_sound ? kernel_traits(kernel, threads, shared_bytes).resident_blocks : 0;
+  if (resident == 0) {
+    gridstride::detail::fail<ValueError>(
+        "plan_cooperative", "expected blocks that the device can run, got ", blocks, " of ",
+        threads, " threads and ", shared_bytes, " bytes of shared memory");
+  }
+  return {.blocks = kit::min(blocks, resident),
+          .threads = threads,
+          .shared_bytes = shared_bytes,
+          .cooperative = true};
 }
 
 /// Launches `kernel(arguments...)`, or throws an error that begins with `name`. A plan of no
@@ -77,14 +118,14 @@ void launch(std::string_view name, void (*kernel)(Parameters...), const LaunchPl
                                          plan.threads);
   }
   if (plan.blocks == 0) return;
-  if (plan.shared_bytes > 32 * 1024) {  // with the kernel's static part it may pass 48 KiB
-    // Always the most: asking for this plan's size would race with another thread's plan.
-    cudaFuncAttributes attributes;
-    check_cuda(cudaFuncGetAttributes(&attributes, kernel), name);
-    const int most =
-        device_limits().shared_bytes_per_block - static_cast<int>(attributes.sharedSizeBytes);
-    check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
-               name);
+  if (plan.cooperative || plan.shared_bytes > 0) {  // asking also allows the shared memory
+    const std::int64_t resident =
+        kernel_traits(kernel, plan.threads, plan.shared_bytes).resident_blocks;
+    if (plan.cooperative && plan.blocks > resident) {
+      gridstride::detail::fail<ValueError>(
+          name, "expected at most the ", resident, " blocks of ", plan.threads,
+          " threads that can be resident at once, got ", plan.blocks);
+    }
   }
 
   cudaLaunchAttribute attributes[2];

@@ -38,15 +38,27 @@ __device__ T warp_reduce(T value, Combine combine, unsigned lanes = warp_size) {
   return value;
 }
 
+/// The first half of a block's reduction. A block barrier must follow.
+template <class T, class Combine>
+__device__ void reduce_each_warp(T value, Combine combine, ReduceStorage<T>& storage) {
+  value = warp_reduce(value, combine);
+  if (threadIdx.x % warp_size == 0) storage.warps[threadIdx.x / warp_size] = value;
+}
+
+/// The second half, for the first warp. The result is valid in thread 0.
+template <class T, class Combine>
+__device__ T reduce_across_warps(Combine combine, ReduceStorage<T>& storage) {
+  const unsigned warps = blockDim.x / warp_size;
+  return warp_reduce(storage.warps[kit::min(threadIdx.x, warps - 1)], combine, warps);
+}
+
 /// Leaves the block's result in `storage.block`, written by thread 0 and not yet synchronised.
 template <class T, class Combine>
 __device__ void block_reduce(T value, Combine combine, ReduceStorage<T>& storage) {
-  value = warp_reduce(value, combine);
-  if (threadIdx.x % warp_size == 0) storage.warps[threadIdx.x / warp_size] = value;
+  reduce_each_warp(value, combine, storage);
   __syncthreads();
   if (threadIdx.x < warp_size) {
-    const unsigned warps = blockDim.x / warp_size;
-    value = warp_reduce(storage.warps[kit::min(threadIdx.x, warps - 1)], combine, warps);
+    value = reduce_across_warps(combine, storage);
     if (threadIdx.x == 0) storage.block = value;
   }
 }
@@ -85,7 +97,8 @@ __device__ T cluster_all_reduce(T value, Combine combine, ReduceStorage<T>& stor
 
 /// Every thread of a cooperative launch must call it, and each gets the result. `partials` is
 /// global memory for one T a block, and needs no initial value. Successive calls must alternate
-/// between two such arrays, or have a grid barrier between them.
+/// between two such arrays, or have a grid barrier between them. `Grid::all_reduce` is faster,
+/// and has a time limit, but needs memory that was cleared before the launch.
 template <class T, class Combine>
 __device__ T grid_all_reduce(T value, T identity, Combine combine, ReduceStorage<T>& storage,
                              T* partials) {

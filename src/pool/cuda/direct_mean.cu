@@ -167,8 +167,17 @@ __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, co
   } while (lanes.advance());
 }
 
+/// A small square has few loads in flight, so it needs many threads; a large one needs registers.
+template <LaneKind Kind, int Side, Job TheJob>
+constexpr int resident_blocks() {
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900  // these hold 2048 threads
+  if (Side == 1 && Kind == LaneKind::spread && TheJob == Job::gradient) return 8;
+#endif
+  return Side == 3 ? 3 : 4;
+}
+
 template <class T, LaneKind Kind, int Side, bool Adjacent, Job TheJob>
-__global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
+__global__ void __launch_bounds__(direct_threads, resident_blocks<Kind, Side, TheJob>())
     direct_mean(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan) {
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;

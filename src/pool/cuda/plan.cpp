@@ -205,9 +205,7 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   std::int64_t batches = pooling.batches;
   const std::int64_t sites = batches * groups * size.depths * size.rows * size.columns;
   const std::int64_t turns = std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1,
-                                                      pooling.pass == PoolPass::max ? 4
-                                                      : plan.side == 1              ? 8
-                                                                                    : 16);
+                                                      pooling.pass == PoolPass::max ? 4 : 16);
   std::int64_t& turned = pooling.channels_last ? batches : groups;
   turned = kit::ceil_div(turned, turns);
   (pooling.channels_last ? plan.batch_turn : plan.group_turn) = static_cast<int>(turned);

@@ -1,0 +1,189 @@
+// Blocks that wait for each other.
+#include "gridstride/kit/grid_launcher.cuh"
+#include "support/device_array.hpp"
+
+namespace gridstride::test {
+namespace {
+
+using GridOnGpu = OnGpu;
+using namespace std::chrono_literals;
+
+__global__ void count_and_read(kit::GridTicket ticket, std::int64_t blocks, int* counter,
+                               int* right) {
+  kit::Grid grid(ticket);
+  const auto add = [&](std::int64_t) { atomicAdd(counter, 1); };
+  const auto read = [&](std::int64_t) {
+    const int saw_all = __syncthreads_count(*counter == blocks * blockDim.x);
+    if (threadIdx.x == 0) atomicAdd(right, saw_all);
+  };
+  if (!grid.run_phases(blocks, add, read)) *right = -1;
+}
+
+TEST_F(GridOnGpu, EveryThreadReadsTheFullCount) {
+  kit::GridLauncher launcher;
+  for (const std::int64_t blocks : {28, scaled(100000)}) {
+    DeviceArray<int> counts(2);
+    launcher.launch("count_and_read", count_and_read,
+                    kit::plan_cooperative(count_and_read, blocks, 1024), blocks, counts.data(),
+                    counts.data() + 1);
+    launcher.finish();
+    EXPECT_EQ(counts.read(), std::vector<int>(2, static_cast<int>(1024 * blocks)));
+  }
+}
+
+TEST_F(GridOnGpu, AGridThatCannotBeResidentIsRefused) {
+  const std::int64_t resident = kit::plan_cooperative(count_and_read, 100000, 1024).blocks;
+  EXPECT_EQ(
+      message_of<ValueError>([] {
+        kit::GridLauncher().launch("mine", count_and_read, {100000, 1024}, 1, nullptr, nullptr);
+      }),
+      "mine: expected at most the " + std::to_string(resident) +
+          " blocks of 1024 threads that can be resident at once, got 100000");
+  const std::size_t most_shared = kit::device_limits().shared_bytes_per_block;
+  EXPECT_EQ(kit::plan_cooperative(count_and_read, 100000, 32, most_shared).blocks,
+            kit::device_limits().multiprocessors);
+  EXPECT_THROW(kit::plan_cooperative(count_and_read, 1, 2048), ValueError);
+  EXPECT_THROW(kit::GridLauncher(nullptr, 0s), ValueError);
+}
+
+__device__ unsigned scramble(unsigned x) {
+  x = (x ^ x >> 16) * 0x45d9f3bU;
+  return (x ^ x >> 16) * 0x45d9f3bU >> 8;
+}
+
+enum class Meeting { sync, all_reduce, none };
+
+/// In each round every thread writes the round's number with a plain store, and then reads another
+/// block's. It has read that place before, so an old value lies ready in its cache.
+__global__ void pass_messages(kit::GridTicket ticket, Meeting meeting, int rounds, int* mail,
+                              int* stale) {
+  __shared__ kit::ReduceStorage<int> storage;
+  kit::Grid grid(ticket);
+  const unsigned threads = gridDim.x * blockDim.x;
+  const unsigned me = blockIdx.x * blockDim.x + threadIdx.x;
+  for (int round = 1; round <= rounds; ++round) {
+    int* const boxes = mail + round % 2 * threads;
+    if (scramble(round) % threads / kit::warp_size == me / kit::warp_size)
+      __nanosleep(scramble(~round) % 2000);
+    boxes[me] = round;
+    int total = round % 1000;
+    if (meeting == Meeting::sync && !grid.sync()) return;
+    if (meeting == Meeting::all_reduce) {
+      if (!grid.all_reduce(
+              total, 0, [](int a, int b) { return a + b; }, storage))
+        return;
+      if (total != round % 1000 * threads) atomicAdd(stale, 1);
+    }
+    const unsigned sender = (me + (1 + round / 8 % (gridDim.x - 1)) * blockDim.x + 33) % threads;
+    if (boxes[sender] != round) *stale = 1;
+  }
+}
+
+bool sees_stale_mail(Meeting meeting, std::int64_t blocks, int rounds) {
+  const kit::LaunchPlan plan = kit::plan_cooperative(pass_messages, blocks, 128);
+  DeviceArray<int> mail(2 * plan.blocks * plan.threads);
+  DeviceArray<int> stale(1);
+  kit::GridLauncher launcher;
+  launcher.launch("pass_messages", pass_messages, plan, meeting, rounds, mail.data(), stale.data());
+  launcher.finish();
+  return stale.read()[0] != 0;
+}
+
+TEST_F(GridOnGpu, MessagesArriveOnlyWithTheBarrier) {
+  const int rounds = scaled(1000000, 10000);
+  EXPECT_FALSE(sees_stale_mail(Meeting::sync, 132, rounds));
+  EXPECT_TRUE(sees_stale_mail(Meeting::none, 132, rounds));
+  for (const std::int64_t blocks : {2, 160, 161, 2000}) {
+    EXPECT_FALSE(sees_stale_mail(Meeting::sync, blocks, rounds / 20)) << blocks;
+    EXPECT_FALSE(sees_stale_mail(Meeting::all_reduce, blocks, rounds / 20)) << blocks;
+  }
+}
+
+struct Moments {
+  double powers[4];
+};
+
+__global__ void reduce_two_types(kit::GridTicket ticket, double* results) {
+  __shared__ kit::ReduceStorage<Moments> wide;
+  __shared__ kit::ReduceStorage<short> narrow;
+  kit::Grid grid(ticket);
+  const unsigned me = blockIdx.x * blockDim.x + threadIdx.x;
+  Moments sum{{1, 1.0 * me, -2.0 * me, 1.0 / (me + 1)}};
+  short most = static_cast<short>(blockIdx.x - 5000);
+  const auto plus = [](Moments a, const Moments& b) {
+    for (int i = 0; i < 4; ++i) a.powers[i] += b.powers[i];
+    return a;
+  };
+  if (!grid.all_reduce(sum, {}, plus, wide) || !grid.sync()) return;
+  if (!grid.all_reduce(
+          most, -32768, [](short a, short b) { return kit::max(a, b); }, narrow))
+    return;
+  for (int i = 0; i < 5; ++i) results[5 * me + i] = i < 4 ? sum.powers[i] : most;
+}
+
+TEST_F(GridOnGpu, EveryThreadGetsTheSameTotalInAGraphToo) {
+  cudaStream_t stream = nullptr;
+  ASSERT_EQ(cudaStreamCreate(&stream), cudaSuccess);
+  kit::GridLauncher launcher(stream);
+  for (const auto& [blocks, threads] : {std::pair{1, 32}, {100, 96}, {100, 512}, {1000, 32}}) {
+    const kit::LaunchPlan plan = kit::plan_cooperative(reduce_two_types, blocks, threads);
+    const auto count = static_cast<double>(plan.blocks * threads);
+    DeviceArray<double> results(5 * plan.blocks * threads);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    launcher.launch("reduce_two_types", reduce_two_types, plan, results.data());
+    ASSERT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+    for (int i = 0; i < 2; ++i) ASSERT_EQ(cudaGraphLaunch(replay, stream), cudaSuccess);
+    launcher.finish();
+    const std::vector<double> got = results.read();
+    EXPECT_NEAR(got[3], std::log(count) + 0.5772 + 0.5 / count, 1e-3);
+    const double wanted[] = {count, count * (count - 1) / 2, count * (1 - count), got[3],
+                             static_cast<double>(plan.blocks - 5001)};
+    for (std::size_t i = 0; i < got.size(); ++i) ASSERT_EQ(got[i], wanted[i % 5]) << i;
+    cudaGraphExecDestroy(replay);
+    cudaGraphDestroy(graph);
+  }
+  cudaStreamDestroy(stream);
+}
+
+/// Before the second of four waits, block 1 exits or naps. Each thread counts the waits that
+/// passed.
+__global__ void keep_waiting(kit::GridTicket ticket, Meeting meeting, int naps, int* passed) {
+  __shared__ kit::ReduceStorage<int> storage;
+  kit::Grid grid(ticket);
+  for (int wait = 0; wait < 4; ++wait) {
+    if (wait == 1 && blockIdx.x == 1 && naps < 0) return;
+    for (int i = 0; wait == 1 && blockIdx.x == 1 && i < naps; ++i) __nanosleep(1000000);
+    int value = 1;
+    const bool met = meeting == Meeting::sync
+                         ? grid.sync()
+                         : grid.all_reduce(
+                               value, 0, [](int a, int b) { return a + b; }, storage);
+    passed[blockIdx.x * blockDim.x + threadIdx.x] += met ? 1 : 0;
+  }
+}
+
+TEST_F(GridOnGpu, AMissingBlockFailsTheWaitAndNothingElse) {
+  kit::GridLauncher launcher(nullptr, 50ms);
+  for (const Meeting meeting : {Meeting::sync, Meeting::all_reduce}) {
+    for (const std::int64_t blocks : {7, 300}) {
+      const kit::LaunchPlan plan = kit::plan_cooperative(keep_waiting, blocks, 64);
+      for (const int naps : {-1, 200, 0}) {
+        DeviceArray<int> passed(plan.blocks * plan.threads);
+        launcher.launch("keep_waiting", keep_waiting, plan, meeting, naps, passed.data());
+        if (naps != 0) {
+          EXPECT_TRUE(message_of<kit::GridTimeout>([&] {
+                        launcher.finish();
+                      }).starts_with("keep_waiting: a block had exited"));
+        }
+        launcher.finish();
+        EXPECT_EQ(passed.read(), std::vector<int>(plan.blocks * plan.threads, naps == 0 ? 4 : 1));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gridstride::test
