@@ -67,6 +67,14 @@ def channels_last(x):
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+def to_cpu(value):
+    return value.cpu() if isinstance(value, torch.Tensor) else value
+
+
+def moving_strides(tensor):
+    return [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+
+
 def as_tuple(results):
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 

@@ -8,7 +8,16 @@ import torch
 from torch.nn import functional
 
 import gridstride as gs
-from dropin import as_tuple, channels_last, deterministic, draw, replaced, step
+from dropin import (
+    as_tuple,
+    channels_last,
+    deterministic,
+    draw,
+    moving_strides,
+    replaced,
+    step,
+    to_cpu,
+)
 from kinds import assert_same, every_torch_device, need
 
 aten = torch.ops.aten
@@ -73,7 +82,13 @@ def test_every_overload_matches_pytorch_and_its_strides(device, family, rank, la
             resized = write(writing, arguments, [t.new_empty(0) for t in wanted])
             write(writing, arguments, [t[..., 0] for t in spaced])
         assert len(calls) == 3
-        torch.testing.assert_close(ours, wanted, check_stride=layout != "empty")
+        # PyTorch 2.11 on a GPU gets the gradient of a padded channels-last average wrong.
+        on_cpu = as_tuple(operator(*map(to_cpu, arguments)))
+        torch.testing.assert_close(ours, on_cpu, check_device=False)
+        for result, here, there in zip(ours, wanted, on_cpu, strict=True):
+            if result.numel():  # on an axis of size 1, PyTorch's devices disagree with each other
+                assert result.stride() in (here.stride(), there.stride())
+                assert moving_strides(result) == moving_strides(here)
         for result, other, whole in zip(ours, resized, spaced, strict=True):
             assert_same(other, result)
             assert_same(whole, torch.stack([result, torch.full_like(result, 77)], -1))

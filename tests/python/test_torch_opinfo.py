@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from dropin import as_tuple, replaced
+from dropin import as_tuple, moving_strides, replaced, to_cpu
 from kinds import every_torch_device, need
 
 POOLINGS = {
@@ -56,14 +56,6 @@ def test_pooling_samples(device, name):
             torch.testing.assert_close(ours, theirs, rtol=1e-12, atol=1e-12)
             if ours[0].numel() and "unpool" not in name:
                 assert moving_strides(ours[0]) == moving_strides(theirs[0]), sample.summary()
-
-
-def to_cpu(value):
-    return value.cpu() if isinstance(value, torch.Tensor) else value
-
-
-def moving_strides(tensor):
-    return [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
 
 
 @every_torch_device

@@ -221,14 +221,26 @@ def test_convert_leaves_alone_what_it_cannot_serve():
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_converted_model_compiles_to_our_kernels(device, dynamic):
     model, x = network(device)
-    gridstride.torch.convert(model)
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    gridstride.torch.convert(model)
     with native_calls() as calls, deterministic():
         ours = seeded_step(compiled, x)
         assert len(calls) == 16
         for result, wanted in zip(ours, seeded_step(model, x), strict=True):
             assert_same(result, wanted)
+
+
+def test_a_graph_from_before_the_conversion_is_not_reused():
+    model, x = network("cpu")
+    del model.rest[0]  # with it, Dynamo checks the modules more closely
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    compiled(x)
+    gridstride.torch.convert(model)
+    with native_calls() as calls:
+        compiled(x)
+    assert len(calls) == 7
 
 
 @every_torch_device

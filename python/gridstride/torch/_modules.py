@@ -85,4 +85,6 @@ def convert(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _SUBCLASSES:
             module.__class__ = _SUBCLASSES[type(module)]
+            # PyTorch 2.11 reuses an earlier compilation unless some attribute has changed.
+            module._converted = True
     return model

@@ -102,6 +102,9 @@ class Pooling:
         batch = input.shape[0] if input.ndim == self.rank + 2 else 1
         if samples.ndim and samples.shape[0] > batch:  # fixed samples may serve a smaller batch
             samples = samples[:batch]
+        if input.ndim > self.rank and input.stride(-self.rank - 1) == 1:
+            # The result must be channels-first. Turning the input first costs less than mixing.
+            input = input.contiguous()
         return self.max(input, *sizes, samples=samples, out=out)
 
     def mean(self, input: Array, *arguments: Any, out: Out = NEW) -> Array:
