@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
-        bench bench-cpp bench-pooling module lint format configure clean
+        bench bench-cpp bench-pooling pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -55,6 +55,11 @@ bench-cpp: configure
 # OPTIONS=--help lists its options.
 bench-pooling: module
 	@PYTHONPATH=python $(PYTHON) benchmarks/pooling.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
+
+pitfalls: configure .venv/ready
+	@cmake --build $(BUILD) --target pitfalls
+	@$(PYTHON) examples/pitfalls/machine_code.py
+	@for name in division read_after_add vector_add; do echo; $(BUILD)/examples/$$name || exit; done
 
 lint: configure .venv/ready
 	@scripts/need.sh clang-format

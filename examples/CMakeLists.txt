@@ -17,3 +17,31 @@ gridstride_example(first.cpp "^2\n$")
 if(GRIDSTRIDE_WITH_CUDA)
   gridstride_example(own_functor.cu "^0 3 3 0")
 endif()
+
+# Builds a program on the kit alone, as a part of `group`.
+function(gridstride_kit_program group source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  add_dependencies(${group} ${name})
+  gridstride_compile_options(${name})
+  target_link_libraries(${name} PRIVATE gridstride::kit)
+endfunction()
+
+add_custom_target(pitfalls)
+if(NOT GRIDSTRIDE_WITH_CUDA)
+  add_custom_command(TARGET pitfalls POST_BUILD COMMAND ${CMAKE_COMMAND} -E false
+                     COMMENT "The pitfalls need nvcc, though no GPU")
+  return()
+endif()
+
+foreach(name conjugate_gradient first_kernel histogram)
+  gridstride_kit_program(examples ${name}.cu)
+  add_test(NAME example_${name} COMMAND ${name})
+  set_tests_properties(example_${name} PROPERTIES SKIP_REGULAR_EXPRESSION "^Skipped")
+endforeach()
+
+# wait_loops.cu is left out, so that no program holds its broken kernels.
+foreach(name division read_after_add vector_add)
+  gridstride_kit_program(pitfalls pitfalls/${name}.cu)
+endforeach()
+add_dependencies(examples pitfalls)

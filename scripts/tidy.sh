@@ -13,7 +13,8 @@ scripts/need.sh "clang-tidy-$version" "libomp-$version-dev"
 flags=(-std=c++20 -fopenmp -Iinclude -Isrc -Itests -DGRIDSTRIDE_WITH_CUDA=1 -DHWY_COMPILE_ONLY_STATIC
        '-DGRIDSTRIDE_VERSION=""' '-DGRIDSTRIDE_CUDA_ARCHITECTURES=""'
        -isystem "$("$python" -m nanobind --include_dir)"
-       -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')")
+       -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+       -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch/include")
 tidy() {
   local pattern=$1
   shift
