@@ -17,4 +17,6 @@ struct Peers {
 void bench_elementwise(Bench& bench, int log_count, const Peers& peers);
 void bench_reductions(Bench& bench, int log_count, const Peers& peers);
 
+void bench_index(Bench& bench, int log_count);
+
 }  // namespace gridstride::bench

@@ -28,6 +28,7 @@ void bench_cpu(Bench& bench) {
   const Peers peers{.dot = dot_peers};
   bench_elementwise(bench, 26, peers);
   bench_reductions(bench, 26, peers);
+  bench_index(bench, 24);
 }
 
 }  // namespace gridstride::bench

@@ -17,11 +17,6 @@ void ok(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) throw DeviceError(cublasGetStatusString(status));
 }
 
-template <class T>
-T* pointer(const ConstView& view) {
-  return static_cast<T*>(const_cast<void*>(view.data()));
-}
-
 __global__ void textbook_add(const float* a, const float* b, float* c, int count) {
   for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
     c[i] = a[i] + b[i];
@@ -119,6 +114,8 @@ void bench_cuda(Bench& bench) {
   const Peers peers{fill_peers, add_peers, dot_peers, sum_peers};
   bench_elementwise(bench, 28, peers);
   bench_reductions(bench, 28, peers);
+  bench_index(bench, 26);
+  bench_kit(bench);
   ok(cublasDestroy(handle));
 }
 

@@ -102,8 +102,12 @@ double Bench::row(const std::string& name, double bytes, const Work& ours,
   for (const Peer& peer : peers) works.push_back(peer.work);
   works.push_back(copy_);
   const std::vector<double> seconds = median_seconds(works);
-  std::printf("%-50s %9.1f %5.0f%%", name.c_str(), seconds[0] * 1e6,
-              100 * bytes / copy_rate(seconds.back()) / seconds[0]);
+  std::printf("%-50s %9.1f ", name.c_str(), seconds[0] * 1e6);
+  if (bytes > 0) {
+    std::printf("%5.0f%%", 100 * bytes / copy_rate(seconds.back()) / seconds[0]);
+  } else {
+    std::printf("%6s", "");
+  }
   for (std::size_t i = 0; i < peers.size(); ++i) {
     std::printf("  %s: %.1f (%.3f)", peers[i].name.c_str(), seconds[i + 1] * 1e6,
                 seconds[i + 1] / seconds[0]);

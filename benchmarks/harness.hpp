@@ -26,8 +26,8 @@ class Bench {
   bool wants(const std::string& name) const;
 
   /// Runs `ours` and checks it with `is_right`, then times it, the peers and a plain copy in turn.
-  /// The copy sets the limit; `bytes` counts each input and output once. Returns our time in
-  /// seconds.
+  /// The copy sets the limit; `bytes` counts each input and output once, or is 0 if memory is not
+  /// the limit. Returns our time in seconds.
   double row(const std::string& name, double bytes, const Work& ours,
              const std::function<bool()>& is_right, const std::vector<Peer>& peers = {});
 
@@ -50,6 +50,11 @@ class Bench {
   bool failed_ = false;
 };
 
+template <class T>
+T* pointer(const ConstView& view) {
+  return static_cast<T*>(const_cast<void*>(view.data()));
+}
+
 /// One element of a view on any device, as a double.
 double element(const ConstView& view, const Dims& index);
 
@@ -62,6 +67,7 @@ double rounded(double value, DType dtype);
 // What differs between the devices.
 void bench_cpu(Bench& bench);
 void bench_cuda(Bench& bench);
+void bench_kit(Bench& bench);
 double cuda_seconds(const Work& work, int calls);
 void cuda_copy(const View& destination, const ConstView& source);
 void cuda_randomize(const View& values, unsigned seed);

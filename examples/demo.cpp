@@ -67,6 +67,20 @@ void small_vectors(Tour& tour) {
       [&] { gs::dot(x, y, nearest); }, [&] { return nearest.item<float>() == 25723565768704.0; });
 }
 
+void division(Tour& tour) {
+  constexpr std::int64_t count = std::int64_t{1} << 24;
+  const gs::Tensor x = ramp<int>(count, 41, tour.device());
+  gs::Tensor quotient({count}, gs::DType::int32, tour.device());
+  gs::Tensor remainder({count}, gs::DType::int32, tour.device());
+  tour.show(
+      "divmod, int32: 41i / 41 = i; a float reciprocal gives 41 / 41 = 0", 12 * count,
+      [&] { gs::divmod(x, 41, quotient, remainder); },
+      [&] {
+        return quotient.to_vector<int>() == ramp<int>(count, 1, {}).to_vector<int>() &&
+               remainder.to_vector<int>() == std::vector<int>(count);
+      });
+}
+
 void large_vectors(Tour& tour) {
   // Multiples of 2^-15, so that 64-bit integers can check the dot product exactly.
   constexpr std::int64_t count = std::int64_t{1} << 26;
@@ -154,6 +168,7 @@ int main() try {
   small_vectors(tour);
   large_vectors(tour);
   pooling(tour);
+  division(tour);
   return tour.failed() ? 1 : 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -14,6 +14,8 @@ add_library(gridstride
   elementwise/cpu_traversal.cpp
   elementwise/operators.cpp
   elementwise/plan.cpp
+  index/cpu.cpp
+  index/operators.cpp
   pool/axis_rule.cpp
   pool/cuda/plan.cpp
   pool/cuda/plan_tiles.cpp
@@ -36,6 +38,7 @@ if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride PRIVATE
     runtime/cuda.cu
     elementwise/cuda.cu
+    index/cuda.cu
     reduce/cuda.cu)
   add_subdirectory(pool/cuda)
   # The static runtime loads without a driver, so the CPU back end works on any machine.

@@ -25,6 +25,7 @@ add_executable(gridstride_tests
   pool/unpool_test.cpp
   checks_test.cpp
   elementwise_test.cpp
+  index_test.cpp
   large_test.cpp
   plan_test.cpp
   reduce_test.cpp

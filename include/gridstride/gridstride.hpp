@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gridstride/elementwise.hpp"
+#include "gridstride/index.hpp"
 #include "gridstride/pool.hpp"
 #include "gridstride/reduce.hpp"
 #include "gridstride/runtime.hpp"

@@ -136,6 +136,7 @@ void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch does not free a graph that is alive at exit
   nb::register_exception_translator(translate_errors);
   define_operators(module);
+  define_index(module);
   define_pooling(module);
   define_buffer(module);
   module.attr("version") = GRIDSTRIDE_VERSION;

@@ -21,6 +21,13 @@ void define(nb::module_& module, const char* name, void (*body)(Arguments&, Obje
       (static_cast<void>(sizeof(Objects)), nb::arg().none())...);
 }
 
+inline Dims dims_from(const nb::tuple& values) {
+  Dims dims;
+  for (const Object value : values) dims.push_back(nb::cast<std::int64_t>(value));
+  return dims;
+}
+
+void define_index(nb::module_& module);
 void define_pooling(nb::module_& module);
 
 }  // namespace gridstride::python

@@ -16,12 +16,6 @@ struct HeldWindows {
   Windows value;
 };
 
-Dims dims_from(const nb::tuple& values) {
-  Dims dims;
-  for (const Object value : values) dims.push_back(nb::cast<std::int64_t>(value));
-  return dims;
-}
-
 HeldWindows strided(const nb::tuple& kernel_size, const nb::tuple& stride, const nb::tuple& padding,
                     const nb::tuple& dilation, bool ceil_mode, bool count_include_pad,
                     std::optional<std::int64_t> divisor_override) {

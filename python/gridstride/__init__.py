@@ -10,6 +10,7 @@ same kind on the same device, ordered on that framework's current stream.
 
 from . import _native
 from ._elementwise import add, axpy, copy, fill, multiply, subtract
+from ._index import divmod, unravel_index
 from ._pool.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -39,6 +40,7 @@ __all__ = [
     "avg_pool3d",
     "axpy",
     "copy",
+    "divmod",
     "dot",
     "fill",
     "fractional_max_pool2d",
@@ -55,4 +57,5 @@ __all__ = [
     "subtract",
     "sum",
     "synchronize",
+    "unravel_index",
 ]

@@ -12,6 +12,8 @@ add: Operator
 subtract: Operator
 multiply: Operator
 axpy: Operator
+divmod: Operator
+unravel_index: Operator
 dot: Operator
 sum: Operator
 max_pool: Operator

@@ -228,22 +228,32 @@ class Grid {
   template <class T, class Combine>
   __device__ bool gather(T& value, Combine combine, std::uint64_t* posts) const {
     constexpr int in_flight = kit::max(5 / words_in<T>, 1);  // more would take too many registers
+    // A post follows its block's arrival at once, so nearly always one look at each is enough.
+    const T start = value;
+    bool are_current = true;
+#pragma unroll 1
     for (unsigned first = threadIdx.x; first < gridDim.x; first += in_flight * blockDim.x) {
-      T values[in_flight];
-      const bool met = poll([&] {
-        bool are_current = true;
-#pragma unroll
-        for (int i = 0; i < in_flight; ++i) {
-          are_current &= read_post(
-              values[i], posts + kit::min(first + i * blockDim.x, gridDim.x - 1), gridDim.x);
-        }
-        return are_current;
-      });
-      if (!met) return false;
+      // Past the end it reads its first post again, so that no load waits on a branch.
+      const auto block_at = [&](int i) {
+        return first + i * blockDim.x < gridDim.x ? first + i * blockDim.x : first;
+      };
+      T posted[in_flight];
 #pragma unroll
       for (int i = 0; i < in_flight; ++i) {
-        if (first + i * blockDim.x < gridDim.x) value = combine(value, values[i]);
+        are_current &= read_post(posted[i], posts + block_at(i), gridDim.x);
       }
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (first + i * blockDim.x < gridDim.x) value = combine(value, posted[i]);
+      }
+    }
+    if (are_current) return true;
+    value = start;
+#pragma unroll 1
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x) {
+      T posted;
+      if (!poll([&] { return read_post(posted, posts + block, gridDim.x); })) return false;
+      value = combine(value, posted);
     }
     return true;
   }

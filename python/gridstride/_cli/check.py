@@ -142,6 +142,9 @@ def cases(dtype: str) -> Iterator[Case]:
     yield Case("sum that cancels", gs.sum, [np.concatenate([half, draw(1), -half])])
     if dtype in FLOAT_DTYPES:
         yield Case("axpy", lambda x, y: gs.axpy(0.3, x, y), [draw(70_001), draw(70_001)])
+    else:
+        yield Case("divmod", lambda x: gs.divmod(x, -41), [draw(70_001)])
+        yield Case("unravel_index", lambda x: gs.unravel_index(x, (99, 7, 2**22)), [abs(draw(999))])
     yield from _pooling_cases(draw, has_means=dtype in FLOAT_DTYPES)
 
 

@@ -1,0 +1,190 @@
+// The kit's barrier, reduction, division and atomics, beside what CUDA offers.
+#include <cooperative_groups.h>
+
+#include <algorithm>
+
+#include "gridstride/kit/atomic.cuh"
+#include "gridstride/kit/divisor.hpp"
+#include "gridstride/kit/grid_launcher.cuh"
+#include "harness.hpp"
+
+namespace gridstride::bench {
+namespace {
+
+constexpr int threads = 256;
+constexpr int rounds = 1000;
+
+enum class Meeting { sync, all_reduce, cuda_sync, cuda_all_reduce };
+
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ >= 900
+constexpr int resident_blocks = 8;
+#else
+constexpr int resident_blocks = 4;
+#endif
+
+/// Leaves the sum of what each round gave: the number of threads for a reduction, and 1 for a sync.
+template <Meeting Kind>
+__global__ void __launch_bounds__(threads, resident_blocks)
+    meet(kit::GridTicket ticket, float* partials, float* result) {
+  __shared__ kit::ReduceStorage<float> storage;
+  const auto plus = [](float a, float b) { return a + b; };
+  kit::Grid grid(ticket);
+  float total = 0;
+  for (int round = 0; round < rounds; ++round) {
+    float value = 1;
+    if (Kind == Meeting::sync && !grid.sync()) return;
+    if (Kind == Meeting::all_reduce && !grid.all_reduce(value, 0, plus, storage)) return;
+    if (Kind == Meeting::cuda_sync) cooperative_groups::this_grid().sync();
+    if (Kind == Meeting::cuda_all_reduce)
+      value = kit::grid_all_reduce(value, 0.0F, plus, storage, partials + round % 2 * gridDim.x);
+    total += value;
+  }
+  if (threadIdx.x == 0 && blockIdx.x == 0) *result = total;
+}
+
+void bench_meetings(Bench& bench) {
+  kit::GridLauncher launcher;
+  Tensor result({}, DType::float32, bench.device());
+  for (const int per_multiprocessor : {1, 2, 8}) {
+    const kit::LaunchPlan plan =
+        kit::plan_cooperative(meet<Meeting::all_reduce>,
+                              per_multiprocessor * kit::device_limits().multiprocessors, threads);
+    Tensor partials({2 * plan.blocks}, DType::float32, bench.device());
+    const auto work = [&](auto kernel) -> Work {
+      return [&, kernel] {
+        launcher.launch("meet", kernel, plan, pointer<float>(partials), pointer<float>(result));
+      };
+    };
+    const auto row = [&](const std::string& what, const Work& ours, std::int64_t each,
+                         const std::vector<Peer>& peers) {
+      const std::string name =
+          std::to_string(rounds) + " " + what + " of " + std::to_string(plan.blocks) + " blocks";
+      if (!bench.wants(name)) return;
+      bench.row(
+          name, 0, ours,
+          [&] {
+            launcher.finish();
+            return result.item<float>() == static_cast<float>(rounds * each);
+          },
+          peers);
+    };
+    const Peer cuda_sync{"grid.sync", work(meet<Meeting::cuda_sync>)};
+    row("barriers", work(meet<Meeting::sync>), 1, {cuda_sync});
+    row("all-reduces", work(meet<Meeting::all_reduce>), plan.blocks * threads,
+        {{"barrier", work(meet<Meeting::sync>)},
+         cuda_sync,
+         {"on grid.sync", work(meet<Meeting::cuda_all_reduce>)}});
+  }
+  launcher.finish();
+}
+
+enum class Division { any, small, built_in };
+
+/// Divides pseudo-random values that stay in registers, and leaves a checksum of the results.
+template <class T, Division Kind>
+__global__ void divide(kit::Divisor<T> divisor, bool below_top_bit, std::int64_t* checksum) {
+  using Unsigned = std::make_unsigned_t<T>;
+  constexpr int chains = 8;
+  Unsigned values[chains];
+  const Unsigned mask = ~Unsigned{0} >> (below_top_bit ? 1 : 0);
+  for (int i = 0; i < chains; ++i)
+    values[i] = static_cast<Unsigned>(((blockIdx.x * threads + threadIdx.x) * chains + i) *
+                                      0x9e3779b97f4a7c15U) &
+                mask;
+  const Unsigned salt = values[0];
+  for (int round = 0; round < 256; ++round) {
+#pragma unroll
+    for (Unsigned& value : values) {
+      const auto n = static_cast<T>(value);
+      const kit::DivMod<T> parts = Kind == Division::any ? divisor.divmod(n)
+                                   : Kind == Division::small
+                                       ? divisor.divmod_small(n)
+                                       : kit::DivMod<T>{static_cast<T>(n / divisor.value()),
+                                                        static_cast<T>(n % divisor.value())};
+      value =
+          salt ^ parts.quotient ^ parts.remainder;  // one instruction, which keeps the values large
+    }
+  }
+  Unsigned total = 0;
+  for (const Unsigned value : values) total += value;
+  checksum[blockIdx.x * threads + threadIdx.x] = static_cast<std::int64_t>(total);
+}
+
+template <class T>
+void bench_division(Bench& bench, const std::string& type) {
+  constexpr std::int64_t blocks = 8192;
+  Tensor checksums({blocks * threads}, DType::int64, bench.device());
+  for (const bool small : {false, true}) {
+    const std::string name = "2^32 divmods, " + type + (small ? ", below the top bit" : "");
+    if (!bench.wants(name)) continue;
+    const auto work = [&](auto kernel) -> Work {
+      return [&, kernel] {
+        kit::launch("divide", kernel, {blocks, threads}, nullptr, kit::Divisor<T>(1000003), small,
+                    pointer<std::int64_t>(checksums));
+      };
+    };
+    const Work built_in = work(divide<T, Division::built_in>);
+    built_in();
+    const std::vector<std::int64_t> wanted = checksums.to_vector<std::int64_t>();
+    fill(checksums, 0);
+    bench.row(name, 0, work(small ? divide<T, Division::small> : divide<T, Division::any>),
+              [&] { return checksums.to_vector<std::int64_t>() == wanted; },
+              {{"built-in", built_in}});
+  }
+}
+
+enum class Adding { block, warp, plain };
+
+template <Adding Kind>
+__global__ void add_to_bins(const unsigned* picks, const float* values, int count, float* bins) {
+  __shared__ kit::BlockAdder<float> adder;
+  if (Kind == Adding::block) adder.clear();
+  for (const int i : kit::grid_stride(count)) {
+    float* const bin = bins + picks[i] / 256 % 16;
+    if (Kind == Adding::block) adder.add(bin, values[i]);
+    if (Kind == Adding::warp) kit::warp_atomic_add(bin, values[i]);
+    if (Kind == Adding::plain) atomicAdd(bin, values[i]);
+  }
+  if (Kind == Adding::block) adder.flush();
+}
+
+void bench_atomics(Bench& bench) {
+  const std::string name = "BlockAdder, 2^25 float32 on 16 addresses";
+  if (!bench.wants(name)) return;
+  constexpr int count = 1 << 25;
+  const Tensor picks = bench.random({count}, DType::float32);  // their middle bits are even
+  const Tensor values = bench.random({count}, DType::float32);
+  Tensor bins({16}, DType::float32, bench.device());
+  const auto work = [&](auto kernel) -> Work {
+    return [&, kernel] {
+      fill(bins, 0);
+      kit::launch("add_to_bins", kernel,
+                  kit::plan_grid_stride(count, kit::device_limits(), threads, 1), nullptr,
+                  pointer<unsigned>(picks), pointer<float>(values), count, pointer<float>(bins));
+    };
+  };
+  const auto is_right = [&] {
+    const std::vector<float> keys = picks.to_vector<float>();
+    const std::vector<float> terms = values.to_vector<float>();
+    std::vector<double> sums(16);
+    for (int i = 0; i < count; ++i) sums[kit::bit_cast<unsigned>(keys[i]) / 256 % 16] += terms[i];
+    return std::ranges::equal(bins.to_vector<float>(), sums,
+                              [](double a, double b) { return std::abs(a - b) < 0.05; });
+  };
+  bench.row(name, 8.0 * count, work(add_to_bins<Adding::block>), is_right,
+            {{"atomicAdd", work(add_to_bins<Adding::plain>)},
+             {"warp_atomic_add", work(add_to_bins<Adding::warp>)}});
+}
+
+}  // namespace
+
+void bench_kit(Bench& bench) {
+  bench_meetings(bench);
+  bench_division<std::uint32_t>(bench, "uint32");
+  bench_division<std::int32_t>(bench, "int32");
+  bench_division<std::uint64_t>(bench, "uint64");
+  bench_division<std::int64_t>(bench, "int64");
+  bench_atomics(bench);
+}
+
+}  // namespace gridstride::bench

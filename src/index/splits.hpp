@@ -1,0 +1,68 @@
+// Operators that split each integer into several, and the back ends that run them.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "gridstride/detail/call.hpp"
+#include "gridstride/detail/loop_nest.hpp"
+#include "gridstride/kit/divisor.hpp"
+
+namespace gridstride::detail {
+
+// A splitter calls `store(k, value)` for each output k, and returns false for bad data.
+
+template <class T>
+struct FloorDivision {
+  using Input = T;
+  using Output = T;
+  kit::Divisor<T> divisor;
+
+  template <class Store>
+  GRIDSTRIDE_HOST_DEVICE bool operator()(T x, Store store) const {
+    const kit::DivMod<T> parts = divisor.floor_divmod(x);
+    store(0, parts.quotient);
+    store(1, parts.remainder);
+    return true;
+  }
+};
+
+template <class T>
+struct Unravelling {
+  using Input = T;
+  using Output = std::int64_t;
+  /// Output k is the coordinate along axis k of this space, so the shape's last axis comes first.
+  kit::IndexSpace<std::uint64_t> space;
+  /// 0 for an empty shape, which the space cannot be.
+  std::uint64_t count;
+
+  template <class Store>
+  GRIDSTRIDE_HOST_DEVICE bool operator()(T x, Store store) const {
+    const auto index = static_cast<std::uint64_t>(std::int64_t{x});
+    space.decompose(index, [&](int axis, std::uint64_t coordinate) {
+      store(axis, static_cast<Output>(coordinate));
+    });
+    return index < count;
+  }
+};
+
+using AnySplitter = std::variant<FloorDivision<std::int32_t>, FloorDivision<std::int64_t>,
+                                 Unravelling<std::int32_t>, Unravelling<std::int64_t>>;
+
+inline constexpr const char* bad_flat_index_message =
+    "expected each of indices to lie in the shape";
+
+/// Outputs that share their strides, and their input. Operand 0 of the nest stands for all those
+/// outputs, and operand 1 for the input. Only its axes count.
+struct Split {
+  LoopNest nest;
+  const void* input;
+  /// Null for an output that is left to another `Split`.
+  void* outputs[max_rank];
+};
+
+/// The nest is not empty, and 32 bits can index it.
+void split_cpu(const Call& call, const Split& split, const AnySplitter& splitter);
+void split_cuda(const Call& call, const Split& split, const AnySplitter& splitter);
+
+}  // namespace gridstride::detail
