@@ -14,7 +14,7 @@ namespace {
 constexpr int threads = 256;
 constexpr int rounds = 1000;
 
-enum class Meeting { sync, all_reduce, cuda_sync, cuda_all_reduce };
+enum class Meeting { sync, all_sum, all_reduce, cuda_sync };
 
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ >= 900
 constexpr int resident_blocks = 8;
@@ -23,20 +23,19 @@ constexpr int resident_blocks = 4;
 #endif
 
 /// Leaves the sum of what each round gave: the number of threads for a reduction, and 1 for a sync.
-template <Meeting Kind>
+template <Meeting Kind, class T = float>
 __global__ void __launch_bounds__(threads, resident_blocks)
-    meet(kit::GridTicket ticket, float* partials, float* result) {
-  __shared__ kit::ReduceStorage<float> storage;
-  const auto plus = [](float a, float b) { return a + b; };
+    meet(kit::GridTicket ticket, double* result) {
+  __shared__ kit::ReduceStorage<T> storage;
+  const auto plus = [](T a, T b) { return a + b; };
   kit::Grid grid(ticket);
-  float total = 0;
+  T total = 0;
   for (int round = 0; round < rounds; ++round) {
-    float value = 1;
+    T value = 1;
+    if (Kind == Meeting::all_sum && !grid.all_sum(value, storage)) return;
     if (Kind == Meeting::sync && !grid.sync()) return;
     if (Kind == Meeting::all_reduce && !grid.all_reduce(value, 0, plus, storage)) return;
     if (Kind == Meeting::cuda_sync) cooperative_groups::this_grid().sync();
-    if (Kind == Meeting::cuda_all_reduce)
-      value = kit::grid_all_reduce(value, 0.0F, plus, storage, partials + round % 2 * gridDim.x);
     total += value;
   }
   if (threadIdx.x == 0 && blockIdx.x == 0) *result = total;
@@ -44,16 +43,14 @@ __global__ void __launch_bounds__(threads, resident_blocks)
 
 void bench_meetings(Bench& bench) {
   kit::GridLauncher launcher;
-  Tensor result({}, DType::float32, bench.device());
+  Tensor result({}, DType::float64, bench.device());
   for (const int per_multiprocessor : {1, 2, 8}) {
     const kit::LaunchPlan plan =
         kit::plan_cooperative(meet<Meeting::all_reduce>,
                               per_multiprocessor * kit::device_limits().multiprocessors, threads);
-    Tensor partials({2 * plan.blocks}, DType::float32, bench.device());
+
     const auto work = [&](auto kernel) -> Work {
-      return [&, kernel] {
-        launcher.launch("meet", kernel, plan, pointer<float>(partials), pointer<float>(result));
-      };
+      return [&, kernel] { launcher.launch("meet", kernel, plan, pointer<double>(result)); };
     };
     const auto row = [&](const std::string& what, const Work& ours, std::int64_t each,
                          const std::vector<Peer>& peers) {
@@ -64,16 +61,17 @@ void bench_meetings(Bench& bench) {
           name, 0, ours,
           [&] {
             launcher.finish();
-            return result.item<float>() == static_cast<float>(rounds * each);
+            return result.item<double>() == static_cast<double>(rounds * each);
           },
           peers);
     };
     const Peer cuda_sync{"grid.sync", work(meet<Meeting::cuda_sync>)};
     row("barriers", work(meet<Meeting::sync>), 1, {cuda_sync});
-    row("all-reduces", work(meet<Meeting::all_reduce>), plan.blocks * threads,
-        {{"barrier", work(meet<Meeting::sync>)},
-         cuda_sync,
-         {"on grid.sync", work(meet<Meeting::cuda_all_reduce>)}});
+    const std::vector<Peer> barriers{{"barrier", work(meet<Meeting::sync>)}, cuda_sync};
+    row("float32 sums", work(meet<Meeting::all_sum>), plan.blocks * threads, barriers);
+    row("float64 sums", work(meet<Meeting::all_sum, double>), plan.blocks * threads, barriers);
+    row("int32 sums", work(meet<Meeting::all_sum, int>), plan.blocks * threads, barriers);
+    row("general reductions", work(meet<Meeting::all_reduce>), plan.blocks * threads, barriers);
   }
   launcher.finish();
 }

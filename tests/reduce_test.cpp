@@ -115,7 +115,7 @@ TEST_P(Reduce, HeavyCancellationOverTheWholeRange) {
 }
 
 TEST_P(Reduce, TiesAndTheirNeighbours) {
-  for (const DType dtype : float_types) {
+  for (const DType dtype : std::span(float_types).last(scaled(float_types.size()))) {
     const Range range = range_of(dtype);
     const double least = std::ldexp(1, range.lowest);
     const double top = std::ldexp(1, range.highest);

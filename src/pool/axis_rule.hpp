@@ -33,10 +33,16 @@ class Ratio {
     if (sizeof(Int) == 4 || bits_ == 64) {
       return static_cast<Int>(wide_.divmod_small(x * numerator_ + bias).quotient);
     }
-    return static_cast<Int>((static_cast<__uint128_t>(x) * numerator_ + bias) / wide_.value());
+    return static_cast<Int>(scale_widest(x, numerator_, bias, wide_.value()));
   }
 
  private:
+  /// Not inlined: it is long, and hardly ever runs.
+  [[gnu::noinline]] GRIDSTRIDE_HOST_DEVICE static std::int64_t scale_widest(
+      std::int64_t x, std::int64_t numerator, std::int64_t bias, std::uint64_t denominator) {
+    return static_cast<std::int64_t>((static_cast<__uint128_t>(x) * numerator + bias) /
+                                     denominator);
+  }
   std::int64_t numerator_ = 1;
   kit::Divisor<std::uint64_t> wide_;
   kit::Divisor<std::uint32_t> narrow_;

@@ -51,13 +51,24 @@ __device__ unsigned scramble(unsigned x) {
   return (x ^ x >> 16) * 0x45d9f3bU >> 8;
 }
 
-enum class Meeting { sync, all_reduce, none };
+enum class Meeting { sync, all_sum, all_reduce, none };
+constexpr std::array meetings{Meeting::sync, Meeting::all_sum, Meeting::all_reduce};
+
+/// The reductions add `value` up.
+__device__ bool meet(kit::Grid& grid, Meeting meeting, int& value) {
+  __shared__ kit::ReduceStorage<int> storage;
+  if (meeting == Meeting::all_sum) return grid.all_sum(value, storage);
+  if (meeting == Meeting::all_reduce)
+    return grid.all_reduce(
+        value, 0, [](int a, int b) { return a + b; }, storage);
+  value *= gridDim.x * blockDim.x;
+  return meeting == Meeting::none || grid.sync();
+}
 
 /// In each round every thread writes the round's number with a plain store, and then reads another
 /// block's. It has read that place before, so an old value lies ready in its cache.
 __global__ void pass_messages(kit::GridTicket ticket, Meeting meeting, int rounds, int* mail,
                               int* stale) {
-  __shared__ kit::ReduceStorage<int> storage;
   kit::Grid grid(ticket);
   const unsigned threads = gridDim.x * blockDim.x;
   const unsigned me = blockIdx.x * blockDim.x + threadIdx.x;
@@ -66,14 +77,9 @@ __global__ void pass_messages(kit::GridTicket ticket, Meeting meeting, int round
     if (scramble(round) % threads / kit::warp_size == me / kit::warp_size)
       __nanosleep(scramble(~round) % 2000);
     boxes[me] = round;
-    int total = round % 1000;
-    if (meeting == Meeting::sync && !grid.sync()) return;
-    if (meeting == Meeting::all_reduce) {
-      if (!grid.all_reduce(
-              total, 0, [](int a, int b) { return a + b; }, storage))
-        return;
-      if (total != round % 1000 * threads) atomicAdd(stale, 1);
-    }
+    int total = round % 1000 - 500;
+    if (!meet(grid, meeting, total)) return;
+    if (total != (round % 1000 - 500) * static_cast<int>(threads)) *stale = 1;
     const unsigned sender = (me + (1 + round / 8 % (gridDim.x - 1)) * blockDim.x + 33) % threads;
     if (boxes[sender] != round) *stale = 1;
   }
@@ -93,10 +99,64 @@ TEST_F(GridOnGpu, MessagesArriveOnlyWithTheBarrier) {
   const int rounds = scaled(1000000, 10000);
   EXPECT_FALSE(sees_stale_mail(Meeting::sync, 132, rounds));
   EXPECT_TRUE(sees_stale_mail(Meeting::none, 132, rounds));
-  for (const std::int64_t blocks : {2, 160, 161, 2000}) {
-    EXPECT_FALSE(sees_stale_mail(Meeting::sync, blocks, rounds / 20)) << blocks;
-    EXPECT_FALSE(sees_stale_mail(Meeting::all_reduce, blocks, rounds / 20)) << blocks;
+  for (const std::int64_t blocks : {2, 160, 2000}) {
+    for (const Meeting meeting : meetings)
+      EXPECT_FALSE(sees_stale_mail(meeting, blocks, rounds / 20)) << blocks;
   }
+}
+
+/// In round r, block b brings terms[r * blocks + b].
+template <class T>
+__global__ void add_rounds(kit::GridTicket ticket, const T* terms, int rounds, T* sums) {
+  __shared__ kit::ReduceStorage<T> storage;
+  kit::Grid grid(ticket);
+  for (int round = 0; round < rounds; ++round) {
+    T value = threadIdx.x == 40 ? terms[round * gridDim.x + blockIdx.x] : 0;
+    if (!grid.all_sum(value, storage)) return;
+    if (threadIdx.x == 7 && blockIdx.x == round % gridDim.x) sums[round] = value;
+  }
+}
+
+template <class T>
+std::vector<T> sums_of_threes(const std::vector<T>& terms) {
+  DeviceArray on_gpu(terms);
+  DeviceArray<T> sums(std::ssize(terms) / 3);
+  kit::GridLauncher launcher;
+  launcher.launch("add_rounds", add_rounds<T>, {3, 64}, on_gpu.data(),
+                  static_cast<int>(terms.size() / 3), sums.data());
+  launcher.finish();
+  return sums.read();
+}
+
+template <class T>
+void check_float_sums() {
+  using Limits = std::numeric_limits<T>;
+  constexpr T infinity = Limits::infinity();
+  std::vector<T> terms{infinity, -infinity, 0, 1, Limits::quiet_NaN(), 1};
+  std::vector<T> wanted;
+  const auto expect = [&](std::initializer_list<T> three, T sum) {
+    terms.insert(terms.end(), three);
+    wanted.push_back(sum);
+  };
+  expect({-infinity, Limits::max(), -infinity}, -infinity);
+  expect({Limits::max(), Limits::max(), 0}, infinity);
+  expect({Limits::max(), Limits::max(), -Limits::max()}, Limits::max());
+  expect({Limits::max(), Limits::denorm_min(), -Limits::max()}, Limits::denorm_min());
+  for (T unit = Limits::denorm_min(); unit < Limits::max() / (1 << 24); unit *= 2) {
+    expect({0xfedcbb * unit, -0xabcdef * unit, -3 * unit}, (0xfedcbb - 0xabcdef - 3) * unit);
+  }
+  const std::vector<T> sums = sums_of_threes(terms);
+  EXPECT_TRUE(std::isnan(sums[0]) && std::isnan(sums[1]));
+  EXPECT_EQ(std::vector(sums.begin() + 2, sums.end()), wanted);
+}
+
+TEST_F(GridOnGpu, SumsHoldAtEveryScale) {
+  check_float_sums<float>();
+  check_float_sums<double>();
+  EXPECT_EQ(sums_of_threes<double>({0.1, 0x1p-56, 0}), std::vector{0.1 + 0x1p-56});
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  EXPECT_EQ(sums_of_threes<std::int64_t>({most, most, 5, -1, -(1LL << 32), 0}),
+            (std::vector<std::int64_t>{3, -1 - (1LL << 32)}));
 }
 
 struct Moments {
@@ -151,23 +211,19 @@ TEST_F(GridOnGpu, EveryThreadGetsTheSameTotalInAGraphToo) {
 /// Before the second of four waits, block 1 exits or naps. Each thread counts the waits that
 /// passed.
 __global__ void keep_waiting(kit::GridTicket ticket, Meeting meeting, int naps, int* passed) {
-  __shared__ kit::ReduceStorage<int> storage;
   kit::Grid grid(ticket);
   for (int wait = 0; wait < 4; ++wait) {
     if (wait == 1 && blockIdx.x == 1 && naps < 0) return;
     for (int i = 0; wait == 1 && blockIdx.x == 1 && i < naps; ++i) __nanosleep(1000000);
     int value = 1;
-    const bool met = meeting == Meeting::sync
-                         ? grid.sync()
-                         : grid.all_reduce(
-                               value, 0, [](int a, int b) { return a + b; }, storage);
+    const bool met = meet(grid, meeting, value);
     passed[blockIdx.x * blockDim.x + threadIdx.x] += met ? 1 : 0;
   }
 }
 
 TEST_F(GridOnGpu, AMissingBlockFailsTheWaitAndNothingElse) {
   kit::GridLauncher launcher(nullptr, 50ms);
-  for (const Meeting meeting : {Meeting::sync, Meeting::all_reduce}) {
+  for (const Meeting meeting : meetings) {
     for (const std::int64_t blocks : {7, 300}) {
       const kit::LaunchPlan plan = kit::plan_cooperative(keep_waiting, blocks, 64);
       for (const int naps : {-1, 200, 0}) {

@@ -31,7 +31,8 @@ class Divisor {
   constexpr Divisor() = default;
 
   /// For 0 it throws `ValueError` on the host, and fails an `assert` on the device.
-  GRIDSTRIDE_HOST_DEVICE constexpr explicit Divisor(T divisor) : divisor_(divisor) {
+  GRIDSTRIDE_HOST_DEVICE constexpr explicit Divisor(T divisor)
+      : negated_(0 - static_cast<Unsigned>(divisor)) {
 #ifdef __CUDA_ARCH__
     assert(divisor != 0);
 #else
@@ -47,41 +48,50 @@ class Divisor {
     addend_ = upper_will_do ? 0 : lower;
   }
 
-  GRIDSTRIDE_HOST_DEVICE constexpr T value() const { return divisor_; }
+  GRIDSTRIDE_HOST_DEVICE constexpr T value() const { return static_cast<T>(0 - negated_); }
 
   /// Truncates, as `/` and `%` do, for every dividend. The lowest value over -1 wraps to itself.
   GRIDSTRIDE_HOST_DEVICE constexpr DivMod<T> divmod(T dividend) const {
-    const Unsigned quotient = divide(magnitude(dividend));
-    return with_remainder(dividend, is_negative(dividend ^ divisor_) ? 0 - quotient : quotient);
+    if constexpr (std::is_unsigned_v<T>) {
+      return with_remainder(dividend, divide(dividend));
+    } else {
+      const Unsigned signs_differ = sign_mask(dividend) ^ sign_mask(value());
+      return with_remainder(dividend,
+                            (divide_small(magnitude(dividend)) ^ signs_differ) - signs_differ);
+    }
   }
 
   /// Rounds down, as Python's `divmod` does: the remainder has the divisor's sign.
   GRIDSTRIDE_HOST_DEVICE constexpr DivMod<T> floor_divmod(T dividend) const {
     const DivMod<T> cut = divmod(dividend);
-    if (cut.remainder == 0 || !is_negative(cut.remainder ^ divisor_)) return cut;
-    return {cut.quotient - 1, cut.remainder + divisor_};
+    if (cut.remainder == 0 || sign_mask(cut.remainder ^ value()) == 0) return cut;
+    return {cut.quotient - 1, cut.remainder + value()};
   }
 
   /// Exact when the top bits of the dividend and the divisor are clear. It saves the signs, and in
   /// 64 bits a wide addition.
   GRIDSTRIDE_HOST_DEVICE constexpr DivMod<T> divmod_small(T dividend) const {
-    const auto value = static_cast<Unsigned>(dividend);
-    if constexpr (bits == 32) {
-      return with_remainder(dividend, divide(value));
-    } else {
-      const Unsigned raised = value + (addend_ != 0 ? 1 : 0);
-      return with_remainder(dividend,
-                            static_cast<Unsigned>(Double{raised} * multiplier_ >> bits) >> shift_);
-    }
+    return with_remainder(dividend, divide_small(static_cast<Unsigned>(dividend)));
   }
 
  private:
-  GRIDSTRIDE_HOST_DEVICE static constexpr bool is_negative(T value) {
-    return std::is_signed_v<T> && static_cast<std::make_signed_t<T>>(value) < 0;
+  /// All ones for a negative value.
+  GRIDSTRIDE_HOST_DEVICE static constexpr Unsigned sign_mask(T value) {
+    return std::is_signed_v<T> ? static_cast<Unsigned>(value >> (bits - 1)) : 0;
   }
 
   GRIDSTRIDE_HOST_DEVICE static constexpr Unsigned magnitude(T value) {
-    return is_negative(value) ? 0 - static_cast<Unsigned>(value) : static_cast<Unsigned>(value);
+    return (static_cast<Unsigned>(value) ^ sign_mask(value)) - sign_mask(value);
+  }
+
+  /// For all but the largest dividend.
+  GRIDSTRIDE_HOST_DEVICE constexpr Unsigned divide_small(Unsigned dividend) const {
+    if constexpr (bits == 32) {
+      return divide(dividend);
+    } else {
+      const Unsigned raised = dividend + (addend_ != 0 ? 1 : 0);
+      return static_cast<Unsigned>(Double{raised} * multiplier_ >> bits) >> shift_;
+    }
   }
 
   GRIDSTRIDE_HOST_DEVICE constexpr Unsigned divide(Unsigned dividend) const {
@@ -89,12 +99,12 @@ class Divisor {
   }
 
   GRIDSTRIDE_HOST_DEVICE constexpr DivMod<T> with_remainder(T dividend, Unsigned quotient) const {
-    const Unsigned remainder =
-        static_cast<Unsigned>(dividend) - quotient * static_cast<Unsigned>(divisor_);
+    const Unsigned remainder = static_cast<Unsigned>(dividend) + quotient * negated_;
     return {static_cast<T>(quotient), static_cast<T>(remainder)};
   }
 
-  T divisor_ = 1;
+  /// The divisor, negated so that a remainder is one multiply-add.
+  Unsigned negated_ = ~Unsigned{0};
   int shift_ = 0;
   /// These values leave a dividend as it is, which suits a power of two.
   Unsigned multiplier_ = ~Unsigned{0};

@@ -6,12 +6,13 @@
 #include <cuda/atomic>
 
 #include "gridstride/kit/reduce.cuh"
+#include "gridstride/kit/sum_digits.cuh"
 
 namespace gridstride::kit {
 namespace detail {
 
-/// The most 32-bit words in a value that a grid reduces.
-inline constexpr int most_grid_words = 8;
+/// The size of the largest value that a grid reduces.
+inline constexpr std::size_t most_grid_bytes = 32;
 
 /// The global memory in which the blocks of one launch meet. Each part has its own cache line.
 struct GridMemory {
@@ -19,18 +20,18 @@ struct GridMemory {
   alignas(128) std::uint32_t has_failed;
   /// Twice the arrivals so far, and 1 if a wait has failed.
   alignas(128) std::uint32_t arrivals;
-  /// A post is one word of a value, beside the number of its reduction, so it needs no flag.
-  alignas(128) std::uint64_t total[most_grid_words];
+  /// Sums take these sets in turn. A word is the total of one place's digits, over a bit for a
+  /// failed wait and 15 bits that count the blocks in it.
+  alignas(128) std::uint64_t sums[4][kit::ceil_div(SumDigits<double>::places, 16) * 16];
 
-  /// Two sets of posts follow, which reductions use in turn.
+  /// Two sets of the blocks' values follow, which other reductions take in turn.
   static constexpr std::size_t bytes(std::size_t blocks) {
-    return sizeof(GridMemory) + 2 * most_grid_words * blocks * sizeof(std::uint64_t);
+    return sizeof(GridMemory) + 2 * most_grid_bytes * blocks;
   }
 };
 
 template <class T>
 __device__ cuda::atomic_ref<T, cuda::thread_scope_device> across_grid(T& value) {
-  __builtin_assume(__isGlobal(&value));
   return cuda::atomic_ref<T, cuda::thread_scope_device>(value);
 }
 
@@ -74,10 +75,8 @@ class Grid {
 
   [[nodiscard]] __device__ bool sync() {
     if (failed_) return false;
-    begin_round();
-    bool met = true;
-    if (threadIdx.x == 0) met = await_all(arrive());
-    return end_round(met);
+    __syncthreads();  // the block's writes must come before its first thread's release
+    return meet();
   }
 
   /// Runs each phase as `phase(block)` for all logical blocks in [0, blocks), however few real ones
@@ -95,94 +94,151 @@ class Grid {
     return (run(phases) && ...);
   }
 
-  /// A `sync` that also replaces each thread's `value` by the combination of all. The rules of
+  /// A `sync` that also replaces each thread's `value` by the sum of all, for little more than the
+  /// price of one. T is a float or an integer of 32 or 64 bits; integers wrap. The rules of
   /// reduce.cuh hold: one launch shape gives one result, and blocks are whole warps.
+  template <class T>
+  [[nodiscard]] __device__ bool all_sum(T& value, ReduceStorage<T>& storage) {
+    static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
+    using Sum = std::conditional_t<std::is_integral_v<T>, typename detail::SumDigits<T>::Total, T>;
+    const auto plus = [](T a, T b) {
+      return static_cast<T>(static_cast<Sum>(a) + static_cast<Sum>(b));
+    };
+    if (failed_) return false;
+    detail::reduce_each_warp(value, plus, storage);
+    __syncthreads();
+    ++sums_;
+    bool met = true;
+    if (threadIdx.x < warp_size) {
+      value = __shfl_sync(~0U, detail::reduce_across_warps(plus, storage), 0);
+      met = add_across_blocks(value);
+      if (threadIdx.x == 0) storage.block = value;
+    }
+    failed_ = __syncthreads_and(met) == 0;
+    value = storage.block;
+    return !failed_;
+  }
+
+  /// The same for any `combine` and any type that reduce.cuh takes. Each block must then read the
+  /// others' values, so it costs about two syncs.
   template <class T, class Combine>
   [[nodiscard]] __device__ bool all_reduce(T& value, std::type_identity_t<T> identity,
                                            Combine combine, ReduceStorage<T>& storage) {
-    static_assert(words_in<T> <= detail::most_grid_words);
+    static_assert(sizeof(T) <= detail::most_grid_bytes);
     if (failed_) return false;
-    detail::reduce_each_warp(value, combine, storage);
-    begin_round();
-    std::uint64_t* const posts = reinterpret_cast<std::uint64_t*>(ticket_.memory + 1) +
-                                 ++reductions_ % 2 * detail::most_grid_words * gridDim.x;
-    // In a small grid every block gathers the posts. In a large one they would crowd each other
-    // out, so the last to arrive gathers for all.
-    const bool all_gather = gridDim.x <= 160;
-    std::uint32_t arrivals = 0;
-    bool met = true;
-    if (threadIdx.x < warp_size) {
-      if (threadIdx.x == 0) arrivals = arrive();  // first, or its fence would wait for the post
-      value = detail::reduce_across_warps(combine, storage);
-      if (threadIdx.x == 0) post(value, posts + blockIdx.x, gridDim.x);
-      if (threadIdx.x == 0 && all_gather) met = await_all(arrivals);
-    }
-    const bool gathers =
-        __syncthreads_or(threadIdx.x == 0 && met && (all_gather || arrivals == all_arrived_));
-
+    T* const values = reinterpret_cast<T*>(reinterpret_cast<char*>(ticket_.memory + 1) +
+                                           ++reductions_ % 2 * detail::most_grid_bytes * gridDim.x);
+    detail::block_reduce(value, combine, storage);
+    if (threadIdx.x == 0) values[blockIdx.x] = storage.block;
+    if (!meet()) return false;
     value = identity;
-    if (gathers) {
-      met = gather(value, combine, posts);
-      detail::reduce_each_warp(value, combine, storage);
-    }
-    met = __syncthreads_and(met) != 0;
-    if (gathers && threadIdx.x < warp_size) value = detail::reduce_across_warps(combine, storage);
-    if (threadIdx.x == 0) {
-      if (!all_gather && met) met = share_total(value, arrivals, gathers);
-      storage.block = value;
-    }
-    const bool result = end_round(met);
-    value = storage.block;
-    return result;
+    for (const unsigned block : block_stride(gridDim.x)) value = combine(value, values[block]);
+    value = block_all_reduce(value, combine, storage);
+    return true;
   }
 
  private:
-  template <class T>
-  static constexpr int words_in = (sizeof(T) + 3) / 4;
-
-  __device__ void begin_round() {
+  /// A block barrier must come before it.
+  __device__ bool meet() {
     all_arrived_ += 2 * gridDim.x;
-    __syncthreads();  // the block's writes must come before its first thread's release
-  }
-
-  __device__ bool end_round(bool met) {
+    bool met = true;
+    if (threadIdx.x == 0) {
+      const auto counter = detail::across_grid(ticket_.memory->arrivals);
+      std::uint32_t arrivals = counter.fetch_add(2, cuda::memory_order_release) + 2;
+      // The difference makes wrapping harmless.
+      const auto is_over = [&] {
+        return static_cast<std::int32_t>(arrivals - all_arrived_) >= 0 || arrivals % 2 != 0;
+      };
+      if (!is_over()) {
+        nap((all_arrived_ - arrivals) / 2);
+        met = poll([&] {
+          arrivals = counter.load(cuda::memory_order_relaxed);
+          return is_over();
+        });
+      }
+      met &= arrivals % 2 == 0;
+      detail::acquire_fence();
+    }
     failed_ = __syncthreads_and(met) == 0;
     return !failed_;
   }
 
-  /// Returns the count with this block in it.
-  __device__ std::uint32_t arrive() const {
-    return detail::across_grid(ticket_.memory->arrivals).fetch_add(2, cuda::memory_order_release) +
-           2;
+  /// For the first warp, whose lanes all hold the block's sum. A lane adds the digits of its
+  /// places, and waits on the same words, so the total comes with the news that all blocks have
+  /// arrived.
+  template <class T>
+  __device__ bool add_across_blocks(T& value) const {
+    using Digits = detail::SumDigits<T>;
+    constexpr int per_lane = kit::ceil_div(Digits::places, warp_size);
+    constexpr std::uint64_t failure = 0x8000;
+    const auto place = [](int i) { return static_cast<int>(threadIdx.x) + i * warp_size; };
+    const auto word = [&](int i) {
+      return detail::across_grid(ticket_.memory->sums[sums_ % 4][place(i)]);
+    };
+    const auto missing = [](std::uint64_t seen) {
+      return static_cast<int>(gridDim.x) - static_cast<std::uint16_t>(seen);
+    };
+
+    std::uint64_t seen[per_lane];
+    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) {
+      const std::uint64_t own =
+          static_cast<std::uint64_t>(Digits::digit(value, place(i))) << 16 | 1;
+      seen[i] = place(i) < Digits::places ? word(i).fetch_add(own, cuda::memory_order_relaxed) + own
+                                          : gridDim.x;
+    }
+    if (blockIdx.x == 0) clear_next_but_one();
+    const auto is_over = [&] {
+      bool all = true;
+#pragma unroll
+      for (int i = 0; i < per_lane; ++i) all &= missing(seen[i]) <= 0;
+      return all;
+    };
+    nap(missing(seen[0]));
+    bool met = is_over() || poll([&] {
+#pragma unroll
+                 for (int i = 0; i < per_lane; ++i) {
+                   if (missing(seen[i]) > 0) seen[i] = word(i).load(cuda::memory_order_relaxed);
+                 }
+                 return is_over();
+               });
+    if (!met) word(0).fetch_or(failure, cuda::memory_order_relaxed);  // for the block that is late
+    __syncwarp();
+    detail::acquire_fence();
+
+    typename Digits::Total total = 0;
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) {
+      met &= (seen[i] & failure) == 0;
+      if (place(i) < Digits::places)
+        total += Digits::worth(static_cast<std::int64_t>(seen[i]) >> 16, place(i));
+    }
+    value = static_cast<T>(detail::warp_reduce(
+        total, [](auto a, auto b) { return a + b; }, kit::min(Digits::places, warp_size)));
+    return met;
   }
 
-  __device__ std::uint32_t read_arrivals() const {
-    return detail::across_grid(ticket_.memory->arrivals).load(cuda::memory_order_relaxed);
-  }
-
-  /// Whether waiting is over, for good or ill. The difference makes wrapping harmless.
-  __device__ bool is_settled(std::uint32_t arrivals) const {
-    return static_cast<std::int32_t>(arrivals - all_arrived_) >= 0 || arrivals % 2 != 0;
+  /// Every block has read that set, and none adds to it before this block's next release.
+  __device__ void clear_next_but_one() const {
+#pragma unroll
+    for (int first = 0; first < detail::SumDigits<double>::places; first += warp_size) {
+      const int place = first + static_cast<int>(threadIdx.x);
+      if (place < detail::SumDigits<double>::places)
+        ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
+    }
   }
 
   /// Polls delay the arrivals that queue at the same address, so an early block naps first, for
-  /// about as long as the others need.
-  __device__ void nap(std::uint32_t arrivals) const {
-    const std::uint32_t missing = (all_arrived_ - arrivals) / 2;
-    if (!is_settled(arrivals) && missing > 128) __nanosleep(missing / 2);
-  }
-
-  __device__ bool await_all(std::uint32_t arrivals) const {
-    nap(arrivals);
-    const bool settled =
-        is_settled(arrivals) || poll([&] { return is_settled(arrivals = read_arrivals()); });
-    detail::acquire_fence();
-    return settled && arrivals % 2 == 0;
+  /// about as long as the `missing` ones need.
+  __device__ static void nap(int missing) {
+    if (missing > 128) __nanosleep(missing / 2);
   }
 
   /// Calls `is_done` until it holds. If time runs out, here or in any block, it fails the grid.
   template <class IsDone>
   __device__ bool poll(IsDone is_done) const {
+    const auto counter = detail::across_grid(ticket_.memory->arrivals);
     for (std::uint64_t start = 0;;) {
 #pragma unroll 1
       for (int i = 0; i < 64; ++i) {  // an ordinary wait never gets to read the clock
@@ -190,94 +246,19 @@ class Grid {
       }
       const std::uint64_t now = detail::nanoseconds_now();
       if (start == 0) start = now;
-      if (now - start > ticket_.limit_nanoseconds || read_arrivals() % 2 != 0) break;
+      if (now - start > ticket_.limit_nanoseconds ||
+          counter.load(cuda::memory_order_relaxed) % 2 != 0)
+        break;
     }
-    detail::across_grid(ticket_.memory->arrivals).fetch_or(1, cuda::memory_order_relaxed);
+    counter.fetch_or(1, cuda::memory_order_relaxed);
     detail::across_grid(ticket_.memory->has_failed).store(1, cuda::memory_order_relaxed);
     return false;
-  }
-
-  template <class T>
-  __device__ void post(const T& value, std::uint64_t* first, unsigned stride) const {
-    std::uint32_t words[words_in<T>] = {};
-    memcpy(words, &value, sizeof(T));
-#pragma unroll
-    for (int i = 0; i < words_in<T>; ++i) {
-      detail::across_grid(first[i * stride])
-          .store(std::uint64_t{reductions_} << 32 | words[i], cuda::memory_order_relaxed);
-    }
-  }
-
-  /// Returns whether the value is this reduction's.
-  template <class T>
-  __device__ bool read_post(T& value, std::uint64_t* first, unsigned stride) const {
-    std::uint32_t words[words_in<T>];
-    bool is_current = true;
-#pragma unroll
-    for (int i = 0; i < words_in<T>; ++i) {
-      const std::uint64_t word =
-          detail::across_grid(first[i * stride]).load(cuda::memory_order_relaxed);
-      words[i] = static_cast<std::uint32_t>(word);
-      is_current &= word >> 32 == reductions_;
-    }
-    memcpy(static_cast<void*>(&value), words, sizeof(T));
-    return is_current;
-  }
-
-  /// Combines this thread's share of the blocks' posts into `value`.
-  template <class T, class Combine>
-  __device__ bool gather(T& value, Combine combine, std::uint64_t* posts) const {
-    constexpr int in_flight = kit::max(5 / words_in<T>, 1);  // more would take too many registers
-    // A post follows its block's arrival at once, so nearly always one look at each is enough.
-    const T start = value;
-    bool are_current = true;
-#pragma unroll 1
-    for (unsigned first = threadIdx.x; first < gridDim.x; first += in_flight * blockDim.x) {
-      // Past the end it reads its first post again, so that no load waits on a branch.
-      const auto block_at = [&](int i) {
-        return first + i * blockDim.x < gridDim.x ? first + i * blockDim.x : first;
-      };
-      T posted[in_flight];
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        are_current &= read_post(posted[i], posts + block_at(i), gridDim.x);
-      }
-#pragma unroll
-      for (int i = 0; i < in_flight; ++i) {
-        if (first + i * blockDim.x < gridDim.x) value = combine(value, posted[i]);
-      }
-    }
-    if (are_current) return true;
-    value = start;
-#pragma unroll 1
-    for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x) {
-      T posted;
-      if (!poll([&] { return read_post(posted, posts + block, gridDim.x); })) return false;
-      value = combine(value, posted);
-    }
-    return true;
-  }
-
-  /// The block that has the total posts it, and the others wait for it.
-  template <class T>
-  __device__ bool share_total(T& total, std::uint32_t arrivals, bool has_total) const {
-    if (has_total) {
-      post(total, ticket_.memory->total, 1);
-    } else {
-      nap(arrivals);
-      if (!poll([&] {
-            return read_post(total, ticket_.memory->total, 1) &
-                   is_settled(arrivals = read_arrivals());
-          }))
-        return false;
-    }
-    detail::acquire_fence();
-    return arrivals % 2 == 0;
   }
 
   GridTicket ticket_;
   /// What the count of arrivals reaches in this round.
   std::uint32_t all_arrived_ = 0;
+  std::uint32_t sums_ = 0;
   std::uint32_t reductions_ = 0;
   bool failed_ = false;
 };

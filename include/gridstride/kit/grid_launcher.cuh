@@ -33,9 +33,11 @@ class GridLauncher {
     int blocks = 0;
     check_cuda(cudaDeviceGetAttribute(&blocks, cudaDevAttrMaxBlocksPerMultiprocessor, device_),
                name_);
-    most_blocks_ = std::int64_t{blocks} * device_limits().multiprocessors;
+
     detail::GridMemory* memory = nullptr;
-    check_cuda(cudaMalloc(&memory, detail::GridMemory::bytes(most_blocks_)), name_);
+    check_cuda(cudaMalloc(&memory, detail::GridMemory::bytes(static_cast<std::size_t>(blocks) *
+                                                             device_limits().multiprocessors)),
+               name_);
     memory_.reset(memory);
     clear_failure();
   }
@@ -53,9 +55,8 @@ class GridLauncher {
                                            ", to be current, got ", device);
     }
     constexpr std::size_t kept = offsetof(detail::GridMemory, arrivals);
-    const std::size_t bytes =
-        detail::GridMemory::bytes(kit::min(kit::max<std::int64_t>(plan.blocks, 0), most_blocks_));
-    check_cuda(cudaMemsetAsync(&memory_->arrivals, 0, bytes - kept, stream_), name);
+    check_cuda(cudaMemsetAsync(&memory_->arrivals, 0, sizeof(detail::GridMemory) - kept, stream_),
+               name);
     plan.cooperative = true;
     kit::launch(name, kernel, plan, stream_,
                 GridTicket{memory_.get(), static_cast<std::uint64_t>(limit_)},
@@ -90,7 +91,7 @@ class GridLauncher {
   cudaStream_t stream_;
   std::int64_t limit_;
   int device_ = 0;
-  std::int64_t most_blocks_ = 0;
+
   std::unique_ptr<detail::GridMemory, Free> memory_;
   /// Of the latest launch.
   std::string name_ = "GridLauncher";

@@ -97,8 +97,8 @@ __device__ T cluster_all_reduce(T value, Combine combine, ReduceStorage<T>& stor
 
 /// Every thread of a cooperative launch must call it, and each gets the result. `partials` is
 /// global memory for one T a block, and needs no initial value. Successive calls must alternate
-/// between two such arrays, or have a grid barrier between them. `Grid::all_reduce` is faster,
-/// and has a time limit, but needs memory that was cleared before the launch.
+/// between two such arrays, or have a grid barrier between them. `Grid`'s reductions have a
+/// time limit, but need memory that was cleared before the launch.
 template <class T, class Combine>
 __device__ T grid_all_reduce(T value, T identity, Combine combine, ReduceStorage<T>& storage,
                              T* partials) {

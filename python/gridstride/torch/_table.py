@@ -21,8 +21,8 @@ Installer: TypeAlias = Callable[[Sequence[str], contextlib.ExitStack], None]
 
 INSTALLERS: list[Installer] = []
 
-# The one ValueError that is about data. On a GPU it may belong to an earlier call.
-_BAD_DATA = "to lie in [0, 1]"
+# Marks a ValueError that is about data. On a GPU it may belong to an earlier call.
+_BAD_DATA = " to lie in "
 
 
 def is_plain(tensor: Array) -> bool:

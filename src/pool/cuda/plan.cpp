@@ -176,7 +176,8 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   // Neighbouring threads must read neighbouring memory, which wide steps along a row prevent.
   const AxisRule& row = geometry.axes[2];
   const bool wide_steps = !pooling.channels_last && row.input > 4 * row.output;
-  if (!backward && !pooling.is_fractional() && wide_steps && window.columns > 4) return {};
+  const bool can_use_teams = !backward && !pooling.is_fractional();
+  if (can_use_teams && wide_steps && window.columns > 4) return {};
 
   DirectPlan plan;
   plan.side = choose_side(pooling, window);
@@ -204,6 +205,8 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   // threads to fill the GPU.
   std::int64_t batches = pooling.batches;
   const std::int64_t sites = batches * groups * size.depths * size.rows * size.columns;
+  // Too few threads to hide their loops' waits: a team shares each window out.
+  if (can_use_teams && window.columns > 4 && sites < resident_threads(device) / 2) return {};
   const std::int64_t turns = std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1,
                                                       pooling.pass == PoolPass::max ? 4 : 16);
   std::int64_t& turned = pooling.channels_last ? batches : groups;
