@@ -20,3 +20,26 @@ if(gridstride_WITH_CUDA)
   add_test(NAME own_functor COMMAND own_functor)
   set_tests_properties(own_functor PROPERTIES PASS_REGULAR_EXPRESSION "^0 3 3 0")
 endif()
+
+# The kit alone, each header in a source of its own, with flags that are common and unkind.
+add_library(kit_alone OBJECT)
+target_link_libraries(kit_alone PRIVATE gridstride::kit)
+set_target_properties(kit_alone PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)  # or warnings are muted
+target_compile_options(kit_alone PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-ffast-math -Wall -Wextra -Werror>
+  "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;-Werror=all-warnings;-Xcompiler=-Wall,-Wextra,-Werror>")
+
+get_target_property(include gridstride::kit INTERFACE_INCLUDE_DIRECTORIES)
+file(GLOB headers RELATIVE ${include} ${include}/gridstride/kit/*)
+if(gridstride_WITH_CUDA)
+  target_sources(kit_alone PRIVATE kit_alone.cu)
+  target_compile_features(kit_alone PRIVATE cuda_std_20)
+else()
+  list(FILTER headers INCLUDE REGEX "hpp$")
+endif()
+foreach(header ${headers})
+  string(REPLACE .hpp .cpp source ${header})
+  string(REPLACE .cuh .cu source ${source})
+  file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
+  target_sources(kit_alone PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${source})
+endforeach()
