@@ -29,8 +29,9 @@ endfunction()
 
 add_custom_target(pitfalls)
 if(NOT GRIDSTRIDE_WITH_CUDA)
-  add_custom_command(TARGET pitfalls POST_BUILD COMMAND ${CMAKE_COMMAND} -E false
-                     COMMENT "The pitfalls need nvcc, though no GPU")
+  add_custom_command(TARGET pitfalls POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E echo "The pitfalls need nvcc, though no GPU."
+                     COMMAND ${CMAKE_COMMAND} -E false)
   return()
 endif()
 

@@ -13,7 +13,6 @@ namespace {
 constexpr int threads = 512;
 constexpr double tolerance = 1e-8;  // of the residual's norm, relative to b's
 constexpr int most_iterations = 20000;
-using Plus = cuda::std::plus<double>;
 
 /// A x = b, where A is the five-point Laplacian. Each step covers this thread's share of the
 /// points. No pointer is `const __restrict__`: that would allow stale reads after a barrier.
@@ -79,9 +78,9 @@ __global__ void solve(kit::GridTicket ticket, System system, int* iterations) {
   for (double r_squared = system.b_squared; system.goes_on(iteration, r_squared); ++iteration) {
     if (!grid.sync()) return;  // the product reads other blocks' p
     double curvature = system.multiply();
-    if (!grid.all_reduce(curvature, 0, Plus(), storage)) return;
+    if (!grid.all_sum(curvature, storage)) return;
     double next = system.advance(r_squared / curvature);
-    if (!grid.all_reduce(next, 0, Plus(), storage)) return;
+    if (!grid.all_sum(next, storage)) return;
     system.turn(next / r_squared);
     r_squared = next;
   }
@@ -93,7 +92,7 @@ __global__ void solve(kit::GridTicket ticket, System system, int* iterations) {
 
 __device__ double block_sum(double value) {
   __shared__ kit::ReduceStorage<double> storage;
-  return kit::block_all_reduce(value, Plus(), storage);
+  return kit::block_all_reduce(value, cuda::std::plus<double>(), storage);
 }
 
 __device__ void leave_part(double value, double* parts) {

@@ -30,10 +30,9 @@ extern "C" __global__ void grid_sync(kit::GridTicket ticket, int* passed) {
   if (grid.sync()) *passed = 1;
 }
 
-extern "C" __global__ void grid_all_reduce(kit::GridTicket ticket, int* passed) {
+extern "C" __global__ void grid_all_sum(kit::GridTicket ticket, int* passed) {
   __shared__ kit::ReduceStorage<int> storage;
   kit::Grid grid(ticket);
-  const auto plus = [](int a, int b) { return a + b; };
   int threads = 1;
-  if (grid.all_reduce(threads, 0, plus, storage)) *passed = threads;
+  if (grid.all_sum(threads, storage)) *passed = threads;
 }

@@ -23,6 +23,17 @@ __global__ void move_and_add(const T* x, T* y, kit::PackPlan plan,
   kit::warp_atomic_add(y + plan.edge_index(0), 1);
 }
 
+template <class T>
+__global__ void add_up(kit::GridTicket ticket, T* values) {
+  __shared__ kit::ReduceStorage<T> storage;
+  kit::Grid grid(ticket);
+  T sum = values[threadIdx.x];
+  if (grid.all_sum(sum, storage)) *values = sum;
+}
+template __global__ void add_up(kit::GridTicket, float*);
+template __global__ void add_up(kit::GridTicket, double*);
+template __global__ void add_up(kit::GridTicket, std::int64_t*);
+
 template <class Index>
 __global__ void meet(kit::GridTicket ticket, kit::Divisor<Index> divisor, Index* values) {
   __shared__ kit::ReduceStorage<Index> storage;

@@ -23,7 +23,7 @@ def faults(kernel):
     return {fault for fault, is_there in found.items() if is_there}
 
 
-@pytest.mark.parametrize("name", ["grid_sync", "grid_all_reduce"])
+@pytest.mark.parametrize("name", ["grid_sync", "grid_all_sum"])
 def test_the_grids_loads_stay_inside_their_loops(kernels, name):
     assert faults(kernels[name]) == set()
 
