@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from kinds import assert_same, every_kind, every_torch_device, make, need, random
 
 import gridstride as gs
+from kinds import assert_same, every_kind, every_torch_device, make, need, random
 
 
 @given(st.data(), st.sampled_from([np.int32, np.int64]))

@@ -55,9 +55,8 @@ class Divisor {
     if constexpr (std::is_unsigned_v<T>) {
       return with_remainder(dividend, divide(dividend));
     } else {
-      const Unsigned signs_differ = sign_mask(dividend) ^ sign_mask(value());
-      return with_remainder(dividend,
-                            (divide_small(magnitude(dividend)) ^ signs_differ) - signs_differ);
+      const Unsigned size = divide_small(magnitude(dividend));
+      return with_remainder(dividend, negate_if(sign_mask(dividend ^ value()), size));
     }
   }
 
@@ -80,8 +79,17 @@ class Divisor {
     return std::is_signed_v<T> ? static_cast<Unsigned>(value >> (bits - 1)) : 0;
   }
 
+  /// A GPU selects in fewer instructions at 32 bits, and masks in fewer at 64.
+  GRIDSTRIDE_HOST_DEVICE static constexpr Unsigned negate_if(Unsigned mask, Unsigned value) {
+    if constexpr (bits == 32) {
+      return mask != 0 ? 0 - value : value;
+    } else {
+      return (value ^ mask) - mask;
+    }
+  }
+
   GRIDSTRIDE_HOST_DEVICE static constexpr Unsigned magnitude(T value) {
-    return (static_cast<Unsigned>(value) ^ sign_mask(value)) - sign_mask(value);
+    return negate_if(sign_mask(value), static_cast<Unsigned>(value));
   }
 
   /// For all but the largest dividend.

@@ -13,6 +13,7 @@ namespace detail {
 
 /// The size of the largest value that a grid reduces.
 inline constexpr std::size_t most_grid_bytes = 32;
+inline constexpr int most_sum_places = 16;
 
 /// The global memory in which the blocks of one launch meet. Each part has its own cache line.
 struct GridMemory {
@@ -22,7 +23,7 @@ struct GridMemory {
   alignas(128) std::uint32_t arrivals;
   /// Sums take these sets in turn. A word is the total of one place's digits, over a bit for a
   /// failed wait and 15 bits that count the blocks in it.
-  alignas(128) std::uint64_t sums[4][kit::ceil_div(SumDigits<double>::places, 16) * 16];
+  alignas(128) std::uint64_t sums[4][most_sum_places];
 
   /// Two sets of the blocks' values follow, which other reductions take in turn.
   static constexpr std::size_t bytes(std::size_t blocks) {
@@ -33,6 +34,16 @@ struct GridMemory {
 template <class T>
 __device__ cuda::atomic_ref<T, cuda::thread_scope_device> across_grid(T& value) {
   return cuda::atomic_ref<T, cuda::thread_scope_device>(value);
+}
+
+/// libcu++'s form takes any address, and so carries slow code for shared and local memory.
+__device__ inline std::uint64_t release_add(std::uint64_t& word, std::uint64_t value) {
+  std::uint64_t old = 0;
+  asm volatile("atom.release.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(old)
+               : "l"(__cvta_generic_to_global(&word)), "l"(value)
+               : "memory");
+  return old;
 }
 
 /// Hopper has a fence that only acquires, at a small part of the cost of one that also releases.
@@ -94,29 +105,34 @@ class Grid {
     return (run(phases) && ...);
   }
 
-  /// A `sync` that also replaces each thread's `value` by the sum of all, for little more than the
-  /// price of one. T is a float or an integer of 32 or 64 bits; integers wrap. The rules of
-  /// reduce.cuh hold: one launch shape gives one result, and blocks are whole warps.
+  /// A `sync` that also replaces each thread's `value` by the sum of all. T is a float or an
+  /// integer of 32 or 64 bits; integers wrap. The rules of reduce.cuh hold: one launch shape gives
+  /// one result, and blocks are whole warps.
   template <class T>
   [[nodiscard]] __device__ bool all_sum(T& value, ReduceStorage<T>& storage) {
     static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
-    using Sum = std::conditional_t<std::is_integral_v<T>, typename detail::SumDigits<T>::Total, T>;
+    using Sum = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                            std::type_identity<T>>::type;
     const auto plus = [](T a, T b) {
       return static_cast<T>(static_cast<Sum>(a) + static_cast<Sum>(b));
     };
-    if (failed_) return false;
-    detail::reduce_each_warp(value, plus, storage);
-    __syncthreads();
-    ++sums_;
-    bool met = true;
-    if (threadIdx.x < warp_size) {
-      value = __shfl_sync(~0U, detail::reduce_across_warps(plus, storage), 0);
-      met = add_across_blocks(value);
-      if (threadIdx.x == 0) storage.block = value;
+    if constexpr (std::is_same_v<T, double>) {  // it has too many digits for atomics to be faster
+      return all_reduce(value, 0, plus, storage);
+    } else {
+      if (failed_) return false;
+      detail::reduce_each_warp(value, plus, storage);
+      __syncthreads();
+      ++sums_;
+      bool met = true;
+      if (threadIdx.x < warp_size) {
+        value = __shfl_sync(~0U, detail::reduce_across_warps(plus, storage), 0);
+        met = add_across_blocks(value);
+        if (threadIdx.x == 0) storage.block = value;
+      }
+      failed_ = __syncthreads_and(met) == 0;
+      value = storage.block;
+      return !failed_;
     }
-    failed_ = __syncthreads_and(met) == 0;
-    value = storage.block;
-    return !failed_;
   }
 
   /// The same for any `combine` and any type that reduce.cuh takes. Each block must then read the
@@ -163,76 +179,49 @@ class Grid {
     return !failed_;
   }
 
-  /// For the first warp, whose lanes all hold the block's sum. A lane adds the digits of its
-  /// places, and waits on the same words, so the total comes with the news that all blocks have
-  /// arrived.
+  /// For the first warp, whose lanes all hold the block's sum. A lane adds the digit of its place,
+  /// and waits on the same word, so the total comes with the news that all blocks have arrived.
   template <class T>
   __device__ bool add_across_blocks(T& value) const {
     using Digits = detail::SumDigits<T>;
-    constexpr int per_lane = kit::ceil_div(Digits::places, warp_size);
     constexpr std::uint64_t failure = 0x8000;
-    const auto place = [](int i) { return static_cast<int>(threadIdx.x) + i * warp_size; };
-    const auto word = [&](int i) {
-      return detail::across_grid(ticket_.memory->sums[sums_ % 4][place(i)]);
-    };
-    const auto missing = [](std::uint64_t seen) {
-      return static_cast<int>(gridDim.x) - static_cast<std::uint16_t>(seen);
-    };
-
-    std::uint64_t seen[per_lane];
-    cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
-#pragma unroll
-    for (int i = 0; i < per_lane; ++i) {
-      const std::uint64_t own =
-          static_cast<std::uint64_t>(Digits::digit(value, place(i))) << 16 | 1;
-      seen[i] = place(i) < Digits::places ? word(i).fetch_add(own, cuda::memory_order_relaxed) + own
-                                          : gridDim.x;
+    const int place = static_cast<int>(threadIdx.x);
+    typename Digits::Total total = 0;
+    bool met = true;
+    if (place < Digits::places) {
+      std::uint64_t& word = ticket_.memory->sums[sums_ % 4][place];
+      const std::uint64_t own = static_cast<std::uint64_t>(Digits::digit(value, place)) << 16 | 1;
+      std::uint64_t seen = detail::release_add(word, own) + own;
+      const auto missing = [&] {
+        return static_cast<int>(gridDim.x) - static_cast<std::uint16_t>(seen);
+      };
+      if (missing() > 0) {
+        nap(missing(), kit::ceil_div(Digits::places, 4));
+        met = poll([&] {
+          seen = detail::across_grid(word).load(cuda::memory_order_relaxed);
+          return missing() <= 0;
+        });
+      }
+      if (!met)
+        detail::across_grid(word).fetch_or(
+            failure, cuda::memory_order_relaxed);  // for the block that is late
+      met &= (seen & failure) == 0;
+      total = Digits::worth(static_cast<std::int64_t>(seen) >> 16, place);
     }
-    if (blockIdx.x == 0) clear_next_but_one();
-    const auto is_over = [&] {
-      bool all = true;
-#pragma unroll
-      for (int i = 0; i < per_lane; ++i) all &= missing(seen[i]) <= 0;
-      return all;
-    };
-    nap(missing(seen[0]));
-    bool met = is_over() || poll([&] {
-#pragma unroll
-                 for (int i = 0; i < per_lane; ++i) {
-                   if (missing(seen[i]) > 0) seen[i] = word(i).load(cuda::memory_order_relaxed);
-                 }
-                 return is_over();
-               });
-    if (!met) word(0).fetch_or(failure, cuda::memory_order_relaxed);  // for the block that is late
     __syncwarp();
     detail::acquire_fence();
-
-    typename Digits::Total total = 0;
-#pragma unroll
-    for (int i = 0; i < per_lane; ++i) {
-      met &= (seen[i] & failure) == 0;
-      if (place(i) < Digits::places)
-        total += Digits::worth(static_cast<std::int64_t>(seen[i]) >> 16, place(i));
-    }
+    // Every block has read that set, and none adds to it before this block's next release.
+    if (blockIdx.x == 0 && place < detail::most_sum_places)
+      ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
     value = static_cast<T>(detail::warp_reduce(
-        total, [](auto a, auto b) { return a + b; }, kit::min(Digits::places, warp_size)));
+        total, [](auto a, auto b) { return a + b; }, Digits::places));
     return met;
   }
 
-  /// Every block has read that set, and none adds to it before this block's next release.
-  __device__ void clear_next_but_one() const {
-#pragma unroll
-    for (int first = 0; first < detail::SumDigits<double>::places; first += warp_size) {
-      const int place = first + static_cast<int>(threadIdx.x);
-      if (place < detail::SumDigits<double>::places)
-        ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
-    }
-  }
-
   /// Polls delay the arrivals that queue at the same address, so an early block naps first, for
-  /// about as long as the `missing` ones need.
-  __device__ static void nap(int missing) {
-    if (missing > 128) __nanosleep(missing / 2);
+  /// about as long as the `missing` ones need to add to that many 32-byte `sectors`.
+  __device__ static void nap(int missing, int sectors = 1) {
+    if (missing > 128) __nanosleep(missing * sectors / 2);
   }
 
   /// Calls `is_done` until it holds. If time runs out, here or in any block, it fails the grid.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
+
 #include <type_traits>
 
 #include "gridstride/kit/config.hpp"
@@ -12,7 +12,7 @@ namespace gridstride::kit::detail {
 
 /// `digit(value, place)` takes a value apart. The `worth` of each place's total, added up as
 /// `Total`, is the sum of the values.
-template <class T, bool = std::is_integral_v<T>>
+template <class T>
 struct SumDigits {
   using Total = std::make_unsigned_t<T>;
   static constexpr int places = sizeof(T) / 4;
@@ -26,34 +26,24 @@ struct SumDigits {
   }
 };
 
-template <class T>
-struct SumDigits<T, false> {
+template <>
+struct SumDigits<float> {
   using Total = double;
+  /// Nine places hold the bits from 2^-149 to 2^127. The last counts the infinities of each sign,
+  /// in two fields of 16 bits, and a NaN as one of each.
+  static constexpr int places = 10;
 
- private:
-  using Limits = std::numeric_limits<T>;
-  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-  static constexpr int fraction_bits = Limits::digits - 1;
-  static constexpr int lowest_exponent = Limits::min_exponent - Limits::digits;
-  static constexpr int finite_places = (Limits::max_exponent - lowest_exponent + 31) / 32;
-  static constexpr int infinite_field = 2 * Limits::max_exponent - 1;
-
- public:
-  /// The last place counts infinities, in two fields of 16 bits. A NaN counts as one of each sign.
-  static constexpr int places = finite_places + 1;
-
-  __device__ static std::int64_t digit(T value, int place) {
-    const auto bits = kit::bit_cast<Bits>(value);
-    const bool negative = bits >> (8 * sizeof(T) - 1) != 0;
-    const int field = static_cast<int>(bits >> fraction_bits) & infinite_field;
-    const Bits fraction = bits & ((Bits{1} << fraction_bits) - 1);
-    if (field == infinite_field)
-      return place != finite_places ? 0 : fraction != 0 ? 0x10001 : negative ? 0x10000 : 1;
-    const Bits significand = field == 0 ? fraction : fraction | Bits{1} << fraction_bits;
+  __device__ static std::int64_t digit(float value, int place) {
+    const bool negative = __float_as_int(value) < 0;
+    const int field = __float_as_int(value) >> 23 & 0xff;
+    const std::uint32_t fraction = __float_as_uint(value) & 0x7fffff;
+    if (field == 0xff)
+      return place != places - 1 ? 0 : fraction != 0 ? 0x10001 : negative ? 0x10000 : 1;
+    const std::uint32_t significand = field == 0 ? fraction : fraction | 0x800000;
     const int shift = kit::max(field - 1, 0) - 32 * place;
-    const std::int64_t size = static_cast<std::uint32_t>(shift >= 32 || -shift > fraction_bits ? 0
-                                                         : shift >= 0 ? significand << shift
-                                                                      : significand >> -shift);
+    const std::int64_t size = shift >= 32 || shift <= -32 ? 0
+                              : shift >= 0                ? significand << shift
+                                                          : significand >> -shift;
     return negative ? -size : size;
   }
 
@@ -61,14 +51,9 @@ struct SumDigits<T, false> {
     const auto power_of_two = [](int exponent) {
       return __hiloint2double((exponent + 1023) << 20, 0);
     };
-    if (place == finite_places) {
-      return ((total & 0xffff) != 0 ? power_of_two(1024) : 0) -
-             (total >> 16 != 0 ? power_of_two(1024) : 0);
-    }
-    // In two steps, since the lowest places' weights are subnormal.
-    const int half = 16 * place + lowest_exponent / 2;
-    return static_cast<double>(total) * power_of_two(half) *
-           power_of_two(half + lowest_exponent % 2);
+    if (place < places - 1) return static_cast<double>(total) * power_of_two(32 * place - 149);
+    const double infinity = power_of_two(1024);
+    return ((total & 0xffff) != 0 ? infinity : 0) - (total >> 16 != 0 ? infinity : 0);
   }
 };
 
