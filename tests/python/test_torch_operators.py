@@ -1,6 +1,8 @@
 """Our own functions as registered operators, under opcheck, torch.compile and torch.export."""
 
+import gc
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -159,3 +161,23 @@ def test_compiling_may_come_first_and_needs_no_other_import():
         assert compiled(torch.tensor([[1.0, 3.0]])) == 2
     """
     run_python("-c", script)
+
+
+def test_compiling_survives_imports_on_the_side():
+    """As another thread or a finalizer may make. Dynamo fails on a dictionary that changes."""
+    added = []
+
+    def add_a_module(*_):
+        added.append(f"gridstride_test_{len(added)}")
+        sys.modules[added[-1]] = gc
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: gs.add(x, 1), fullgraph=True, backend="eager")
+    gc.callbacks.append(add_a_module)
+    try:
+        assert compiled(torch.ones(1)) == 2
+    finally:
+        gc.callbacks.remove(add_a_module)
+        for name in added:
+            del sys.modules[name]
+    assert added

@@ -28,7 +28,7 @@ def test_the_barriers_loads_stay_inside_its_loop(kernels):
 
 
 def test_a_sum_polls_its_total(kernels):
-    # A 64-bit atomic comes with a plain load, in case its address is in local memory.
+    # The atomic that marks a failure comes with a plain load, in case its address is local.
     assert faults(kernels["grid_all_sum"]) <= {"a load outside the loop"}
     assert any(".64." in load.opcode for load in kernels["grid_all_sum"].loads(in_loop=True))
 
