@@ -11,12 +11,18 @@ from ._frameworks import Array, Framework, admit
 from ._tracing import traceable
 
 
+def _check_integers(where: str, name: str, array: Array) -> None:
+    if (dtype := dtype_name(array.dtype)) not in ("int32", "int64"):
+        raise TypeError(f"{where}: expected {name} to be int32 or int64, got {dtype}; convert it")
+
+
 def _admit_integers(where: str, name: str, value: Array) -> tuple[Framework, Array]:
     if isinstance(value, list | tuple) and not value:
         value = np.empty(0, np.int64)  # or it would become a float array
+    if hasattr(value, "dtype"):  # or `admit` would suggest the float types too
+        _check_integers(where, name, value)
     framework, (array,) = admit(where, {name: value})
-    if (dtype := dtype_name(array.dtype)) not in ("int32", "int64"):
-        raise TypeError(f"{where}: expected {name} to be int32 or int64, got {dtype}")
+    _check_integers(where, name, array)
     return framework, array
 
 

@@ -24,6 +24,14 @@ struct Fault {
 /// A graph can be replayed on any stream, so captured calls share one slot a device.
 constexpr std::uintptr_t graphs = ~std::uintptr_t{0};
 
+std::uintptr_t key_of(CUstream_st* stream) {
+  // `cudaStreamPerThread` is one handle for a different stream in each thread.
+  constexpr std::uintptr_t per_thread = 2;
+  thread_local char this_thread = 0;
+  const auto handle = reinterpret_cast<std::uintptr_t>(stream);
+  return handle == per_thread ? reinterpret_cast<std::uintptr_t>(&this_thread) : handle;
+}
+
 struct Registry {
   std::mutex mutex;
   /// Code i + 1 stands for faults[i].
@@ -66,9 +74,7 @@ std::uint32_t* find_set_slot(Device device, Matches matches) {
 
 FaultReporter fault_reporter(const Call& call, FaultKind kind, const char* message) {
   CUstream_st* const stream = call.stream().handle;
-  const std::pair key(call.device().index(), cuda::is_capturing(stream)
-                                                 ? graphs
-                                                 : reinterpret_cast<std::uintptr_t>(stream));
+  const std::pair key(call.device().index(), cuda::is_capturing(stream) ? graphs : key_of(stream));
   Registry& all = registry();
   const std::scoped_lock lock(all.mutex);
   if (!all.slots.contains(key)) {
@@ -88,9 +94,8 @@ FaultReporter fault_reporter(const Call& call, FaultKind kind, const char* messa
 }
 
 void raise_stream_fault(Device device, CUstream_st* stream) {
-  std::uint32_t* const slot = find_set_slot(device, [&](std::uintptr_t key) {
-    return key == graphs || key == reinterpret_cast<std::uintptr_t>(stream);
-  });
+  std::uint32_t* const slot = find_set_slot(
+      device, [&](std::uintptr_t key) { return key == graphs || key == key_of(stream); });
   if (slot == nullptr || cuda::is_capturing(stream)) return;
   cuda::synchronize_stream(stream);  // or the kernel could record its fault again
   raise_from(slot);

@@ -52,6 +52,7 @@ def test_an_index_outside_the_shape_raises(kind):
         (ValueError, "other than 0", lambda: gs.divmod([1], 0)),
         (ValueError, "fit in int32", lambda: gs.divmod(np.ones(1, np.int32), 2**31)),
         (TypeError, "int32 or int64, got float64", lambda: gs.divmod([1.0], 2)),
+        (TypeError, "be int32 or int64, got uint32", lambda: gs.divmod(np.ones(1, np.uint32), 2)),
         (TypeError, "to be an integer", lambda: gs.divmod([1], 2.0)),
         (TypeError, "one integer, got an array", lambda: gs.divmod([1], np.array([2]))),
         (ValueError, "from 1 to 8 axes", lambda: gs.unravel_index([0], (1,) * 9)),

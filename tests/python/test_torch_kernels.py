@@ -218,6 +218,8 @@ def test_the_loss_of_nothing_and_of_many_halves(device):
     target = torch.zeros(1, 200, 200, dtype=torch.int64, device=device)
     with replaced(device):
         assert functional.nll_loss(scores, target).item() == 4
+        # With more pixels than float16 can count, the gradient is lost, and the loss must show it.
+        assert functional.nll_loss(scores.repeat(2, 1, 1, 1), target.repeat(2, 1, 1)).isnan()
         assert functional.nll_loss(scores, target, ignore_index=0).isnan()
         assert functional.nll_loss(scores[:0], target[:0]).isnan()
         assert functional.nll_loss(scores[:0], target[:0], reduction="sum") == 0

@@ -203,6 +203,26 @@ def test_a_jit_trace_holds_pytorchs_operators():
     torch.testing.assert_close(traced(-x), wanted)
 
 
+def test_a_vectorised_hessian_goes_through_a_global_mean():
+    def hessian():
+        return torch.autograd.functional.hessian(
+            lambda x: nn.AdaptiveAvgPool2d(1)(x).square().sum(),
+            draw("cpu", 1, 2, 3, 3),
+            vectorize=True,
+        )
+
+    wanted = hessian()
+    with replaced("cpu"):
+        torch.testing.assert_close(hessian(), wanted)
+
+
+def test_converted_modules_take_the_shapes_and_views_that_pytorchs_do():
+    sequences, volumes = draw("cpu", 2, 6, 4).transpose(1, 2), draw("cpu", 2, 2, 3, 4, 5)
+    for module, x in (nn.MaxPool1d(2), sequences), (nn.AdaptiveAvgPool2d(1), volumes):
+        wanted = module(x).view(2, -1)
+        assert_same(gridstride.torch.convert(module)(x).view(2, -1), wanted)
+
+
 def test_convert_leaves_alone_what_it_cannot_serve():
     class Own(nn.MaxPool2d):
         pass

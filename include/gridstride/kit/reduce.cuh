@@ -6,6 +6,8 @@
 
 #include <cooperative_groups.h>
 
+#include <cassert>
+
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/kit/range.hpp"
 
@@ -41,6 +43,7 @@ __device__ T warp_reduce(T value, Combine combine, unsigned lanes = warp_size) {
 /// The first half of a block's reduction. A block barrier must follow.
 template <class T, class Combine>
 __device__ void reduce_each_warp(T value, Combine combine, ReduceStorage<T>& storage) {
+  assert(blockDim.x % warp_size == 0);
   value = warp_reduce(value, combine);
   if (threadIdx.x % warp_size == 0) storage.warps[threadIdx.x / warp_size] = value;
 }

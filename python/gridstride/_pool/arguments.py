@@ -63,9 +63,10 @@ class Call:
                 f"got {type(value).__name__}; convert them to one kind"
             )
         if (dtype := dtype_name(array.dtype)) not in dtypes:
+            hint = ", under jax.enable_x64" if framework.name == "JAX" and dtype == "int32" else ""
             raise TypeError(
                 f"{self.where}: expected {name} to be {' or '.join(dtypes)}, "
-                f"got {dtype}; convert it"
+                f"got {dtype}; convert it{hint}"
             )
         return array
 

@@ -45,4 +45,8 @@ def _nll_loss2d(
     total_weight = _sum(weights, torch.float64)
     mean, rounded_weight = (result(input, (), (), input.dtype, tensor) for tensor in out)
     torch.div(_sum(losses, torch.float64), total_weight, out=mean)
-    return mean, rounded_weight.copy_(total_weight)
+    rounded_weight.copy_(total_weight)
+    if input.dtype == torch.float16:
+        # PyTorch's gradient divides by this. Where it overflows, a sound loss would hide the zeros.
+        mean.masked_fill_(rounded_weight.isinf(), torch.nan)
+    return mean, rounded_weight

@@ -29,6 +29,7 @@ class Converted(torch.nn.Module):
     """Comes before PyTorch's class among the bases, and leaves to it the inputs that we lack."""
 
     _function: str
+    _rank: int
     _attributes: tuple[str, ...]
     _dtypes: tuple[torch.dtype, ...]
 
@@ -38,9 +39,13 @@ class Converted(torch.nn.Module):
             and input.dtype in self._dtypes
             and input.device.type in ("cuda", "cpu")
             and input.layout is torch.strided
+            and not input.is_nested
+            and input.ndim - self._rank in (1, 2)
             and not torch.jit.is_tracing()
         ):
             return super().forward(input, *arguments, **options)
+        if self._rank == 1:  # PyTorch has no channels-last here, so models count on row-major
+            input = input.contiguous()
         # Unpooling's own arguments are its indices and, optionally, its output size.
         options.update(zip(("indices", "output_size"), arguments, strict=False))
         options.update({name: getattr(self, name) for name in self._attributes})
@@ -55,6 +60,7 @@ def _subclass(family: str, rank: int) -> type:
     name, (function, attributes) = f"{family}{rank}d", _FAMILIES[family]
     namespace = {
         "_function": f"{function}{rank}d",
+        "_rank": rank,
         "_attributes": attributes[:-1] if name == "AvgPool1d" else attributes,
         "_dtypes": tuple(getattr(torch, t) for t in (FLOAT_DTYPES if "Avg" in name else DTYPES)),
     }

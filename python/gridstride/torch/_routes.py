@@ -33,7 +33,8 @@ class GlobalMean(torch.autograd.Function):
         averaging = context.averaging
         ones = averaging.windows.numbers
         count = math.prod(averaging.source_shape[-len(ones) :])
-        if torch.compiler.is_compiling() or not is_plain(gradient) or _has_tangents():
+        watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or _has_tangents()
+        if watched or not is_plain(gradient):
             return (gradient / count).expand(averaging.source_shape), None
         # One value for each plane, broadcast, saves a pass over the whole input's size.
         windows = Windows.strided(ones, ones, (0,) * len(ones), ones, False, True, count)

@@ -87,7 +87,8 @@ class TilePlanner {
     const std::int64_t channels = (wide_rim ? 16 : 64) * (splits_sectors ? (wide_rim ? 3 : 2) : 1);
     std::int64_t run = pooling_.channels_last ? channels : plan_.ranks > 1 ? 128 : 1024;
     for (resize(axis(0), even_share(axis(0), run)); !fits(); resize(axis(0), run)) {
-      if ((run /= 2) == 0) return false;
+      if (run == 1) return false;
+      run /= 2;
     }
     bool stuck[4] = {};
     for (;;) {
