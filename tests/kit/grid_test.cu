@@ -141,7 +141,8 @@ TEST_F(GridOnGpu, Float32SumsHoldAtEveryScale) {
   expect({Limits::max(), Limits::max(), 0}, infinity);
   expect({Limits::max(), Limits::max(), -Limits::max()}, Limits::max());
   expect({Limits::max(), Limits::denorm_min(), -Limits::max()}, Limits::denorm_min());
-  for (float unit = Limits::denorm_min(); unit < Limits::max() / (1 << 24); unit *= 2) {
+  for (int exponent = -149; exponent < 104; ++exponent) {
+    const float unit = std::ldexp(1.0F, exponent);
     expect({0xfedcbb * unit, -0xabcdef * unit, -3 * unit}, (0xfedcbb - 0xabcdef - 3) * unit);
   }
   const std::vector<float> sums = sums_of_threes(terms);

@@ -73,7 +73,8 @@ struct SettleClaim {
     if (const Claim claim = position.in<Claim>(claims); claim != 0) {
       const auto [rest, w] = columns.divmod(claim - 1);
       const auto [d, h] = rows.divmod(rest);
-      value = position.at(d, h, w).in<T>(pooling.output);
+      const Point source = position.at(d, h, w);
+      value = source.in<T>(pooling.output);
     }
     position.in<T>(pooling.input) = value;
   }
