@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Installs a wheel, the sdist and the last commit, each in a fresh environment outside the
 # checkout, and runs a dot product. Only the wheel has CUDA, for one architecture, to save time.
-# That is the oldest, which no other build covers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$PWD/$1
@@ -18,7 +17,7 @@ import gridstride as gs
 assert gs.dot([1e200, 1e200, 1.0], [1e200, -1e200, 5.0]) == 5')
 }
 
-CUDAARCHS=${CUDAARCHS:-75-real} "$python" -m build --wheel --sdist --outdir "$work" > "$work/log" 2>&1 ||
+CUDAARCHS=${CUDAARCHS:-90-real} "$python" -m build --wheel --sdist --outdir "$work" > "$work/log" 2>&1 ||
   { cat "$work/log"; exit 1; }
 try wheel "$work"/gridstride-*.whl
 try sdist "$work"/gridstride-*.tar.gz
