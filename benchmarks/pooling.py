@@ -15,7 +15,7 @@ import torch
 import gridstride as gs
 from pool import table, textbook, training
 from pool.cases import cases
-from pool.session import Session
+from pool.runner import Runner
 
 SECTIONS = {"table": table.run, "training": training.run, "textbook": textbook.run}
 
@@ -66,16 +66,16 @@ def main() -> int:
     torch.manual_seed(0)
 
     chosen = cases(options.odd, options.megabytes or (75 if on_cpu else None))
-    session = Session(options.device, chosen, options.filter)
+    runner = Runner(options.device, chosen, options.filter)
     machine = f"CPU, {threads} threads" if on_cpu else torch.cuda.get_device_name()
-    print(f"{machine}, PyTorch {torch.__version__}, copy rate {session.copy_rate / 1e9:.0f} GB/s.")
+    print(f"{machine}, PyTorch {torch.__version__}, copy rate {runner.copy_rate / 1e9:.0f} GB/s.")
     for name in options.sections or (["table"] if on_cpu else SECTIONS):
         start = time.perf_counter()
         print(f"\n## {name}\n")
-        SECTIONS[name](session)
-        session.print_notes()
+        SECTIONS[name](runner)
+        runner.print_notes()
         print(f"\n({time.perf_counter() - start:.0f} s)", flush=True)
-    return 0 if session.all_right else 1
+    return 0 if runner.all_right else 1
 
 
 if __name__ == "__main__":

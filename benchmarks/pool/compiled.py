@@ -9,7 +9,7 @@ import torch
 
 from . import checks
 from .cases import DTYPES, Case
-from .session import CLOCKS, Timing, autograd_step
+from .runner import CLOCKS, Timing, autograd_step
 
 PATIENCE_SECONDS = 100
 

@@ -9,7 +9,7 @@ import torch
 
 from .cases import Case, Data
 from .checks import Results
-from .session import Work
+from .runner import Work
 
 # From cuDNN's enumerations.
 _DATA_TYPES = {torch.float32: 0, torch.bfloat16: 9}

@@ -8,7 +8,7 @@ import torch
 
 from . import checks
 from .cases import DTYPES, Case, Data
-from .session import Session, Timing, cell, print_header, print_row
+from .runner import Runner, Timing, cell, print_header, print_row
 
 LAYOUTS = ("first", "last")
 COLUMNS = [(dtype, layout) for layout in LAYOUTS for dtype in DTYPES]
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 def time_passes(
-    session: Session,
+    runner: Runner,
     case: Case,
     function: Callable[..., Any],
     data: Data,
@@ -37,11 +37,11 @@ def time_passes(
     actual = checks.with_gradient(result, input, gradient)
     return (
         Timing(
-            session.seconds(lambda: function(plain, data.samples, True)),
+            runner.seconds(lambda: function(plain, data.samples, True)),
             wanted is None or checks.forward_agrees(case, actual, wanted),
         ),
         Timing(
-            session.seconds(lambda: checks.with_gradient(result, input, gradient)),
+            runner.seconds(lambda: checks.with_gradient(result, input, gradient)),
             wanted is None or checks.backward_agrees(actual, wanted),
         ),
     )
@@ -53,22 +53,22 @@ def _channels_last(data: Data) -> Data:
     return data._replace(input=input.requires_grad_())
 
 
-def _measure(session: Session, case: Case, dtype: str, entries: list[Entry]) -> dict[Any, str]:
+def _measure(runner: Runner, case: Case, dtype: str, entries: list[Entry]) -> dict[Any, str]:
     """The cells of one case and type, by (type, layout, pass)."""
-    layouts = [layout for layout in LAYOUTS if session.wants(case, dtype, layout)]
+    layouts = [layout for layout in LAYOUTS if runner.wants(case, dtype, layout)]
     if not layouts:
         return {}
-    data = case.draw(DTYPES[dtype], session.device)
-    wanted = session.attempt("The reference", checks.reference, case, data)
-    limit = case.bytes_moved(DTYPES[dtype], indices=True) / session.copy_rate
+    data = case.draw(DTYPES[dtype], runner.device)
+    wanted = runner.attempt("The reference", checks.reference, case, data)
+    limit = case.bytes_moved(DTYPES[dtype], indices=True) / runner.copy_rate
     cells = {}
     for layout in layouts:
         laid = _channels_last(data) if layout == "last" else data
-        ours = session.attempt("gridstride", time_passes, session, case, case.ours, laid, wanted)
-        theirs = session.attempt("PyTorch", time_passes, session, case, case.pytorch, laid, None)
+        ours = runner.attempt("gridstride", time_passes, runner, case, case.ours, laid, wanted)
+        theirs = runner.attempt("PyTorch", time_passes, runner, case, case.pytorch, laid, None)
         for i, name in enumerate(PASSES):
             own, peer = ours and ours[i], theirs and theirs[i]
-            session.require(own)
+            runner.require(own)
             share = f" ({limit / own.seconds:.0%})" if own else ""
             cells[dtype, layout, name] = f"{cell(own)}{share} {cell(peer)}"
             if own:
@@ -92,14 +92,14 @@ def _print_summary(entries: list[Entry]) -> None:
                 print_row(dtype, name, format(mean, form), format(worst, form), where)
 
 
-def run(session: Session) -> None:
+def run(runner: Runner) -> None:
     print("Cells give gridstride's µs, (its share of the limit), and eager PyTorch's µs.\n")
     print_header("Case", "Pass", *(f"{dtype}, {layout}" for dtype, layout in COLUMNS))
     entries: list[Entry] = []
-    for case in session.cases:
+    for case in runner.cases:
         cells: dict[Any, str] = {}
         for dtype in DTYPES:
-            cells |= _measure(session, case, dtype, entries)
+            cells |= _measure(runner, case, dtype, entries)
         for title, name in zip((case.name, ""), PASSES, strict=True) if cells else ():
             print_row(title, name, *(cells.get((*column, name), "") for column in COLUMNS))
     _print_summary(entries)

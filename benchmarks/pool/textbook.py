@@ -8,7 +8,7 @@ import torch
 
 from . import checks
 from .cases import DTYPES, Case, Data
-from .session import Session, Timing, cell, print_header, print_row
+from .runner import Runner, Timing, cell, print_header, print_row
 from .table import PASSES, time_passes
 
 THREADS = 128
@@ -78,7 +78,7 @@ extern "C" __global__ void backward(const T* grad_output, const long long* indic
 
 
 def _time_textbook(
-    session: Session, case: Case, dtype: str, data: Data, wanted: checks.Results
+    runner: Runner, case: Case, dtype: str, data: Data, wanted: checks.Results
 ) -> tuple[Timing, Timing]:
     import cupy
 
@@ -104,34 +104,34 @@ def _time_textbook(
 
     actual = checks.Results(output, indices, grad_input)
     return (
-        Timing(session.seconds(forward), checks.forward_agrees(case, actual, wanted)),
-        Timing(session.seconds(backward), checks.backward_agrees(actual, wanted, roundings=8)),
+        Timing(runner.seconds(forward), checks.forward_agrees(case, actual, wanted)),
+        Timing(runner.seconds(backward), checks.backward_agrees(actual, wanted, roundings=8)),
     )
 
 
-def _print_rows(session: Session, case: Case, dtype: str) -> None:
-    data = case.draw(DTYPES[dtype], session.device)
+def _print_rows(runner: Runner, case: Case, dtype: str) -> None:
+    data = case.draw(DTYPES[dtype], runner.device)
     wanted = checks.reference(case, data)
-    ours = session.attempt("gridstride", time_passes, session, case, case.ours, data, wanted)
-    theirs = session.attempt("The textbook", _time_textbook, session, case, dtype, data, wanted)
-    limit = case.bytes_moved(DTYPES[dtype], indices=True) / session.copy_rate
+    ours = runner.attempt("gridstride", time_passes, runner, case, case.ours, data, wanted)
+    theirs = runner.attempt("The textbook", _time_textbook, runner, case, dtype, data, wanted)
+    limit = case.bytes_moved(DTYPES[dtype], indices=True) / runner.copy_rate
     for i, name in enumerate(PASSES):
         own, peer = ours and ours[i], theirs and theirs[i]
-        session.require(own)
+        runner.require(own)
         cells = [cell(t) + (f" ({limit / t.seconds:.0%})" if t else "") for t in (own, peer)]
         speedup = f"{peer.seconds / own.seconds:.2f}" if own and peer else "unknown"
         print_row(case.name, dtype, name, *cells, speedup)
 
 
-def run(session: Session) -> None:
-    if session.device != "cuda":
+def run(runner: Runner) -> None:
+    if runner.device != "cuda":
         print("These kernels need a GPU.")
         return
     print("Channels-first with indices, in µs (share of the limit).\n")
     print_header("Case", "Type", "Pass", "gridstride", "Textbook", "Speedup")
-    for case in session.cases:
+    for case in runner.cases:
         for dtype in DTYPES:
-            if (case.kind, case.rank) == ("fractional_max", 3) and session.wants(
+            if (case.kind, case.rank) == ("fractional_max", 3) and runner.wants(
                 case, dtype, "first"
             ):
-                _print_rows(session, case, dtype)
+                _print_rows(runner, case, dtype)

@@ -11,8 +11,8 @@ from .cases import DTYPES, Case, Data
 from .checks import Results
 from .compiled import Compilers
 from .cudnn import cudnn_step
-from .session import (
-    Session,
+from .runner import (
+    Runner,
     Timing,
     Work,
     autograd_step,
@@ -58,19 +58,19 @@ def _xla(case: Case, data: Data, wanted: Results) -> Timing:
 
 
 def _measure(
-    session: Session, case: Case, dtype: str, compilers: Compilers
+    runner: Runner, case: Case, dtype: str, compilers: Compilers
 ) -> dict[str, Timing | None]:
-    data = case.draw(DTYPES[dtype], session.device)
+    data = case.draw(DTYPES[dtype], runner.device)
     wanted = checks.reference(case, data)
 
     def ours() -> Timing:
         step = autograd_step(case.ours, data)
         actual = step()
         agrees = checks.forward_agrees(case, actual, wanted)
-        return Timing(session.seconds(step), agrees and checks.backward_agrees(actual, wanted))
+        return Timing(runner.seconds(step), agrees and checks.backward_agrees(actual, wanted))
 
     def theirs(step: Work) -> Timing:
-        return Timing(session.seconds(step), checks.peer_agrees(case, step().output, wanted))
+        return Timing(runner.seconds(step), checks.peer_agrees(case, step().output, wanted))
 
     measures = {
         "gridstride": ours,
@@ -79,10 +79,10 @@ def _measure(
     }
     if case.stride:
         measures["XLA"] = lambda: _xla(case, data, wanted)
-    if case.stride and session.device == "cuda":
+    if case.stride and runner.device == "cuda":
         measures["cuDNN"] = lambda: theirs(cudnn_step(case, data))
-    timings = {name: session.attempt(name, measure) for name, measure in measures.items()}
-    session.require(timings["gridstride"])
+    timings = {name: runner.attempt(name, measure) for name, measure in measures.items()}
+    runner.require(timings["gridstride"])
     return timings
 
 
@@ -92,18 +92,18 @@ def _lead(timings: dict[str, Timing | None]) -> str:
     return f"{best / ours.seconds:.2f}" if ours and best else "unknown"
 
 
-def run(session: Session) -> None:
+def run(runner: Runner) -> None:
     rows = {
         case: dtypes
-        for case in session.cases
-        if case.training and (dtypes := [d for d in DTYPES if session.wants(case, d, "first")])
+        for case in runner.cases
+        if case.training and (dtypes := [d for d in DTYPES if runner.wants(case, d, "first")])
     }
-    compilers = Compilers(rows, session.device)
+    compilers = Compilers(rows, runner.device)
     names = ("gridstride", "Eager", "torch.compile", "XLA", "cuDNN")
     print("Forward and backward in µs, f32 / bf16. cuDNN is in its deterministic mode.\n")
     print_header("Case", *names, "Limit", "Best peer over gridstride")
     for case, dtypes in rows.items():
-        found = [_measure(session, case, dtype, compilers) for dtype in dtypes]
+        found = [_measure(runner, case, dtype, compilers) for dtype in dtypes]
         compilers.release(case)
         limits = [2 * case.bytes_moved(DTYPES[dtype], indices=False) for dtype in dtypes]
         print_row(
@@ -112,6 +112,6 @@ def run(session: Session) -> None:
                 " / ".join(cell(timings[name]) for timings in found) if name in found[0] else "none"
                 for name in names
             ),
-            " / ".join(str(Timing(size / session.copy_rate)) for size in limits),
+            " / ".join(str(Timing(size / runner.copy_rate)) for size in limits),
             " / ".join(map(_lead, found)),
         )

@@ -76,7 +76,7 @@ def autograd_step(function: Callable[..., Any], data: Data) -> Work:
     return step
 
 
-class Session:
+class Runner:
     def __init__(self, device: str, cases: list[Case], filters: Iterable[str]) -> None:
         self.device = device
         self.cases = cases
