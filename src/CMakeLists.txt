@@ -22,8 +22,12 @@ add_library(gridstride
   pool/operators.cpp
   pool/windows.cpp
   reduce/cpu.cpp
+  reduce/cpu_axes.cpp
   reduce/cpu_estimate.cpp
   reduce/operators.cpp
+  reduce/partial_operators.cpp
+  scatter/cpu.cpp
+  scatter/operators.cpp
   ${GRIDSTRIDE_HIGHWAY_OBJECTS})
 add_library(gridstride::gridstride ALIAS gridstride)
 add_subdirectory(pool/cpu)

@@ -21,7 +21,8 @@ const std::array<detail::ReductionOverrides, 4> roads{
 Bits run(const ConstView& a, const ConstView* b, DType result,
          const detail::ReductionOverrides& overrides = {}) {
   Array out(dense({}), result, a.device());
-  detail::reduce(a, b, out, {}, overrides);
+  const Terms terms = b != nullptr ? Terms{a, *b} : Terms{a};
+  detail::reduce("sum", terms, Statistic::sum, nullptr, out, {}, overrides);
   return out.read()[0];
 }
 

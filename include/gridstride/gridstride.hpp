@@ -3,7 +3,9 @@
 
 #include "gridstride/elementwise.hpp"
 #include "gridstride/index.hpp"
+#include "gridstride/partial_sum.hpp"
 #include "gridstride/pool.hpp"
 #include "gridstride/reduce.hpp"
 #include "gridstride/runtime.hpp"
+#include "gridstride/scatter.hpp"
 #include "gridstride/tensor.hpp"

@@ -51,7 +51,7 @@ void define_operators(nb::module_& module) {
       });
   define(
       module, "sum", +[](Arguments& in, Object x, Object out) {
-        in.call(sum, std::tuple{in.view("x", x), in.view("out", out)});
+        in.call([](auto&&... all) { sum(all...); }, std::tuple{in.view("x", x), in.view("out", out)});
       });
 }
 

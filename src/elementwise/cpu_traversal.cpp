@@ -169,7 +169,7 @@ template <class Bits>
 void traverse(const LoopNest& nest, DenseLoop loop, const void* functor) {
   const Traversal<Bits> traversal(nest, loop, functor);
   parallel_for(traversal.tiles(),
-               static_cast<double>(nest.count()) * nest.element_size * nest.operands,
+               static_cast<double>(nest.count()) * nest.element_sizes[0] * nest.operands,
                [&](std::int64_t begin, std::int64_t end) { traversal.run(begin, end); });
 }
 
@@ -177,9 +177,9 @@ void traverse(const LoopNest& nest, DenseLoop loop, const void* functor) {
 
 void transform_cpu(const LoopNest& nest, DenseLoop loop, const void* functor) {
   if (nest.count() == 0) return;
-  if (nest.element_size == 2) {
+  if (nest.element_sizes[0] == 2) {
     traverse<std::uint16_t>(nest, loop, functor);
-  } else if (nest.element_size == 4) {
+  } else if (nest.element_sizes[0] == 4) {
     traverse<std::uint32_t>(nest, loop, functor);
   } else {
     traverse<std::uint64_t>(nest, loop, functor);

@@ -25,13 +25,6 @@ void check_broadcast(const char* where, Argument input, const Dims& shape) {
   }
 }
 
-bool is_output_itself(const LoopNest& nest, int operand) {
-  for (int axis = 0; axis < nest.rank; ++axis) {
-    if (nest.axes[axis].strides[operand] != nest.axes[axis].strides[0]) return false;
-  }
-  return nest.data[operand] == nest.data[0];
-}
-
 LoopNest check(const char* where, const ConstView& out, std::span<const Argument> inputs) {
   const Argument output{"out", out};
   std::array<const ConstView*, max_operands> views{&out};
@@ -48,11 +41,10 @@ LoopNest check(const char* where, const ConstView& out, std::span<const Argument
     check_same_dtype(where, output, input);
     check_broadcast(where, input, out.shape());
   }
-  const LoopNest nest = make_loop_nest(std::span(views.data(), count));
-  for (int k = 1; k < count; ++k) {
-    if (!is_output_itself(nest, k)) check_disjoint(where, output, inputs[k - 1]);
+  for (const Argument& input : inputs) {
+    if (!is_same_view(out, input.view)) check_disjoint(where, output, input);
   }
-  return nest;
+  return make_loop_nest(std::span(views.data(), count));
 }
 
 /// Checks, then runs the functor that `make(T{})` returns.

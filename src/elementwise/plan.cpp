@@ -11,9 +11,9 @@ constexpr std::int64_t min_tile_rows = 8;
 
 /// Whether every pack along `axis`, the first starting at element `head`, is whole and aligned.
 bool has_whole_packs(const LoopNest& nest, int operand, int axis, std::int64_t head = 0) {
-  const int width = kit::pack_bytes / nest.element_size;
+  const int width = kit::pack_bytes / nest.element_sizes[0];
   const auto address = reinterpret_cast<std::uintptr_t>(nest.data[operand]);
-  if ((address + head * nest.element_size) % kit::pack_bytes != 0) return false;
+  if ((address + head * nest.element_sizes[0]) % kit::pack_bytes != 0) return false;
   if (nest.axes[axis].strides[operand] != 1 || nest.axes[axis].size % width != 0) return false;
   for (int other = 0; other < nest.rank; ++other) {
     if (other != axis && nest.axes[other].strides[operand] % width != 0) return false;
@@ -27,7 +27,7 @@ TransformPlan plan_flat(const LoopNest& nest) {
   std::array<const void*, max_operands> data{};
   std::copy(nest.data.begin(), nest.data.end(), data.begin());
   return {nest, Traversal::flat,
-          kit::plan_packs(nest.count(), nest.element_size, data[0],
+          kit::plan_packs(nest.count(), nest.element_sizes[0], data[0],
                           std::span(data).subspan(1, nest.operands - 1))};
 }
 
@@ -41,17 +41,17 @@ TransformPlan plan_tiled(const LoopNest& nest, int rows_axis) {
     plan.access[k] = turned ? Access::turn : repeated ? Access::splat : Access::whole;
     packed &= repeated || has_whole_packs(plan.nest, k, turned ? 1 : 0);
   }
-  const int width = kit::pack_bytes / nest.element_size;
+  const int width = kit::pack_bytes / nest.element_sizes[0];
   if (packed) plan.packs = {nest.count(), 0, nest.count() / width, width};
   return plan;
 }
 
 TransformPlan plan_mapped(const LoopNest& nest) {
   TransformPlan plan{nest, Traversal::mapped, single_elements(nest)};
-  const int width = kit::pack_bytes / nest.element_size;
+  const int width = kit::pack_bytes / nest.element_sizes[0];
   if (nest.axes[0].size < width) return plan;
   if (nest.is_flat(0)) {
-    plan.packs = kit::plan_packs(nest.count(), nest.element_size, nest.data[0]);
+    plan.packs = kit::plan_packs(nest.count(), nest.element_sizes[0], nest.data[0]);
   } else if (has_whole_packs(nest, 0, 0)) {
     plan.packs = {nest.count(), 0, nest.count() / width, width};
   } else {
@@ -60,7 +60,7 @@ TransformPlan plan_mapped(const LoopNest& nest) {
   const std::int64_t head = plan.packs.head;
   const bool within_rows = nest.rank == 1 || (nest.axes[0].size % width == 0 && head % width == 0);
   for (int k = 1; k < nest.operands; ++k) {
-    const auto start = reinterpret_cast<std::uintptr_t>(nest.data[k]) + head * nest.element_size;
+    const auto start = reinterpret_cast<std::uintptr_t>(nest.data[k]) + head * nest.element_sizes[0];
     if (nest.is_flat(k) ? start % kit::pack_bytes == 0
                         : within_rows && has_whole_packs(nest, k, 0, head)) {
       plan.access[k] = Access::whole;

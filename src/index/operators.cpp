@@ -13,23 +13,9 @@ namespace gridstride {
 namespace detail {
 namespace {
 
-bool have_same_steps(const ConstView& a, const ConstView& b) {
-  for (int axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
-  }
-  return true;
-}
-
-bool is_same_view(const ConstView& a, const ConstView& b) {
-  return a.data() == b.data() && a.dtype() == b.dtype() && have_same_steps(a, b);
-}
-
 void check(const char* where, Argument input, std::span<const Argument> outputs, DType dtype) {
   check_view(where, input.name, input.view);
-  if (is_float(input.view.dtype())) {
-    fail<TypeError>(where, "expected ", input.name, " to be int32 or int64, got ",
-                    input.view.dtype());
-  }
+  check_integer(where, input);
   for (const Argument& output : outputs) {
     check_output(where, output.name, output.view);
     check_same_device(where, output, input);
@@ -44,20 +30,15 @@ void check(const char* where, Argument input, std::span<const Argument> outputs,
 /// Writes the outputs that have the strides of `model`, which may be the input if there are none.
 void split_like(const Call& call, const ConstView& input, std::span<const Argument> outputs,
                 const ConstView& model, const AnySplitter& splitter) {
-  // A nest has one element size, so it gets the smaller, and its addresses are read as offsets.
-  const std::array views{ConstView(model.data(), DType::int32, model.shape(), model.strides()),
-                         ConstView(input.data(), DType::int32, input.shape(), input.strides())};
-  const std::array operands{&views[0], &views[1]};
+  const std::array operands{&model, &input};
   for_each_part(make_loop_nest(operands), std::int64_t{1} << 31, [&](const LoopNest& part) {
-    const auto start = [&](const ConstView& view, int operand) {
-      const std::int64_t offset =
-          (part.data[operand] - static_cast<const std::byte*>(views[operand].data())) / 4;
-      return static_cast<std::byte*>(const_cast<void*>(view.data())) +
-             offset * size_of(view.dtype());
-    };
-    Split split{part, start(input, 1), {}};
+    const std::ptrdiff_t start = part.data[0] - static_cast<const std::byte*>(model.data());
+    Split split{part, part.data[1], {}};
     for (std::size_t k = 0; k < outputs.size(); ++k) {
-      if (have_same_steps(outputs[k].view, model)) split.outputs[k] = start(outputs[k].view, 0);
+      const ConstView& output = outputs[k].view;
+      if (!have_same_steps(output, model)) continue;
+      split.outputs[k] = static_cast<std::byte*>(const_cast<void*>(output.data())) +
+                         start / part.element_sizes[0] * size_of(output.dtype());
     }
     if (call.device().is_cpu()) {
       split_cpu(call, split, splitter);

@@ -5,7 +5,7 @@
 
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/kit/range.hpp"
-#include "reduce/exact_sum.hpp"
+#include "reduce/fixed_sum.hpp"
 
 namespace gridstride::detail {
 

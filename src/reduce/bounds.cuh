@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "reduce/exact_sum.hpp"
+#include "reduce/fixed_sum.hpp"
 
 namespace gridstride::detail {
 

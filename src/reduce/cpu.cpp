@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "reduce/cpu_estimate.hpp"
-#include "reduce/exact_sum.hpp"
+#include "reduce/fixed_sum.hpp"
 #include "reduce/reduction.hpp"
 #include "runtime/threads.hpp"
 
@@ -96,9 +96,9 @@ struct Enclosure {
 };
 
 template <class T>
-std::optional<std::uint64_t> fast_pass(const Chunks<T>& chunks, const Reduction& reduction) {
+void fast_pass(const Chunks<T>& chunks, const Reduction& reduction, Partial& partial) {
   const Estimator estimator = find_estimator(reduction.dtype, reduction.nest.operands == 2,
-                                             reduction.result.dtype == DType::float64);
+                                             reduction.rounding.dtype == DType::float64);
   Enclosure whole{};
   chunks.template reduce<Enclosure>(
       [&](Enclosure& total, const Chunk& chunk) {
@@ -110,21 +110,21 @@ std::optional<std::uint64_t> fast_pass(const Chunks<T>& chunks, const Reduction&
         } else {
           add_exactly<T>(total.middle, chunk);
         }
-        if (++total.chunks == 1 << 20) total.carry();
+        if (++total.chunks == ExactSum::capacity / 4) total.carry();
       },
       [&](Enclosure& total) { whole.merge(total); });
 
-  ExactSum high = whole.middle;
-  high.merge(whole.error);
-  whole.error.carry(-1);
-  whole.middle.merge(whole.error);
-  const std::uint64_t bits = high.take_rounded(reduction.result.format());
-  if (bits != whole.middle.take_rounded(reduction.result.format())) return std::nullopt;
-  return bits;
+  for (int side = 0; side < 2; ++side) {
+    whole.error.carry(-1);
+    partial.bounds[side] = whole.middle;
+    partial.bounds[side].merge(whole.error);
+    partial.bounds[side].carry();
+  }
 }
 
+/// Fills a partial sum that is zero.
 template <class T>
-std::uint64_t sum_bits(const Reduction& reduction) {
+void add_up(const Reduction& reduction, bool exact, Partial& partial) {
   const Chunks<T> chunks(reduction.nest);
   if constexpr (std::is_integral_v<T>) {
     const IntegerSummer summer = find_integer_summer(reduction.dtype);
@@ -132,23 +132,44 @@ std::uint64_t sum_bits(const Reduction& reduction) {
     chunks.template reduce<std::uint64_t>(
         [&](std::uint64_t& total, const Chunk& chunk) { total += summer(chunk); },
         [&](std::uint64_t total) { whole += total; });
-    return whole;
-  } else {
-    if (!reduction.overrides.force_exact) {
-      if (const auto bits = fast_pass(chunks, reduction)) return *bits;
-    }
-    ExactSum whole{};
+    partial.set_integer(whole);
+  } else if (exact) {
+    ExactSum& whole = partial.bounds[0];
     chunks.template reduce<ExactSum>(add_exactly<T>,
                                      [&](const ExactSum& total) { whole.merge(total); });
-    return whole.take_rounded(reduction.result.format());
+    whole.carry();
+    partial.bounds[1] = whole;
+  } else {
+    fast_pass(chunks, reduction, partial);
   }
+}
+
+Partial partial_of(const Reduction& reduction, bool exact) {
+  Partial partial{.count = reduction.rounding.count};
+  dispatch(reduction.dtype, [&]<class T>(T) { add_up<T>(reduction, exact, partial); });
+  return partial;
 }
 
 }  // namespace
 
 void reduce_cpu(const Reduction& reduction) {
-  reduction.result.store(
-      dispatch(reduction.dtype, [&]<class T>(T) { return sum_bits<T>(reduction); }));
+  const Destination& destination = reduction.destination;
+  if (destination.partial != nullptr) {
+    const bool wanted = destination.wanted == nullptr || *destination.wanted != 0;
+    *destination.partial = wanted ? partial_of(reduction, destination.exact) : Partial{.unknown = 1};
+    return;
+  }
+  const Rounding& rounding = reduction.rounding;
+  const auto rounded = [&](Partial& partial, int side) {
+    return partial.take_rounded(side, rounding.dtype, rounding.statistic);
+  };
+  Partial partial = partial_of(reduction, reduction.overrides.force_exact);
+  std::uint64_t bits = rounded(partial, 0);
+  if (bits != rounded(partial, 1)) {
+    partial = partial_of(reduction, true);
+    bits = rounded(partial, 0);
+  }
+  rounding.store(destination.out, 0, bits);
 }
 
 }  // namespace gridstride::detail

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "reduce/exact_sum.hpp"
+#include "reduce/fixed_sum.hpp"
 #include "runtime/streaming.hpp"
 
 #include <hwy/foreach_target.h>

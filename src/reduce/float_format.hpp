@@ -43,9 +43,14 @@ GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_of(DType dtype) {
 
 enum class Kind : std::uint8_t { finite, nan, infinite };
 
-/// A value, or a product of two, as significand * 2^exponent with a sign.
-template <class Significand>
+/// A value, or a product of two, as significand * 2^exponent with a sign. The significand has at
+/// most `Bits` bits.
+template <int Bits>
 struct Term {
+  using Significand =
+      std::conditional_t<(Bits <= 32), std::uint32_t,
+                         std::conditional_t<(Bits <= 64), std::uint64_t, __uint128_t>>;
+
   Significand significand;
   int exponent;
   bool negative;
@@ -66,7 +71,7 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
   const Bits magnitude = bits & static_cast<Bits>(format.sign(true) - 1);
   // A subnormal has the smallest normal exponent, and no hidden bit.
   const int steps = kit::max(static_cast<int>(magnitude >> (format.precision - 1)) - 1, 0);
-  return Term<Bits>{magnitude - (static_cast<Bits>(steps) << (format.precision - 1)),
+  return Term<format.precision>{magnitude - (static_cast<Bits>(steps) << (format.precision - 1)),
                     format.lowest_exponent() + steps, bits != magnitude,
                     magnitude < infinity    ? Kind::finite
                     : magnitude == infinity ? Kind::infinite
@@ -76,12 +81,10 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
 /// The exact product.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
-  using Product =
-      std::conditional_t<sizeof(T) == 8, __uint128_t,
-                         std::conditional_t<sizeof(T) == 4, std::uint64_t, std::uint32_t>>;
+  using Product = Term<2 * format_of(dtype_of<T>).precision>;
   const auto x = term_of(a);
   const auto y = term_of(b);
-  Term<Product> product{Product{x.significand} * y.significand, x.exponent + y.exponent,
+  Product product{typename Product::Significand{x.significand} * y.significand, x.exponent + y.exponent,
                         x.negative != y.negative, Kind::finite};
   if (x.kind != Kind::finite || y.kind != Kind::finite) {
     const bool invalid = x.kind == Kind::nan || y.kind == Kind::nan || product.significand == 0;
@@ -92,7 +95,7 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
 
 /// The bits of the nearest value of `format`, ties to even. `inexact` says that the true magnitude
 /// lies a little above the term's; the significand must then have more bits than the format.
-GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<std::uint64_t> term, FloatFormat format,
+GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<64> term, FloatFormat format,
                                                        bool inexact = false) {
   if (term.kind == Kind::nan) return format.nan();
   const std::uint64_t sign = format.sign(term.negative);
@@ -116,25 +119,5 @@ GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<std::uint64_t> term,
   const auto steps = static_cast<std::uint64_t>(unit - format.lowest_exponent());
   return sign | ((steps << (format.precision - 1)) + kept);
 }
-
-/// Where a reduction's one result goes.
-struct Result {
-  void* data;
-  DType dtype;
-
-  GRIDSTRIDE_HOST_DEVICE FloatFormat format() const { return format_of(dtype); }
-
-  GRIDSTRIDE_HOST_DEVICE void store(std::uint64_t bits) const {
-    if (dtype == DType::float16 || dtype == DType::bfloat16) {
-      *static_cast<Float16*>(data) = {static_cast<std::uint16_t>(bits)};
-    } else if (dtype == DType::float32) {
-      *static_cast<float*>(data) = kit::bit_cast<float>(static_cast<std::uint32_t>(bits));
-    } else if (dtype == DType::float64) {
-      *static_cast<double*>(data) = kit::bit_cast<double>(bits);
-    } else {
-      *static_cast<std::int64_t*>(data) = static_cast<std::int64_t>(bits);
-    }
-  }
-};
 
 }  // namespace gridstride::detail

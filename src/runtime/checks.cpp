@@ -84,6 +84,38 @@ void check_float(const char* where, Argument argument) {
                   argument.view.dtype());
 }
 
+void check_integer(const char* where, Argument argument) {
+  if (!is_float(argument.view.dtype())) return;
+  fail<TypeError>(where, "expected ", argument.name, " to be int32 or int64, got ",
+                  argument.view.dtype());
+}
+
+void check_single(const char* where, Argument argument) {
+  if (argument.view.count() == 1) return;
+  fail<ValueError>(where, "expected ", argument.name, " to have one element, got shape ",
+                   argument.view.shape());
+}
+
+int checked_axis(const char* where, std::int64_t axis, const Dims& shape) {
+  if (axis < -shape.size() || axis >= shape.size()) {
+    fail<IndexError>(where, "expected an axis of shape ", shape, ", got ", axis);
+  }
+  return static_cast<int>(axis < 0 ? axis + shape.size() : axis);
+}
+
+bool have_same_steps(const ConstView& a, const ConstView& b) {
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    const int own = axis + b.rank() - a.rank();
+    const std::int64_t step = own >= 0 && b.shape()[own] > 1 ? b.strides()[own] : 0;
+    if (a.shape()[axis] > 1 && a.strides()[axis] != step) return false;
+  }
+  return true;
+}
+
+bool is_same_view(const ConstView& a, const ConstView& b) {
+  return a.data() == b.data() && a.dtype() == b.dtype() && have_same_steps(a, b);
+}
+
 void check_shape(const char* where, Argument argument, const Dims& expected) {
   if (argument.view.shape() == expected) return;
   fail<ValueError>(where, "expected ", argument.name, " to have shape ", expected, ", got ",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "gridstride/scalar.hpp"
 #include "gridstride/view.hpp"
@@ -28,7 +29,19 @@ void check_same_device(const char* where, Argument argument, Argument model);
 void check_same_dtype(const char* where, Argument argument, Argument model);
 void check_dtype(const char* where, Argument argument, DType expected);
 void check_float(const char* where, Argument argument);
+void check_integer(const char* where, Argument argument);
+void check_single(const char* where, Argument argument);
 void check_shape(const char* where, Argument argument, const Dims& expected);
+
+/// An axis of `shape`, counted from the front.
+int checked_axis(const char* where, std::int64_t axis, const Dims& shape);
+
+/// `broadcast_shapes`, for an operator that has its own message.
+std::optional<Dims> try_broadcast(const Dims& a, const Dims& b);
+
+/// Where `b` broadcasts to `a`: whether they move alike along each axis, and from one start too.
+bool have_same_steps(const ConstView& a, const ConstView& b);
+bool is_same_view(const ConstView& a, const ConstView& b);
 
 /// No byte of the output is in the input.
 void check_disjoint(const char* where, Argument output, Argument input);

@@ -16,32 +16,31 @@ bool continues(const LoopNest::Axis& inner, const LoopNest::Axis& outer) {
 
 /// An axis that the leader does not move along goes outermost, since it only repeats the rest.
 bool is_inside(const LoopNest::Axis& a, const LoopNest::Axis& b) {
-  return a.strides[0] != 0 && (b.strides[0] == 0 || a.strides[0] < b.strides[0]);
-}
-
-void sort_and_merge(LoopNest& nest) {
-  auto& axes = nest.axes;
-  int rank = 0;
-  for (int axis = 0; axis < nest.rank; ++axis) {
-    if (axes[axis].size == 1) continue;
-    axes[rank] = axes[axis];
-    for (int i = rank++; i > 0 && is_inside(axes[i], axes[i - 1]); --i) {
-      std::swap(axes[i], axes[i - 1]);
-    }
-  }
-  if (rank == 0) axes[0] = {};
-  nest.rank = 1;
-  for (int axis = 1; axis < rank; ++axis) {
-    if (continues(axes[nest.rank - 1], axes[axis])) {
-      axes[nest.rank - 1].size *= axes[axis].size;
-    } else {
-      axes[nest.rank++] = axes[axis];
-    }
-  }
-  std::fill(axes.begin() + nest.rank, axes.end(), LoopNest::Axis{});
+  return a.strides[0] != 0 && (b.strides[0] == 0 || std::abs(a.strides[0]) < std::abs(b.strides[0]));
 }
 
 }  // namespace
+
+void LoopNest::simplify() {
+  int kept = 0;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (axes[axis].size == 1) continue;
+    axes[kept] = axes[axis];
+    for (int i = kept++; i > 0 && is_inside(axes[i], axes[i - 1]); --i) {
+      std::swap(axes[i], axes[i - 1]);
+    }
+  }
+  if (kept == 0) axes[0] = {};
+  rank = 1;
+  for (int axis = 1; axis < kept; ++axis) {
+    if (continues(axes[rank - 1], axes[axis])) {
+      axes[rank - 1].size *= axes[axis].size;
+    } else {
+      axes[rank++] = axes[axis];
+    }
+  }
+  std::fill(axes.begin() + rank, axes.end(), Axis{});
+}
 
 std::int64_t LoopNest::count() const {
   std::int64_t product = 1;
@@ -83,9 +82,8 @@ LoopNest LoopNest::tiled(std::int64_t columns, std::int64_t rows) const {
 
 LoopNest make_loop_nest(std::span<const ConstView* const> operands) {
   const ConstView& leader = *operands[0];
-  LoopNest nest{.rank = leader.rank(),
-                .operands = static_cast<int>(operands.size()),
-                .element_size = size_of(leader.dtype())};
+  LoopNest nest{.rank = leader.rank(), .operands = static_cast<int>(operands.size())};
+  for (int k = 0; k < nest.operands; ++k) nest.element_sizes[k] = size_of(operands[k]->dtype());
   if (leader.count() == 0) {
     nest.rank = 1;
     nest.axes[0].size = 0;
@@ -101,12 +99,12 @@ LoopNest make_loop_nest(std::span<const ConstView* const> operands) {
       loop.size = view.shape()[own];
       loop.strides[k] = view.strides()[own];
       if (leader.strides()[leader.rank() - 1 - axis] < 0) {  // walk this axis from its far end
-        nest.data[k] += (loop.size - 1) * loop.strides[k] * nest.element_size;
+        nest.data[k] += (loop.size - 1) * loop.strides[k] * nest.element_sizes[k];
         loop.strides[k] = -loop.strides[k];
       }
     }
   }
-  sort_and_merge(nest);
+  nest.simplify();
   return nest;
 }
 
@@ -139,9 +137,9 @@ void for_each_part(const LoopNest& nest, std::int64_t limit,
     LoopNest part = nest;
     part.axes[cut].size = end - start;
     for (int k = 0; k < nest.operands; ++k) {
-      part.data[k] += start * nest.axes[cut].strides[k] * nest.element_size;
+      part.data[k] += start * nest.axes[cut].strides[k] * nest.element_sizes[k];
     }
-    sort_and_merge(part);
+    part.simplify();
     for_each_part(part, limit, visit);
   }
 }

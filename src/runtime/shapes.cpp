@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gridstride/view.hpp"
+#include "runtime/checks.hpp"
 
 namespace gridstride {
 
@@ -15,17 +16,20 @@ Dims contiguous_strides(const Dims& shape) {
   return strides;
 }
 
-Dims broadcast_shapes(const Dims& a, const Dims& b) {
+std::optional<Dims> detail::try_broadcast(const Dims& a, const Dims& b) {
   Dims result = a.size() >= b.size() ? a : b;
   const Dims& shorter = a.size() >= b.size() ? b : a;
   for (int axis = 0; axis < shorter.size(); ++axis) {
     std::int64_t& size = result[axis + result.size() - shorter.size()];
     if (size == 1) size = shorter[axis];
-    if (shorter[axis] != size && shorter[axis] != 1) {
-      detail::fail<ValueError>("broadcast_shapes", "shapes ", a, " and ", b, " do not broadcast");
-    }
+    if (shorter[axis] != size && shorter[axis] != 1) return std::nullopt;
   }
   return result;
+}
+
+Dims broadcast_shapes(const Dims& a, const Dims& b) {
+  if (const auto shape = detail::try_broadcast(a, b)) return *shape;
+  detail::fail<ValueError>("broadcast_shapes", "shapes ", a, " and ", b, " do not broadcast");
 }
 
 namespace detail {

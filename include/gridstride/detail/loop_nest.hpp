@@ -14,8 +14,8 @@ namespace gridstride::detail {
 
 inline constexpr int max_operands = 5;
 
-/// Operand 0 leads: the axes follow its memory order, innermost first, and its strides are not
-/// negative. There is always an axis; an empty nest has just one, of size 0.
+/// Operand 0 leads: the axes follow its memory order, innermost first, and `make_loop_nest`
+/// turns them so that its strides are not negative. There is always an axis; an empty nest has just one, of size 0.
 struct LoopNest {
   struct Axis {
     std::int64_t size = 1;
@@ -24,10 +24,16 @@ struct LoopNest {
 
   int rank = 0;
   int operands = 0;
-  int element_size = 0;
+  std::array<int, max_operands> element_sizes{};
   std::array<Axis, max_rank> axes{};
   /// Whether an operand may be written is for the nest's user to know.
   std::array<std::byte*, max_operands> data{};
+
+  /// For a nest that is built by hand: add its axes in any order, and then `simplify` it.
+  void add_axis(const Axis& axis) { axes[rank++] = axis; }
+
+  /// Sorts the axes by operand 0, and merges those that every operand allows.
+  void simplify();
 
   std::int64_t count() const;
 
@@ -52,7 +58,7 @@ struct LoopNest {
   LoopNest tiled(std::int64_t columns, std::int64_t rows) const;
 };
 
-/// `operands` are checked views of one element size that broadcast to the first one's shape.
+/// `operands` are checked views that broadcast to the first one's shape.
 LoopNest make_loop_nest(std::span<const ConstView* const> operands);
 
 /// Cuts a nest into parts whose counts and offsets are all below `limit` in magnitude.

@@ -1,0 +1,65 @@
+// Sums of data that is in several places. A partial sum is a dense int64 vector of
+// `partial_sum_words` elements, on any device. Up to 2^30 of them merge by plain integer addition,
+// element by element and in any order, so MPI, NCCL and Gloo can reduce them. The rounded result has
+// the bits that the operator of reduce.hpp gives for all the data at once.
+//
+// A partial sum is exact, or holds only bounds, which come at the speed of memory:
+//
+//   bound_sum, merge, try_round_sum; and if that leaves it open: partial_sum, merge, round_sum.
+//
+// Partial sums are for exchange within one version of the library. They are no storage format.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "gridstride/device.hpp"
+#include "gridstride/view.hpp"
+
+namespace gridstride {
+
+inline constexpr int partial_sum_words = 280;
+
+/// A partial sum on the host, which converts to a view. It starts as the sum of nothing.
+struct PartialSum : std::array<std::int64_t, partial_sum_words> {
+  PartialSum() : array{} {}
+
+  PartialSum& operator+=(const PartialSum& other) {
+    for (int i = 0; i < partial_sum_words; ++i) (*this)[i] += other[i];
+    return *this;
+  }
+};
+
+/// What is added: `{x}` for the elements of x, `{a, b}` for the products of two tensors of one
+/// shape and type. A norm's terms are `{x, x}`.
+struct Terms {
+  ConstView a;
+  std::optional<ConstView> b = std::nullopt;
+};
+
+/// What is made of a sum before its one rounding: nothing, a division by the number of terms, or a
+/// square root.
+enum class Statistic : std::uint8_t { sum, mean, norm };
+
+/// Writes the exact sum of the terms to `partial`.
+void partial_sum(const Terms& terms, const View& partial, Stream stream = {});
+
+/// Writes bounds on the sum to `partial`, close enough to settle most results of type `result`.
+void bound_sum(const Terms& terms, DType result, const View& partial, Stream stream = {});
+
+/// Rounds an exact partial sum into the one element of `out`, which has a float type for float
+/// terms and is int64 for integers. Bounds that leave the result open are bad data.
+void round_sum(const ConstView& partial, Statistic statistic, const View& out, Stream stream = {});
+
+/// The same for bounds. Sets the one int32 of `open` to 0 if they settle the result. Otherwise it
+/// sets it to 1 and leaves `out` as it is.
+void try_round_sum(const ConstView& partial, Statistic statistic, const View& out, const View& open,
+                   Stream stream = {});
+
+/// For a caller who must not wait to read `open`. If that is 1, this is `partial_sum`. If it is 0,
+/// it reads no term, and writes bounds that settle nothing, so a second `try_round_sum` keeps the
+/// first one's result.
+void refine_sum(const Terms& terms, const ConstView& open, const View& partial, Stream stream = {});
+
+}  // namespace gridstride
