@@ -10,6 +10,7 @@ add_executable(gridstride_tests
   support/backend.cpp
   support/exact.cpp
   support/numbers.cpp
+  support/terms.cpp
   kit/host_test.cpp
   pool/axis_rule_test.cpp
   pool/check.cpp
@@ -23,13 +24,16 @@ add_executable(gridstride_tests
   pool/random_test.cpp
   pool/reference.cpp
   pool/unpool_test.cpp
+  axes_test.cpp
   checks_test.cpp
   elementwise_test.cpp
   index_test.cpp
   large_test.cpp
+  partial_test.cpp
   plan_test.cpp
   reduce_test.cpp
   runtime_test.cpp
+  scatter_test.cpp
   transform_test.cpp)
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride_tests PRIVATE

@@ -9,16 +9,18 @@ namespace gridstride::test {
 
 std::vector<Backend> all_backends() {
   std::vector<Backend> backends;
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    backends.push_back({std::string("cpu_") + hwy::TargetName(target), Device::cpu(), target});
+  const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  for (const std::int64_t target : targets) {
+    backends.push_back({std::string("cpu_") + hwy::TargetName(target), Device::cpu(), target,
+                        static_cast<int>(backends.size()), static_cast<int>(targets.size())});
   }
   backends.push_back({"gpu", Device::cuda()});
   return backends;
 }
 
-int scaled(int count, int by) {
-  return std::getenv("GRIDSTRIDE_FEW_CASES") != nullptr ? kit::ceil_div(count, by) : count;
-}
+bool few_cases() { return std::getenv("GRIDSTRIDE_FEW_CASES") != nullptr; }
+
+int scaled(int count, int by) { return few_cases() ? kit::ceil_div(count, by) : count; }
 
 void need_gpu() {
   if (cuda_device_count() > 0) return;
@@ -32,6 +34,12 @@ void need_gpu() {
 void OnEveryBackend::SetUp() {
   hwy::SetSupportedTargetsForTest(GetParam().target);
   if (device().is_cuda()) need_gpu();
+}
+
+bool OnEveryBackend::takes_next(int thinned) {
+  ++cases_;
+  const bool own = dealer_.integer(0, GetParam().turns - 1) == GetParam().turn;
+  return (!few_cases() || dealer_.one_in(thinned)) && own && !HasFailure();
 }
 
 void OnEveryBackend::TearDown() {

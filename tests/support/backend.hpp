@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gridstride/gridstride.hpp"
+#include "support/numbers.hpp"
 
 namespace gridstride::test {
 
@@ -16,6 +17,9 @@ struct Backend {
   Device device;
   /// Highway's bit for the instruction set; 0 for the best.
   std::int64_t target = 0;
+  /// Its place among the CPU's instruction sets, and their number.
+  int turn = 0;
+  int turns = 1;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* stream) { *stream << backend.name; }
@@ -25,8 +29,10 @@ std::vector<Backend> all_backends();
 /// Skips the test without a GPU, or fails it under GRIDSTRIDE_REQUIRE_GPU=1.
 void need_gpu();
 
-/// So many random cases or rounds, or `by` times fewer under GRIDSTRIDE_FEW_CASES=1, for slow
-/// tools.
+/// Whether GRIDSTRIDE_FEW_CASES is set, for slow tools.
+bool few_cases();
+
+/// So many random cases or rounds, or `by` times fewer under `few_cases()`.
 int scaled(int count, int by = 10);
 
 class OnGpu : public testing::Test {
@@ -41,8 +47,17 @@ class OnEveryBackend : public testing::TestWithParam<Backend> {
   void TearDown() override;
   static Device device() { return GetParam().device; }
 
+  /// Whether to run the next case of a long list. The GPU runs all, or one in `thinned` under
+  /// `few_cases()`. The instruction sets share them out, so that no reference is computed twice.
+  bool takes_next(int thinned = 10);
+
+  /// A generator of that case's own, so that it is the same whichever others run.
+  Random case_random() const { return Random(cases_); }
+
  private:
   int threads_ = num_threads();
+  std::uint64_t cases_ = 0;
+  Random dealer_{0};
 };
 
 /// The message of the `Exception` that `call` must throw.
@@ -60,8 +75,10 @@ std::string message_of(Call call) {
 }  // namespace gridstride::test
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
-#define ON_EVERY_BACKEND(Suite)                                                          \
-  using Suite = gridstride::test::OnEveryBackend;                                        \
+#define INSTANTIATE_ON_EVERY_BACKEND(Suite)                                              \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(gridstride::test::all_backends()), \
                            testing::PrintToStringParamName())
+#define ON_EVERY_BACKEND(Suite)                   \
+  using Suite = gridstride::test::OnEveryBackend; \
+  INSTANTIATE_ON_EVERY_BACKEND(Suite)
 // NOLINTEND(bugprone-macro-parentheses)
