@@ -1,4 +1,4 @@
-// gridstride._native: the module, its runtime, and the elementwise operators and sums.
+// gridstride._native: the module, its runtime, and the elementwise operators.
 #include <nanobind/stl/string.h>
 
 #include "operators.hpp"
@@ -44,14 +44,6 @@ void define_operators(nb::module_& module) {
       module, "axpy", +[](Arguments& in, Object x, Object y, Object out, Object alpha) {
         in.call(axpy, std::tuple{in.scalar("alpha", alpha), in.view("x", x), in.view("y", y),
                                  in.view("out", out)});
-      });
-  define(
-      module, "dot", +[](Arguments& in, Object a, Object b, Object out) {
-        in.call(dot, std::tuple{in.view("a", a), in.view("b", b), in.view("out", out)});
-      });
-  define(
-      module, "sum", +[](Arguments& in, Object x, Object out) {
-        in.call([](auto&&... all) { sum(all...); }, std::tuple{in.view("x", x), in.view("out", out)});
       });
 }
 
@@ -136,6 +128,7 @@ void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch does not free a graph that is alive at exit
   nb::register_exception_translator(translate_errors);
   define_operators(module);
+  define_sums(module);
   define_index(module);
   define_pooling(module);
   define_buffer(module);

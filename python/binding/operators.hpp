@@ -27,6 +27,7 @@ inline Dims dims_from(const nb::tuple& values) {
   return dims;
 }
 
+void define_sums(nb::module_& module);
 void define_index(nb::module_& module);
 void define_pooling(nb::module_& module);
 

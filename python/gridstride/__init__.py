@@ -22,8 +22,9 @@ from ._pool.adaptive import (
 from ._pool.fractional import fractional_max_pool2d, fractional_max_pool3d
 from ._pool.strided import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from ._pool.unpool import max_unpool1d, max_unpool2d, max_unpool3d
-from ._reduce import dot, sum
+from ._reduce import dot, mean, norm, sum, vecdot
 from ._runtime import info, set_num_threads, synchronize
+from ._scatter import index_add, scatter_add
 
 __version__: str = _native.version
 
@@ -45,6 +46,7 @@ __all__ = [
     "fill",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
+    "index_add",
     "info",
     "max_pool1d",
     "max_pool2d",
@@ -52,10 +54,14 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "mean",
     "multiply",
+    "norm",
+    "scatter_add",
     "set_num_threads",
     "subtract",
     "sum",
     "synchronize",
     "unravel_index",
+    "vecdot",
 ]

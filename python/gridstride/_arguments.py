@@ -74,6 +74,14 @@ def axes(where: str, axis: Integers | None, rank: int) -> tuple[int, ...]:
     return tuple(sorted(result))
 
 
+def one_axis(where: str, name: str, value: Any, rank: int) -> int:
+    """It stays as it came, so a negative one still counts from the back."""
+    axis = integer(where, name, value)
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(f"{where}: expected {name} within {rank} axes, got {axis}")
+    return operator.index(axis)
+
+
 def dtype_name(dtype: Any) -> str:
     """The name of any framework's element type."""
     text = str(dtype).removeprefix("torch.")

@@ -1,15 +1,15 @@
-"""Elementwise operators and sums as PyTorch operators. Their gradients have gradients too."""
+"""Elementwise operators as PyTorch operators. Their gradients have gradients too."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
-from . import _elementwise, _native, _reduce
+from . import _elementwise, _native
 from ._frameworks import Array
 from ._frameworks.torch import TORCH
+from ._gradients import save_factors, unbroadcast
 from ._registry import register
 
 # Each elementwise operator takes (a, b, number). The number is the scalar operand, in the place of
@@ -40,20 +40,7 @@ def _save_slopes(name: str, context: Any, out: Array, a: Array, b: Array, number
         name, (1, 1)
     )
     if name == "multiply" and number is None:
-        _save_factors(context, out, a, b)
-
-
-def _save_factors(context: Any, out: Array, a: Array, b: Array, *_: Any) -> None:
-    needs_a, needs_b = context.needs_input_grad[:2]
-    context.save_for_backward(b if needs_a else None, a if needs_b else None)
-
-
-def _unbroadcast(gradient: Array, shape: Sequence[int]) -> Array:
-    if gradient.shape == shape:
-        return gradient
-    if math.prod(shape) == 1:
-        return _reduce.sum(gradient).reshape(shape)
-    return gradient.sum_to_size(shape)
+        save_factors(context, a, b)
 
 
 def _elementwise_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
@@ -61,8 +48,8 @@ def _elementwise_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
         slope, shape = context.slopes[index], context.shapes[index]
         if slope is None:
             factor = context.saved_tensors[index]
-            return _unbroadcast(_elementwise.multiply(gradient, factor), shape)
-        total = _unbroadcast(gradient, shape)
+            return unbroadcast(_elementwise.multiply(gradient, factor), shape)
+        total = unbroadcast(gradient, shape)
         return total if slope == 1 else _elementwise.multiply(total, slope)
 
     return *(of_operand(i) if context.needs_input_grad[i] else None for i in (0, 1)), None
@@ -100,38 +87,3 @@ def elementwise(name: str, operands: Sequence[Any], out: Array, number: Any = No
         return _RETURNING[name](*tensors, number)
     _WRITING[name](out, *tensors, number)
     return out
-
-
-def _dot_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-    def scaled(other: Array) -> Array:
-        # A wider gradient may not fit the inputs' type, though its products do.
-        dtype = torch.promote_types(gradient.dtype, other.dtype)
-        return _elementwise.multiply(other.to(dtype), gradient.to(dtype)).to(other.dtype)
-
-    return *(None if other is None else scaled(other) for other in context.saved_tensors), None
-
-
-dot = register(
-    "dot(Tensor a, Tensor b, str dtype) -> Tensor",
-    allocate=lambda a, b, dtype: TORCH.empty(a, (), dtype),
-    launch=lambda out, a, b, dtype: TORCH.run(_native.dot, (a, b), (out,)),
-    save=_save_factors,
-    backward=_dot_backward,
-)
-
-
-def _save_form(context: Any, out: Array, x: Array, *_: Any) -> None:
-    context.shape, context.dtype = x.shape, x.dtype
-
-
-def _sum_backward(context: Any, gradient: Array) -> tuple[Array, ...]:
-    return gradient.to(context.dtype).expand(context.shape), None, None
-
-
-sum = register(
-    "sum(Tensor x, bool keepdims, str dtype) -> Tensor",
-    allocate=lambda x, keepdims, dtype: TORCH.empty(x, (1,) * x.ndim if keepdims else (), dtype),
-    launch=lambda out, x, *_: TORCH.run(_native.sum, (x,), (out,)),
-    save=_save_form,
-    backward=_sum_backward,
-)

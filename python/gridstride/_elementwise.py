@@ -14,7 +14,7 @@ from ._frameworks import Array, Framework, admit
 from ._tracing import traceable
 
 
-def _broadcast(where: str, first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
+def broadcast_shapes(where: str, first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
     """Unlike NumPy's, it leaves symbolic sizes symbolic."""
     pairs = list(itertools.zip_longest(first[::-1], last[::-1], fillvalue=1))[::-1]
     if not all(a == 1 or b == 1 or a == b for a, b in pairs):
@@ -29,7 +29,7 @@ def new_result(where: str, framework: Framework, operands: Sequence[Any]) -> Arr
     first, last = arrays[0].shape, arrays[-1].shape
     if len(first) == len(last) and first == last:
         return framework.empty_like(arrays[0])
-    shape = _broadcast(where, first, last)
+    shape = broadcast_shapes(where, first, last)
     for array in arrays:
         if array.ndim == len(shape) and array.shape == shape:
             return framework.empty_like(array)

@@ -16,7 +16,7 @@ def _check_integers(where: str, name: str, array: Array) -> None:
         raise TypeError(f"{where}: expected {name} to be int32 or int64, got {dtype}; convert it")
 
 
-def _admit_integers(where: str, name: str, value: Array) -> tuple[Framework, Array]:
+def admit_integers(where: str, name: str, value: Array) -> tuple[Framework, Array]:
     if isinstance(value, list | tuple) and not value:
         value = np.empty(0, np.int64)  # or it would become a float array
     if hasattr(value, "dtype"):  # or `admit` would suggest the float types too
@@ -41,7 +41,7 @@ def divmod(x: Array, divisor: SupportsIndex) -> tuple[Array, Array]:
     >>> gs.divmod([41, -7], 41)
     (array([ 1, -1]), array([ 0, 34]))
     """
-    framework, x = _admit_integers("divmod", "x", x)
+    framework, x = admit_integers("divmod", "x", x)
     if getattr(divisor, "ndim", 0) or hasattr(divisor, "is_cuda"):  # reading a tensor would wait
         raise TypeError("divmod: expected divisor to be one integer, got an array")
     divisor = integer("divmod", "divisor", divisor)
@@ -64,7 +64,7 @@ def unravel_index(indices: Array, shape: Integers) -> tuple[Array, ...]:
     >>> gs.unravel_index([22, 41, 37], (7, 6))
     (array([3, 6, 6]), array([4, 5, 1]))
     """
-    framework, indices = _admit_integers("unravel_index", "indices", indices)
+    framework, indices = admit_integers("unravel_index", "indices", indices)
     sizes = integers("unravel_index", "shape", shape)
     if not 1 <= len(sizes) <= 8:
         raise ValueError(f"unravel_index: expected shape to have from 1 to 8 axes, got {sizes}")

@@ -6,6 +6,7 @@ Operator: TypeAlias = Callable[..., None]
 Sizes: TypeAlias = tuple[int, ...]
 
 version: str
+partial_sum_words: int
 fill: Operator
 copy: Operator
 add: Operator
@@ -15,7 +16,15 @@ axpy: Operator
 divmod: Operator
 unravel_index: Operator
 dot: Operator
+vecdot: Operator
 sum: Operator
+mean: Operator
+norm: Operator
+index_add: Operator
+scatter_add: Operator
+partial_sums: Operator
+round_sum: Operator
+try_round_sum: Operator
 max_pool: Operator
 max_pool_with_winners: Operator
 max_pool_select: Operator

@@ -133,7 +133,6 @@ PACKED = np.zeros(4, [("tag", "u1"), ("value", "f4")])["value"]
         (TypeError, "alpha to be a real number", lambda: gs.axpy(torch.ones(()), ONES, ONES)),
         (TypeError, "expected dtype", lambda: gs.sum(ONES, dtype=np.int64)),
         (IndexError, "axis", lambda: gs.sum(ONES, 1)),
-        (NotImplementedError, "all 2 axes", lambda: gs.sum(np.ones((2, 2)), 0)),
         (ValueError, "dot: expected a to have one axis", lambda: gs.dot(np.eye(2), np.eye(2))),
         (ValueError, "immutable", lambda: gs.fill(jax.numpy.ones(2), 0)),
         (TypeError, "outside jit", lambda: jax.jit(gs.sum)(jax.numpy.ones(2))),

@@ -1,9 +1,7 @@
 """Seeded properties against NumPy, PyTorch and exact rationals."""
 
-import math
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -13,26 +11,13 @@ from hypothesis.extra import numpy as arrays
 
 import gridstride as gs
 from kinds import DTYPES, FLOATS, assert_same, every_kind, every_torch_device, make, need, random
+from rationals import nearest
 
 names = st.sampled_from(["add", "subtract", "multiply"])
 
 
 def any_bits(dtype, shape):
     return arrays.arrays(f"i{dtype.itemsize}", shape).map(lambda bits: bits.view(dtype))
-
-
-def nearest(value, dtype):
-    """Rounds a Fraction to `dtype`, ties to even."""
-    if value == 0:
-        return np.zeros((), dtype)
-    info = ml_dtypes.finfo(dtype)
-    size = abs(value)
-    exponent = size.numerator.bit_length() - size.denominator.bit_length()
-    exponent -= size < Fraction(2) ** exponent
-    unit = Fraction(2) ** (max(exponent, info.minexp) - info.nmant)
-    rounded = round(size / unit) * unit
-    result = math.inf if rounded > Fraction(float(info.max)) else float(rounded)
-    return np.array(-result if value < 0 else result).astype(dtype)
 
 
 def finite_vectors(dtype, count):

@@ -18,6 +18,16 @@ from gridstride._pool.windows import Windows, native
 from kinds import assert_same, every_torch_device
 
 
+def rows(x):
+    return torch.arange(x.shape[2], device=x.device) // 2
+
+
+def scatters_in_place(x):
+    x, out = x.detach(), x.detach().clone()
+    gs.index_add(out, 2, rows(x), x, out=out)
+    return gs.scatter_add(out, 2, rows(x)[:, None].expand_as(x), x, out=out)
+
+
 def writes(x):
     x, out = x.detach(), torch.empty_like(x)
     gs.fill(out, 2)
@@ -35,6 +45,12 @@ FUNCTIONS = {
     "axpy": lambda x: gs.axpy(-1.5, x[0], x),
     "dot": lambda x: gs.dot(x[0, 0, 0], x[1, 1, 1]),
     "sum": lambda x: gs.sum(x, keepdims=True, dtype=torch.float64),
+    "mean": lambda x: gs.mean(x, (0, -1)),
+    "norm": lambda x: gs.norm(x, 2),
+    "vecdot": lambda x: gs.vecdot(x, x[0], axis=-2),
+    "index_add": lambda x: gs.index_add(x, 2, rows(x), x, alpha=0.3),
+    "scatter_add": lambda x: gs.scatter_add(x, 2, rows(x)[:, None].expand_as(x), x),
+    "scatters in place": lambda x: scatters_in_place(x) * x,
     "max": lambda x: gs.max_pool2d(x, 3, 2, 1, ceil_mode=True),
     "adaptive max": lambda x: gs.adaptive_max_pool2d(x, (2, None), return_indices=True),
     "fractional": lambda x: gs.fractional_max_pool2d(x, 2, output_ratio=0.6, seed=2**64 - 1),

@@ -38,6 +38,12 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
     return tuple(strides)
 
 
+def stored(tensor: Array) -> Array:
+    """The view with one position along each axis that is expanded."""
+    sizes = zip(tensor.shape, tensor.stride(), strict=True)
+    return tensor.as_strided([n if step else min(n, 1) for n, step in sizes], tensor.stride())
+
+
 def _make(factory: Any, *arguments: Any, **options: Any) -> Array:
     try:
         return factory(*arguments, **options)

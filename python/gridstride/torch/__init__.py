@@ -4,7 +4,7 @@
 `torch.compile` respects too. Importing this package registers `torch.ops.gridstride`.
 """
 
-from .. import _autograd
+from .. import _autograd, _reduce_operators, _scatter_operators
 from .._pool import autograd as _pool_autograd
 from . import _loss, _pooling, _routes
 from ._modules import convert
@@ -13,4 +13,12 @@ from ._switch import disable, enable, enabled
 __all__ = ["convert", "disable", "enable", "enabled"]
 
 # Importing these registers their operators, or adds their kernels to the table of replacements.
-_REGISTERING = (_autograd, _pool_autograd, _loss, _pooling, _routes)
+_REGISTERING = (
+    _autograd,
+    _reduce_operators,
+    _scatter_operators,
+    _pool_autograd,
+    _loss,
+    _pooling,
+    _routes,
+)

@@ -16,7 +16,7 @@ _NONE, _MEAN, _SUM = range(3)  # ATen's reductions
 
 def _sum(terms: Array, dtype: torch.dtype, out: Array = None) -> Array:
     total = result(terms, (), (), dtype, out)
-    _native.sum(None, allocate_scratch, terms, total)
+    _native.sum(None, allocate_scratch, terms, total, tuple(range(terms.ndim)))
     return total
 
 
