@@ -4,7 +4,8 @@ if(NOT OPENBLAS_LIBRARY)
   return()
 endif()
 
-add_executable(gridstride_bench cases.cpp cpu.cpp harness.cpp index.cpp main.cpp)
+add_executable(gridstride_bench axes.cpp cases.cpp cpu.cpp harness.cpp index.cpp main.cpp
+               scatter.cpp)
 gridstride_compile_options(gridstride_bench)
 target_link_libraries(gridstride_bench PRIVATE gridstride gridstride_internals ${OPENBLAS_LIBRARY})
 if(GRIDSTRIDE_WITH_CUDA)

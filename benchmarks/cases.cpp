@@ -7,18 +7,9 @@
 namespace gridstride::bench {
 namespace {
 
-double bytes_of(const ConstView& view) {
-  return static_cast<double>(view.count() * size_of(view.dtype()));
-}
-
 template <class Source, class... Views>
 std::vector<Peer> ask(const Source& source, const Views&... views) {
   return source ? source(views...) : std::vector<Peer>();
-}
-
-/// The first elements of a vector, as a dense tensor of `shape`.
-View reshaped(const View& vector, const Dims& shape) {
-  return {vector.data(), vector.dtype(), shape, contiguous_strides(shape), vector.device()};
 }
 
 void add_row(Bench& bench, const std::string& name, const ConstView& a, const ConstView& b,
@@ -47,7 +38,8 @@ double reduce_row(Bench& bench, const std::string& name, const ConstView& a, con
   if (!bench.wants(name)) return 0;
   const auto is_right = [&] {
     const double got = element(out, {});
-    detail::reduce(a, b, out, {}, {.force_exact = true});
+    const Terms terms = b != nullptr ? Terms{a, *b} : Terms{a};
+    detail::reduce("sum", terms, Statistic::sum, nullptr, out, {}, {.force_exact = true});
     return got == element(out, {});
   };
   return bench.row(
@@ -55,7 +47,43 @@ double reduce_row(Bench& bench, const std::string& name, const ConstView& a, con
       [&] { b != nullptr ? dot(a, *b, out) : sum(a, out); }, is_right, peers);
 }
 
+/// One rank's work in a distributed dot, without the two exchanges.
+void partial_row(Bench& bench, const std::string& type, const Terms& terms, const View& out) {
+  const std::string name = "dot" + type + ", through partial sums";
+  if (!bench.wants(name)) return;
+  Tensor partial({partial_sum_words}, DType::int64, bench.device());
+  Tensor open({}, DType::int32, bench.device());
+  const auto work = [&] {
+    bound_sum(terms, out.dtype(), partial);
+    try_round_sum(partial, Statistic::sum, out, open);
+    refine_sum(terms, open, partial);
+    try_round_sum(partial, Statistic::sum, out, open);
+  };
+  const auto local = [&] { dot(terms.a, *terms.b, out); };
+  const auto is_right = [&] {
+    const double got = element(out, {});
+    local();
+    return got == element(out, {});
+  };
+  bench.row(name, 2 * bytes_of(terms.a), work, is_right, {{"dot", local}});
+}
+
 }  // namespace
+
+void make_cancel(const View& a, const View& b, int axis) {
+  const std::int64_t size = a.shape()[axis];
+  const std::int64_t half = size / 2;
+  // Only a float16 sum has too little range for the fast pass to lose bits.
+  fill(a.slice(axis, 0, 1), a.dtype() == DType::float16 ? 6e4 : 1e30);
+  const auto mirror = [&](const View& x, int sign) {
+    const ConstView first = x.slice(axis, 0, half);
+    Tensor held(first.shape(), x.dtype(), x.device());
+    multiply(first, sign, held);
+    copy(held, x.slice(axis, size - 1, half, -1));
+  };
+  mirror(a, -1);
+  mirror(b, 1);
+}
 
 void bench_elementwise(Bench& bench, int log_count, const Peers& peers) {
   const std::int64_t count = std::int64_t{1} << log_count;
@@ -111,6 +139,7 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
     const double dot_time = reduce_row(bench, "dot" + type, a, &b, out, ask(peers.dot, a, b, out));
     const double sum_time =
         reduce_row(bench, "sum" + type, a, nullptr, out, ask(peers.sum, a, out));
+    partial_row(bench, type, {a, b}, out);
     const ConstView shifted = b.slice(0, 1, count - 1);
     reduce_row(bench, "dot" + type + ", misaligned", a.slice(0, 0, count - 1), &shifted, out);
     for (const std::int64_t small : {33792, 1000003}) {
@@ -121,12 +150,7 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
                  ask(peers.dot, x, y, out));
     }
 
-    // The second half cancels the first, and a huge value makes the fast pass lose bits. Only a
-    // float16 sum has too little range for that.
-    const std::int64_t half = count / 2;
-    fill(a.slice(0, 0, 1), dtype == DType::float16 ? 6e4 : 1e30);
-    multiply(a.slice(0, half - 1, half, -1), -1, a.slice(0, half, half));
-    copy(b.slice(0, half - 1, half, -1), second.view().slice(0, half, half));
+    make_cancel(a, second, 0);
     const double hard_dot = reduce_row(bench, "dot" + type + ", all cancels", a, &b, out);
     const double hard_sum = reduce_row(bench, "sum" + type + ", all cancels", a, nullptr, out);
     if (dot_time * sum_time * hard_dot * hard_sum == 0) continue;  // filtered out

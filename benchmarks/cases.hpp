@@ -18,5 +18,11 @@ void bench_elementwise(Bench& bench, int log_count, const Peers& peers);
 void bench_reductions(Bench& bench, int log_count, const Peers& peers);
 
 void bench_index(Bench& bench, int log_count);
+void bench_axes(Bench& bench, int log_count);
+void bench_scatter(Bench& bench, int log_count);
+
+/// Makes the sums of `a`, and of its products with `b`, cancel along `axis` so that they need the
+/// exact pass.
+void make_cancel(const View& a, const View& b, int axis);
 
 }  // namespace gridstride::bench

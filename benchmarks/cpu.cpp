@@ -28,6 +28,8 @@ void bench_cpu(Bench& bench) {
   const Peers peers{.dot = dot_peers};
   bench_elementwise(bench, 26, peers);
   bench_reductions(bench, 26, peers);
+  bench_axes(bench, 24);
+  bench_scatter(bench, 24);
   bench_index(bench, 24);
 }
 

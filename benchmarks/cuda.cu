@@ -114,6 +114,8 @@ void bench_cuda(Bench& bench) {
   const Peers peers{fill_peers, add_peers, dot_peers, sum_peers};
   bench_elementwise(bench, 28, peers);
   bench_reductions(bench, 28, peers);
+  bench_axes(bench, 28);
+  bench_scatter(bench, 28);
   bench_index(bench, 26);
   bench_kit(bench);
   ok(cublasDestroy(handle));

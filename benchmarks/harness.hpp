@@ -55,11 +55,21 @@ T* pointer(const ConstView& view) {
   return static_cast<T*>(const_cast<void*>(view.data()));
 }
 
+inline double bytes_of(const ConstView& view) {
+  return static_cast<double>(view.count() * size_of(view.dtype()));
+}
+
+/// The first elements of a dense tensor, as a dense tensor of `shape`.
+inline View reshaped(const View& dense, const Dims& shape) {
+  return {dense.data(), dense.dtype(), shape, contiguous_strides(shape), dense.device()};
+}
+
 /// One element of a view on any device, as a double.
 double element(const ConstView& view, const Dims& index);
 
 /// Whether `holds(index)` at the first, the last and some random positions of `shape`.
-bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds);
+bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds,
+ int samples = 200);
 
 /// Rounds to `dtype` as the elementwise operators do.
 double rounded(double value, DType dtype);

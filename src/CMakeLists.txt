@@ -21,6 +21,7 @@ add_library(gridstride
   pool/cuda/plan_tiles.cpp
   pool/operators.cpp
   pool/windows.cpp
+  reduce/axes_plan.cpp
   reduce/cpu.cpp
   reduce/cpu_axes.cpp
   reduce/cpu_estimate.cpp
@@ -28,6 +29,7 @@ add_library(gridstride
   reduce/partial_operators.cpp
   scatter/cpu.cpp
   scatter/operators.cpp
+  scatter/plan.cpp
   ${GRIDSTRIDE_HIGHWAY_OBJECTS})
 add_library(gridstride::gridstride ALIAS gridstride)
 add_subdirectory(pool/cpu)
@@ -43,7 +45,10 @@ if(GRIDSTRIDE_WITH_CUDA)
     runtime/cuda.cu
     elementwise/cuda.cu
     index/cuda.cu
-    reduce/cuda.cu)
+    reduce/axes.cu
+    reduce/cuda.cu
+    scatter/cuda.cu
+    scatter/grouping.cu)
   add_subdirectory(pool/cuda)
   # The static runtime loads without a driver, so the CPU back end works on any machine.
   target_link_libraries(gridstride PRIVATE CUDA::cudart_static)

@@ -1,4 +1,4 @@
-// The accumulator of the GPU's exact pass.
+// The accumulator of the GPU's exact pass over a whole tensor.
 #pragma once
 
 #include <cstdint>
@@ -39,8 +39,7 @@ class BlockDigits {
     __syncthreads();
   }
 
-  template <class Significand>
-  __device__ void add(const Term<Significand>& term) {
+  __device__ void add(const Term<term_bits>& term) {
     if (term.kind != Kind::finite) {
       atomicOr(&seen_, 1U << (ExactSum::count_for(term) - ExactSum::limbs));
       return;

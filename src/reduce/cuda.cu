@@ -1,4 +1,4 @@
-// dot and sum on the GPU, in one launch: a fast pass that proves its own rounding and, only when it
+// One sum on the GPU, in one launch: a fast pass that proves its own rounding and, only when it
 // cannot, an exact pass over the same data.
 #include <cooperative_groups.h>
 
@@ -8,8 +8,10 @@
 #include "gridstride/kit/reduce.cuh"
 #include "reduce/block_digits.cuh"
 #include "reduce/bounds.cuh"
+#include "reduce/fixed_sum.cuh"
 #include "reduce/reduction.hpp"
 #include "reduce/sources.cuh"
+#include "runtime/faults.hpp"
 #include "runtime/scratch.hpp"
 
 namespace gridstride::detail {
@@ -60,12 +62,12 @@ class Team {
   ExactSum* scratch_;  // followed by one accumulator a block
 };
 
-/// Every thread of the team must call it.
+/// Every thread of the team must call it. Leaves the sum in `own`, in the first block's shared
+/// memory.
 template <class Source>
-__device__ void exact_pass(const Source& source, Team team, Result result) {
+__device__ void exact_pass(const Source& source, Team team, ExactSum& own) {
   using Digits = BlockDigits<typename Source::Element, Source::factors>;
   __shared__ Digits digits;
-  __shared__ ExactSum own;
   ExactSum& total = team.common(own);
   static_assert(ExactSum::words_in_all <= reduction_threads);
   const bool has_word = blockIdx.x == 0 && threadIdx.x < ExactSum::words_in_all;
@@ -88,30 +90,98 @@ __device__ void exact_pass(const Source& source, Team team, Result result) {
 
   if (has_word) own.words[threadIdx.x] = total.words[threadIdx.x];
   __syncthreads();
-  if (blockIdx.x == 0 && threadIdx.x == 0) result.store(own.take_rounded(result.format()));
+}
+
+/// Every thread of a block must call it.
+__device__ void copy_partial(Partial& to, const Partial& from) {
+  __syncthreads();
+  for (const int word : kit::block_stride(partial_sum_words))
+    reinterpret_cast<std::int64_t*>(&to)[word] = reinterpret_cast<const std::int64_t*>(&from)[word];
+  __syncthreads();
+}
+
+/// Every thread of the first block must call it. `fill(partial, side)` is called by one thread for
+/// each bound of a partial sum that is zero, or where `exact` holds that sum.
+template <class Fill>
+__device__ void write_partial(Partial& out, const Rounding& rounding, const ExactSum* exact,
+                              Fill fill) {
+  __shared__ Partial partial;
+  for (const int word : kit::block_stride<int>(ExactSum::words_in_all)) {
+    for (ExactSum& bound : partial.bounds) bound.words[word] = exact ? exact->words[word] : 0;
+  }
+  if (threadIdx.x == 0) {
+    partial.count = rounding.count;
+    partial.unknown = 0;
+  }
+  __syncthreads();
+  if (threadIdx.x < 2) {
+    fill(partial, static_cast<int>(threadIdx.x));
+    partial.bounds[threadIdx.x].carry();
+  }
+  copy_partial(out, partial);
+}
+
+template <class Accumulator>
+__device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
+  if constexpr (std::is_same_v<Accumulator, WrappingSum>) {
+    partial.set_integer(side, sum.value);
+  } else if (sum.is_known()) {
+    sum.visit_bound(side, [&](double part) { partial.bounds[side].add(term_of(part)); });
+  } else if (side == 0) {
+    partial.unknown = 1;
+  }
 }
 
 // A compensated dot product would spill registers at two blocks a multiprocessor.
 template <class Accumulator, class Source>
 __global__ void __launch_bounds__(
     reduction_threads, std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2)
-    reduce_kernel(Source source, Team team, Result result, bool force_exact) {
-  Accumulator sum{};
-  visit_terms<reduction_loads / Source::factors>(
-      source, [&](auto... factors) { sum.add(kit::widen(factors)...); }, [] {});
-  sum = team.all_reduce(sum);
-
+    reduce_kernel(const __grid_constant__ Source source, Team team, Rounding rounding,
+                  Destination to) {
+  constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;
   const bool writes = blockIdx.x == 0 && threadIdx.x == 0;
-  if constexpr (std::is_same_v<Accumulator, WrappingSum>) {
-    if (writes) result.store(sum.value);
-  } else {
-    const Verdict verdict = sum.verdict(result.format());  // the same in every thread
-    if (!verdict.decided || force_exact) {
-      exact_pass(source, team, result);
-    } else if (writes) {
-      result.store(verdict.bits);
+  if (to.wanted != nullptr && *to.wanted == 0) {
+    if (blockIdx.x != 0) return;
+    for (const int word : kit::block_stride(partial_sum_words))
+      reinterpret_cast<std::int64_t*>(to.partial)[word] = word == Partial::unknown_word ? 1 : 0;
+    return;
+  }
+
+  if (!has_exact_pass || !to.exact) {
+    Accumulator sum{};
+    visit_terms<reduction_loads / Source::factors>(
+        source, [&](auto... factors) { sum.add(kit::widen(factors)...); }, [] {});
+    sum = team.all_reduce(sum);
+    if (to.partial != nullptr) {
+      if (blockIdx.x != 0) return;
+      return write_partial(*to.partial, rounding, nullptr,
+                           [&](Partial& partial, int side) { set_bound(partial, side, sum); });
+    }
+    const Verdict verdict = sum.verdict(rounding);  // the same in every thread
+    if (verdict.decided && writes) rounding.store(to.out, 0, verdict.bits);
+    if (verdict.decided) return;
+  }
+
+  if constexpr (has_exact_pass) {
+    __shared__ ExactSum total;
+    exact_pass(source, team, total);
+    if (to.partial == nullptr) {
+      if (writes) rounding.store(to.out, 0, round_leading(total.take_leading(), rounding));
+    } else if (blockIdx.x == 0) {
+      write_partial(*to.partial, rounding, &total, [](Partial&, int) {});
     }
   }
+}
+
+/// One warp, whose first two threads round a bound each.
+__global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fault) {
+  __shared__ Partial partial;
+  copy_partial(partial, *rounding.partial);
+  std::uint64_t bits = 0;
+  if (threadIdx.x < 2 && partial.unknown == 0)
+    bits = partial.take_rounded(static_cast<int>(threadIdx.x), rounding.dtype, rounding.statistic);
+  const std::uint64_t high = __shfl_sync(~0U, bits, 1);
+  if (threadIdx.x == 0 && !rounding.settle(bits, high)) fault.report();
 }
 
 template <class Accumulator, class Source>
@@ -124,8 +194,10 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
       source.loads() * Source::factors, device,
       {traits.blocks_per_multiprocessor, has_clusters ? kit::max_cluster_blocks : 1});
   const Scratch scratch(call, Team::scratch_bytes<Accumulator>(plan));
+  Destination destination = reduction.destination;
+  destination.exact |= reduction.overrides.force_exact;
   kit::launch(call.name(), kernel, plan, call.stream().handle, source, Team(scratch),
-              reduction.result, reduction.overrides.force_exact);
+              reduction.rounding, destination);
 }
 
 template <class Source>
@@ -133,7 +205,7 @@ void choose_accumulator(const Call& call, const Reduction& reduction, const Sour
   using T = typename Source::Element;
   if constexpr (std::is_integral_v<T>) {
     launch_reduction<WrappingSum>(call, reduction, source);
-  } else if (sizeof(T) == 8 || reduction.result.dtype == DType::float64) {
+  } else if (sizeof(T) == 8 || reduction.rounding.dtype == DType::float64) {
     launch_reduction<CompensatedSum>(call, reduction, source);
   } else if constexpr (sizeof(T) < 8) {
     launch_reduction<DirectedSum>(call, reduction, source);
@@ -152,11 +224,7 @@ void choose_source(const Call& call, const Reduction& reduction) {
     run(FlatSource<T, Factors>{
         .plan = kit::plan_packs(nest.count(), sizeof(T), nest.data[0], {&last, 1})});
   } else {
-    StridedSource<T, Factors> source;
-    for (int axis = 0; axis < nest.rank; ++axis) {
-      source.map.add_axis(nest.axes[axis].size, nest.axes[axis].strides.data());
-    }
-    run(source);
+    run(StridedSource<T, Factors>{.map = NestMap<Factors>(nest)});
   }
 }
 
@@ -170,6 +238,13 @@ void reduce_cuda(const Call& call, const Reduction& reduction) {
       choose_source<T, 2>(call, reduction);
     }
   });
+}
+
+void round_partial_cuda(const Call& call, const PartialRounding& rounding) {
+  kit::launch(call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle, rounding,
+              rounding.open != nullptr
+                  ? FaultReporter{}
+                  : fault_reporter(call, FaultKind::bad_value, open_partial_message));
 }
 
 }  // namespace gridstride::detail

@@ -84,16 +84,14 @@ struct FixedSum {
       return;
     }
     const Pieces<Bits> pieces(term);
-    const auto add_from = [&](int first) {
-      GRIDSTRIDE_UNROLL
-      for (int i = 0; i < pieces.count; ++i) words[first + i] += pieces.amounts[i];
-    };
     if constexpr (in_registers) {
       for_each<(Ceiling - Bits - Lowest) / limb_bits + 1>([&](int first) {
-        if (first == pieces.first) add_from(first);
+        for_each<Pieces<Bits>::count>(
+            [&](int i) { add_if_equal(words[first + i], pieces.amounts[i], first, pieces.first); });
       });
     } else {
-      add_from(pieces.first);
+      GRIDSTRIDE_UNROLL
+      for (int i = 0; i < pieces.count; ++i) words[pieces.first + i] += pieces.amounts[i];
     }
   }
 
@@ -145,11 +143,23 @@ struct FixedSum {
   }
 
  private:
+  /// In assembly, since the compiler would turn a row of these back into an index, which needs
+  /// memory.
+  GRIDSTRIDE_HOST_DEVICE static void add_if_equal([[maybe_unused]] std::int64_t& word,
+                                                  [[maybe_unused]] std::int64_t amount,
+                                                  [[maybe_unused]] int a, [[maybe_unused]] int b) {
+#ifdef __CUDA_ARCH__
+    asm("{ .reg .pred p; setp.eq.s32 p, %2, %3; @p add.s64 %0, %0, %1; }"
+        : "+l"(word)
+        : "l"(amount), "r"(a), "r"(b));
+#endif
+  }
+
   /// The low half of a limb; 0 below the first.
   GRIDSTRIDE_HOST_DEVICE std::uint32_t digit(int limb) const {
     std::uint32_t found = 0;
     if constexpr (in_registers) {
-      for_each<limbs>([&](int i) { found = i == limb ? words[i] : found; });
+      for_each<limbs>([&](int i) { found |= words[i] & (i == limb ? limb_mask : 0); });
     } else if (limb >= 0) {
       found = words[limb];
     }

@@ -14,14 +14,17 @@ struct Partial {
   /// Unless it is 0, nothing is known.
   std::int64_t unknown;
 
+  static constexpr int unknown_word = partial_sum_words - 1;
   /// The limb of weight 1. A wrapped sum of integers takes it and the next.
   static constexpr int units = -ExactSum::lowest_exponent / ExactSum::limb_bits;
 
   GRIDSTRIDE_HOST_DEVICE void set_integer(std::uint64_t value) {
-    for (ExactSum& bound : bounds) {
-      bound.words[units] = static_cast<std::int64_t>(value & ExactSum::limb_mask);
-      bound.words[units + 1] = static_cast<std::int64_t>(value >> ExactSum::limb_bits);
-    }
+    for (int side = 0; side < 2; ++side) set_integer(side, value);
+  }
+
+  GRIDSTRIDE_HOST_DEVICE void set_integer(int side, std::uint64_t value) {
+    bounds[side].words[units] = static_cast<std::int64_t>(value & ExactSum::limb_mask);
+    bounds[side].words[units + 1] = static_cast<std::int64_t>(value >> ExactSum::limb_bits);
   }
 
   /// The result that one bound stands for. It uses the bound up.

@@ -5,9 +5,9 @@
 
 #include <cstdint>
 
-#include "gridstride/kit/index_space.hpp"
 #include "gridstride/kit/pack.cuh"
 #include "reduce/plan.hpp"
+#include "runtime/nest_map.hpp"
 
 namespace gridstride::detail {
 
@@ -71,10 +71,9 @@ struct StridedSource {
   static constexpr int terms_per_load = 1;
 
   const T* data[Factors];
-  /// Only a sum has more than one axis.
-  kit::OffsetMap<std::uint64_t, Factors, Factors == 1 ? kit::max_rank : 1> map;
+  NestMap<Factors> map;
 
-  __host__ __device__ std::int64_t loads() const { return map.space().count(); }
+  __host__ __device__ std::int64_t loads() const { return map.count(); }
 
   template <class Visit>
   __device__ void visit_edges(Visit) const {}
@@ -88,7 +87,7 @@ struct StridedSource {
       const auto at = map.locate(first + item * stride);
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
-        values[item][k] = kit::Pack<T, 1>::load(data[k] + at.offsets[k]);
+        values[item][k] = kit::Pack<T, 1>::load(data[k] + at.of[k]);
       }
     }
 #pragma unroll

@@ -1,0 +1,147 @@
+// Sums along axes on the GPU, in one launch. A block bounds the outputs of its tile, and at once
+// redoes exactly those that the bounds leave open.
+#include <type_traits>
+
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/range.hpp"
+#include "reduce/axes_tile.cuh"
+#include "runtime/scratch.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+/// Where blocks that split the terms meet. Integers need only the bounds.
+template <class T, int Factors>
+struct Meeting {
+  using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
+
+  /// `splits` of them an output.
+  BoundsOf<T>* bounds;
+  Total* totals;
+  bool* open;
+  unsigned* any_open;
+};
+
+/// The rest of the work on split terms, once each block has left its bounds. Every thread of the
+/// grid must call it.
+template <class T, int Factors>
+__device__ __noinline__ void join_splits(const AxesProblem<T, Factors>& problem,
+                                         Meeting<T, Factors> meeting) {
+  const auto grid = cooperative_groups::this_grid();
+  const AxesPlan& plan = problem.plan;
+  const std::int64_t outputs = plan.outputs.count();
+  if (grid.thread_rank() == 0) *meeting.any_open = 0;
+  grid.sync();
+
+  const int lane_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
+  const int lanes = 1 << lane_bits;
+  const std::int64_t warps = kit::ceil_div<std::int64_t>(outputs * lanes, kit::warp_size);
+  for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
+    const std::int64_t output = kit::min(thread >> lane_bits, outputs - 1);
+    BoundsOf<T> sum{};
+#pragma unroll 4
+    for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits(); split += lanes)
+      sum = sum + meeting.bounds[output * plan.splits() + split];
+    sum = add_across(sum, lanes - 1);
+    if (thread != output << lane_bits) continue;
+    const Verdict verdict = sum.verdict(problem.rounding);
+    problem.store(output, verdict.bits);
+    if constexpr (kit::is_float<T>) {
+      meeting.open[output] = !verdict.decided || problem.force_exact;
+      if (!meeting.open[output]) continue;
+      meeting.totals[output] = {};
+      atomicOr(meeting.any_open, 1);
+    }
+  }
+
+  if constexpr (kit::is_float<T>) {
+    grid.sync();
+    if (*meeting.any_open == 0) return;
+    const unsigned tile = blockIdx.x % static_cast<unsigned>(plan.tiles);
+    redo_tile(problem, tile, static_cast<int>(blockIdx.x / static_cast<unsigned>(plan.tiles)),
+              meeting.open + std::int64_t{tile} * plan.tile_outputs(), meeting.totals);
+    grid.sync();
+    for (const std::int64_t output : kit::grid_stride(outputs)) {
+      if (!meeting.open[output]) continue;
+      problem.store(output,
+                    round_leading(meeting.totals[output].take_leading(), problem.rounding));
+    }
+  }
+}
+
+template <Packing Packed, class T, int Factors>
+__global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
+    axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
+                Meeting<T, Factors> meeting) {
+  const AxesPlan& plan = problem.plan;
+  __shared__ bool open[axes_threads * thread_shape(Packed, sizeof(T), Factors).outputs];
+  const bool is_split = plan.splits() > 1;
+  const auto split = static_cast<int>(is_split ? blockIdx.x / static_cast<unsigned>(plan.tiles) : 0);
+  for (std::int64_t tile = blockIdx.x - split * plan.tiles; tile < plan.tiles; tile += gridDim.x) {
+    bool any_open = false;
+    bound_tile<Packed>(problem, tile, split, [&](int place, const BoundsOf<T>& sum) {
+      const std::int64_t output = tile * plan.tile_outputs() + place;
+      if (is_split) {
+        meeting.bounds[output * plan.splits() + split] = sum;
+        return;
+      }
+      const Verdict verdict = sum.verdict(problem.rounding);
+      problem.store(output, verdict.bits);
+      any_open |= open[place] = !verdict.decided || problem.force_exact;
+    });
+    if constexpr (kit::is_float<T>) {
+      if (__syncthreads_or(any_open) != 0) redo_tile(problem, tile, 0, open, {});
+    }
+  }
+  if (is_split) join_splits(problem, meeting);
+}
+
+template <Packing Packed, class T, int Factors>
+void launch_axes(const Call& call, const AxisReduction& reduction) {
+  const auto kernel = axes_kernel<Packed, T, Factors>;
+  const kit::KernelTraits traits = kit::kernel_traits(kernel, axes_threads);
+  const auto& limits = reduction.overrides.limits;
+  const std::int64_t resident =
+      limits ? limits->multiprocessors * traits.blocks_per_multiprocessor : traits.resident_blocks;
+  AxesProblem<T, Factors> problem{.plan = plan_axes(reduction, Packed, resident),
+                                  .out = reduction.outputs.data[AxisReduction::out],
+                                  .rounding = reduction.rounding,
+                                  .force_exact = reduction.overrides.force_exact};
+  for (int k = 0; k < Factors; ++k)
+    problem.data[k] = reinterpret_cast<const T*>(reduction.terms.data[k]);
+
+  Meeting<T, Factors> meeting{};
+  const int splits = problem.plan.splits();
+  const std::int64_t outputs = problem.plan.outputs.count();
+  const Scratch scratch(call, [&](ScratchLayout& layout) {
+    if (splits == 1) return;
+    layout.place(meeting.bounds, outputs * splits);
+    layout.place(meeting.totals, outputs);
+    layout.place(meeting.open, outputs);
+    layout.place(meeting.any_open, 1);
+  });
+  kit::launch(call.name(), kernel, problem.plan.launch(), call.stream().handle, problem, meeting);
+}
+
+template <class T, int Factors>
+void choose_kernel(const Call& call, const AxisReduction& reduction) {
+  switch (choose_packing(reduction)) {
+    case Packing::terms: return launch_axes<Packing::terms, T, Factors>(call, reduction);
+    case Packing::outputs: return launch_axes<Packing::outputs, T, Factors>(call, reduction);
+    case Packing::none: return launch_axes<Packing::none, T, Factors>(call, reduction);
+  }
+}
+
+}  // namespace
+
+void reduce_axes_cuda(const Call& call, const AxisReduction& reduction) {
+  dispatch(reduction.dtype, [&]<class T>(T) {
+    if (reduction.terms.operands == 1) {
+      choose_kernel<T, 1>(call, reduction);
+    } else {
+      choose_kernel<T, 2>(call, reduction);
+    }
+  });
+}
+
+}  // namespace gridstride::detail

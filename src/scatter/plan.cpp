@@ -1,0 +1,71 @@
+#include "scatter/plan.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "gridstride/kit/pack_plan.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+bool allows_packs(const Scatter& scatter) {
+  const int width = kit::pack_bytes / size_of(scatter.dtype);
+  const LoopNest::Axis& row = scatter.columns.axes[0];
+  const auto is_aligned = [](const void* data) {
+    return reinterpret_cast<std::uintptr_t>(data) % kit::pack_bytes == 0;
+  };
+  bool allowed = row.size % width == 0 && scatter.repeat_stride % width == 0 &&
+                 is_aligned(scatter.source_data) && is_aligned(scatter.out_data);
+  for (const int k : {Scatter::source, Scatter::out}) {
+    allowed &= row.strides[k] == 1;
+    for (int axis = 0; axis < max_rank; ++axis) {
+      allowed &= scatter.entries.axes[axis].strides[k] % width == 0 &&
+                 scatter.keys.axes[axis].strides[k] % width == 0 &&
+                 (axis == 0 || scatter.columns.axes[axis].strides[k] % width == 0);
+    }
+  }
+  return allowed;
+}
+
+}  // namespace
+
+ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::DeviceLimits& device) {
+  ScatterPlan plan{.entries = scatter.entries.count(), .packed = allows_packs(scatter)};
+  plan.rows = plan.entries * scatter.repeats;
+  const std::int64_t columns = scatter.columns.count();
+  const std::int64_t keys = scatter.keys.count();
+  std::int64_t span = 0;
+  for (const LoopNest::Axis& axis : scatter.entries.axes) {
+    const std::int64_t reach = (axis.size - 1) * axis.strides[Scatter::source];
+    plan.lowest_place += std::min<std::int64_t>(reach, 0);
+    span += std::abs(reach);
+  }
+  plan.cargo = columns == 1 && scatter.repeats == 1 ? Cargo::term : Cargo::place;
+  const bool wide = plan.cargo == Cargo::term ? size_of(scatter.dtype) == 8 : span > UINT32_MAX;
+  plan.cargo_bytes = wide ? 8 : 4;
+  plan.columns_first =
+      plan.entries == 1 || std::abs(scatter.columns.axes[0].strides[Scatter::source]) <=
+                               std::abs(scatter.entries.axes[0].strides[Scatter::source]);
+
+  // Longer pieces have fewer totals to clear and add to; shorter ones even out the threads' work.
+  constexpr int fewest_cut_bits = 4;
+  constexpr int most_cut_bits = 7;
+  const std::int64_t resident =
+      std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
+  plan.cut_bits =
+      std::clamp(kit::bit_width(plan.rows * columns / resident), fewest_cut_bits, most_cut_bits);
+  // They are longer still where their totals would break the promise on scratch memory. The sort
+  // takes two copies of keys and cargo, and under 2 bytes more; each key may start a piece.
+  const double room = static_cast<double>(plan.entries) * (32 - 2 * (4 + plan.cargo_bytes) - 2) +
+                      static_cast<double>(keys) * (32 * static_cast<double>(columns) - 8) + (3 << 20);
+  const double cut_bytes = 8 + static_cast<double>(columns) * total_bytes / 2;
+  for (;; ++plan.cut_bits) {
+    plan.cuts = kit::ceil_div(plan.rows, std::int64_t{1} << plan.cut_bits);
+    if (plan.cuts == 1 || static_cast<double>(plan.cuts) * cut_bytes <= room) break;
+  }
+  // The dropped entries are a segment too.
+  plan.pieces = std::min(plan.entries, keys + 1) + plan.cuts;
+  return plan;
+}
+
+}  // namespace gridstride::detail

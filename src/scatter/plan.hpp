@@ -1,0 +1,44 @@
+// The launch of a scatter. Plain C++, so it can be tested without a GPU.
+//
+// The GPU sorts the entries by key. The rows of one key are a segment, and one thread adds one column
+// of it. So that no thread is left with a long job, a segment that spans two or more cuts is cut in
+// pieces there, and those meet in an exact total.
+#pragma once
+
+#include <cstdint>
+
+#include "scatter/scatter.hpp"
+
+namespace gridstride::detail {
+
+inline constexpr int scatter_threads = 256;
+
+/// One sort takes this many keys, and drops the entries of others. Few tensors need a second.
+inline constexpr std::int64_t keys_per_sort = 0xffffffff;
+
+/// What is sorted along with a key.
+enum class Cargo : std::uint8_t { place, term };
+
+struct ScatterPlan {
+  std::int64_t entries;
+  /// Entries times their repeats.
+  std::int64_t rows;
+  /// An entry's offset in the source, from `lowest_place` on; or its one term, which saves a gather.
+  Cargo cargo;
+  int cargo_bytes;
+  std::int64_t lowest_place;
+  /// Whether rows are read and written in 16-byte packs.
+  bool packed;
+  /// Whether neighbouring threads take neighbouring columns, and not neighbouring pieces.
+  bool columns_first;
+  /// There is a cut every 2^cut_bits rows.
+  int cut_bits;
+  std::int64_t cuts;
+  /// The most pieces that there can be.
+  std::int64_t pieces;
+};
+
+/// `total_bytes` is the size of one column's exact total.
+ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::DeviceLimits& device);
+
+}  // namespace gridstride::detail
