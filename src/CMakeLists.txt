@@ -5,6 +5,7 @@ add_library(gridstride
   runtime/info.cpp
   runtime/loop_nest.cpp
   runtime/overlap.cpp
+  runtime/pages.cpp
   runtime/shapes.cpp
   runtime/streaming.cpp
   runtime/tensor.cpp
@@ -22,12 +23,17 @@ add_library(gridstride
   pool/operators.cpp
   pool/windows.cpp
   reduce/axes_plan.cpp
-  reduce/cpu.cpp
-  reduce/cpu_axes.cpp
-  reduce/cpu_estimate.cpp
+  reduce/cpu/lines.cpp
+  reduce/cpu/loops.cpp
+  reduce/cpu/passes.cpp
+  reduce/cpu/reduce.cpp
+  reduce/cpu/tile.cpp
   reduce/operators.cpp
   reduce/partial_operators.cpp
-  scatter/cpu.cpp
+  scatter/cpu/cells.cpp
+  scatter/cpu/rows.cpp
+  scatter/cpu/scatter.cpp
+  scatter/cpu/slab.cpp
   scatter/operators.cpp
   scatter/plan.cpp
   ${GRIDSTRIDE_HIGHWAY_OBJECTS})

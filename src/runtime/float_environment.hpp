@@ -34,4 +34,30 @@ class DefaultFloatEnvironment {
 #endif
 };
 
+/// What this thread's arithmetic has met since `clear`, within a `DefaultFloatEnvironment`. That
+/// arithmetic must be behind a call that is not inlined.
+struct FloatFlags {
+#ifdef __x86_64__
+  static void clear() { _mm_setcsr(_MM_MASK_MASK); }
+  static bool inexact() { return (_mm_getcsr() & _MM_EXCEPT_INEXACT) != 0 || !work(); }
+  static bool underflow() { return (_mm_getcsr() & _MM_EXCEPT_UNDERFLOW) != 0 || !work(); }
+
+ private:
+  /// An emulator such as Valgrind keeps no flags. Then each counts as raised.
+  static bool work() {
+    static const bool kept = [] {
+      const DefaultFloatEnvironment environment;
+      volatile double third = 1;
+      third = third / 3;
+      return (_mm_getcsr() & _MM_EXCEPT_INEXACT) != 0;
+    }();
+    return kept;
+  }
+#else
+  static void clear() { std::feclearexcept(FE_ALL_EXCEPT); }
+  static bool inexact() { return std::fetestexcept(FE_INEXACT) != 0; }
+  static bool underflow() { return std::fetestexcept(FE_UNDERFLOW) != 0; }
+#endif
+};
+
 }  // namespace gridstride::detail

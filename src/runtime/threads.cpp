@@ -56,11 +56,20 @@ int num_threads() {
   return chosen > 0 ? chosen : omp_get_max_threads();
 }
 
+int detail::useful_threads(double bytes) {
+  const double useful = bytes / bytes_per_thread;
+  return useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, num_threads()));
+}
+
+void detail::in_default_float_environment(FunctionRef<void()> body) {
+  const DefaultFloatEnvironment environment;
+  body();
+}
+
 void detail::parallel_for(std::int64_t count, double bytes,
                           FunctionRef<void(std::int64_t, std::int64_t)> body) {
   if (count <= 0) return;
-  const double useful = std::min(bytes / bytes_per_thread, static_cast<double>(count));
-  const int threads = useful < 2 ? 1 : static_cast<int>(std::min<double>(useful, num_threads()));
+  const auto threads = static_cast<int>(std::min<std::int64_t>(useful_threads(bytes), count));
   if (threads == 1) {
     const DefaultFloatEnvironment environment;
     body(0, count);

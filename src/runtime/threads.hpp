@@ -10,10 +10,16 @@ namespace gridstride::detail {
 /// Memory traffic that pays for waking one more thread.
 inline constexpr std::int64_t bytes_per_thread = std::int64_t{128} << 10;
 
+/// The threads that so much traffic pays for: from 1 to `num_threads()`.
+int useful_threads(double bytes);
+
 /// Cuts [0, count) into one run a thread, and calls `body(begin, end)` on each, in the default
 /// float environment. `bytes` is about the traffic of the whole job. The first exception from a
 /// body is thrown once all have ended.
 void parallel_for(std::int64_t count, double bytes,
                   FunctionRef<void(std::int64_t, std::int64_t)> body);
+
+/// Calls `body` on this thread, behind a call that no arithmetic is moved across.
+void in_default_float_environment(FunctionRef<void()> body);
 
 }  // namespace gridstride::detail

@@ -1,7 +1,6 @@
 target_sources(gridstride PRIVATE
   kernels.cpp
   large_windows.cpp
-  pages.cpp
   pointwise.cpp
   pool.cpp
   scatter.cpp

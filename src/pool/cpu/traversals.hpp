@@ -33,9 +33,6 @@ bool scatter_gradients(const Call& call, const Pooling& pooling, const AnyKernel
 /// Any pass, a result at a time.
 void run_pointwise(const Call& call, const Pooling& pooling, const Workers& workers);
 
-/// Asks the system for huge pages under large results that it has not yet backed with memory.
-void prepare_pages(const Pooling& pooling);
-
 /// Exact, whatever its type.
 inline double read_sample(const Samples& samples, std::int64_t batch, std::int64_t channel,
                           int axis) {

@@ -1,0 +1,119 @@
+#include "reduce/cpu/lines.hpp"
+
+#include <cstring>
+
+namespace gridstride::detail::cpu {
+namespace {
+
+/// A gathered block stays in the first-level cache, beside its source and its sums.
+constexpr int gathered_length = 256;
+constexpr int gathered_lines = 8;
+/// More lines in a block cost fewer calls.
+constexpr int most_lines = 64;
+
+/// Calls `visit(size)` with the size as a constant.
+template <class Visit>
+void with_size(int size, Visit visit) {
+  if (size == 2) return visit(std::integral_constant<std::int64_t, 2>());
+  if (size == 4) return visit(std::integral_constant<std::int64_t, 4>());
+  visit(std::integral_constant<std::int64_t, 8>());
+}
+
+void gather(std::byte* __restrict line, const std::byte* origin, const std::int64_t* offsets,
+            int length, int element_size) {
+  with_size(element_size, [&](auto size) {
+    if (length < most_lanes) std::memset(line, 0, most_lanes * size);
+#pragma GCC unroll 4
+    for (int i = 0; i < length; ++i) std::memcpy(line + i * size, origin + offsets[i] * size, size);
+  });
+}
+
+/// Lists each place's offsets in the first `factors`.
+template <int Capacity>
+void list_offsets(const Sequence& places, int factors, std::int64_t (&offsets)[2][Capacity]) {
+  places.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
+    for (int k = 0; k < factors; ++k) {
+      const std::int64_t stride = places.strides[k];
+      for (std::int64_t i = 0; i < stretch.length; ++i)
+        offsets[k][at + i] = stretch.offsets[k] + i * stride;
+    }
+  });
+}
+
+}  // namespace
+
+NestPlaces::NestPlaces(const LoopNest& nest, const std::array<int, 3>& operands)
+    : count_(nest.count()) {
+  for (int axis = 0; axis < nest.rank && count_ > 0; ++axis) {
+    Offsets strides;
+    for (int k = 0; k < 3; ++k) strides[k] = nest.axes[axis].strides[operands[k]];
+    map_.add_axis(nest.axes[axis].size, strides.data());
+    if (axis == 0) strides_ = strides;
+  }
+}
+
+Stretch NestPlaces::operator()(std::int64_t position) const {
+  const auto at = map_.locate(position);
+  return {std::to_array(at.offsets),
+          static_cast<std::int64_t>(map_.space().size(0) - at.coordinates[0])};
+}
+
+void for_each_block(const Factors& factors, const Sequence& inner, const Sequence& outer,
+                    FunctionRef<void(const Lines&, std::int64_t, std::int64_t)> visit) {
+  const int size = size_of(factors.dtype);
+  const int operands = factors.distinct ? 2 : 1;
+  alignas(64) std::byte buffers[2][gathered_lines][gathered_length * sizeof(double) + 64];
+  std::int64_t in_line[2][gathered_length];
+  std::int64_t of_line[2][most_lines + Lines::ahead];
+  const void* starts[2][most_lines + Lines::ahead];
+
+  for (std::int64_t done = 0; done < inner.count;) {
+    const Stretch stretch = inner.find(inner.first + done);
+    std::int64_t length = std::min(stretch.length, inner.count - done);
+    const bool in_place[2] = {length >= most_lanes && inner.strides[0] == 1,
+                              length >= most_lanes && inner.strides[operands - 1] == 1};
+    const bool gathers = !in_place[0] || !in_place[1];
+    if (gathers) {
+      if (!in_place[0] && !in_place[1]) length = inner.count - done;
+      length = std::min<std::int64_t>(length, gathered_length);
+      list_offsets(inner.part(done, length), operands, in_line);
+    }
+
+    const int step = gathers ? gathered_lines : most_lines;
+    for (std::int64_t line = 0; line < outer.count; line += step) {
+      Sequence listed = outer.part(line, step);
+      const Lines lines{starts[0], starts[operands - 1], static_cast<int>(listed.count),
+                        static_cast<int>(length)};
+      listed.count = std::min(listed.count + Lines::ahead, outer.horizon - listed.first);
+      list_offsets(listed, operands, of_line);
+      for (int k = 0; k < operands; ++k) {
+        for (int i = 0; i < lines.count + Lines::ahead; ++i) {
+          const std::int64_t offset = of_line[k][std::min<std::int64_t>(i, listed.count - 1)];
+          const std::byte* const origin = factors.data[k] + offset * size;
+          starts[k][i] = origin + stretch.offsets[k] * size;
+          if (in_place[k] || i >= lines.count) continue;
+          gather(buffers[k][i], origin, in_line[k], lines.length, size);
+          starts[k][i] = buffers[k][i];
+        }
+      }
+      visit(lines, done, line);
+    }
+    done += length;
+  }
+}
+
+void copy_strided(void* to, std::int64_t to_stride, const void* from, std::int64_t from_stride,
+                  std::int64_t count, int element_size) {
+  if (to_stride == 1 && from_stride == 1) {
+    std::memcpy(to, from, count * element_size);
+    return;
+  }
+  with_size(element_size, [&](auto size) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(static_cast<std::byte*>(to) + i * to_stride * size,
+                  static_cast<const std::byte*>(from) + i * from_stride * size, size);
+    }
+  });
+}
+
+}  // namespace gridstride::detail::cpu
