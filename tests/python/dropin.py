@@ -12,7 +12,7 @@ import gridstride.torch
 from gridstride import _native
 from kinds import need
 
-PASSES = [name for name in dir(_native) if "pool" in name] + ["sum"]
+PASSES = [name for name in dir(_native) if "pool" in name] + ["sum", "index_add", "scatter_add"]
 
 
 @contextlib.contextmanager

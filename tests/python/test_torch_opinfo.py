@@ -15,6 +15,12 @@ POOLINGS = {
     if re.search(r"(max|avg)_(un)?pool", info.name)
 }
 LOSSES = {info.name: info for info in op_db if re.search(r"\.(nll_loss|cross_entropy)$", info.name)}
+SCATTERS = {
+    info.name: info
+    for info in op_db
+    if (info.name, info.variant_test_name) == ("scatter_reduce", "sum")
+    or re.fullmatch(r"index_(add|put)|scatter_add|__getitem__|.*\.embedding", info.name)
+}
 REFUSING = [name for name, info in POOLINGS.items() if info.error_inputs_func]
 
 
@@ -102,3 +108,35 @@ def test_loss_samples(device, name):
         assert bool(calls) == (per_pixel and sample.kwargs.get("reduction") != "none")
         reached += bool(calls)
     assert reached
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", SCATTERS)
+def test_scatter_samples(device, name):
+    info, reached = SCATTERS[name], 0
+    for sample in samples_of(info, device, torch.float64):
+        if (
+            sample.kwargs.get("sparse") or "max_norm" in sample.kwargs
+        ):  # a sparse gradient, or a write
+            continue
+        wanted = run(info, sample)
+        with replaced(device) as calls:
+            ours = run(info, sample)
+        torch.testing.assert_close(ours, wanted)
+        assert list(map(moving_strides, ours)) == list(map(moving_strides, wanted))
+        reached += bool(calls)
+    assert reached
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", ["index_add", "scatter_add"])
+def test_scatter_error_inputs(device, name):
+    info = SCATTERS[name]
+    with replaced(device) as calls:
+        for case in info.error_inputs(device):
+            sample, error, message = case.sample_input, case.error_type, case.error_regex
+            if "out of bounds" in message:  # bad data gets gridstride's own error
+                error, message = IndexError, name
+            with pytest.raises(error, match=message):
+                info(sample.input, *sample.args, **sample.kwargs)
+    assert not calls

@@ -11,7 +11,7 @@ _devices: list[str] = []
 
 
 def enable(devices: str | Iterable[str] = ("cuda",)) -> None:
-    """Run PyTorch's pooling, unpooling and per-pixel loss sums on gridstride's kernels.
+    """Run PyTorch's pooling, scattered sums and per-pixel loss sums on gridstride's kernels.
 
     `devices` holds "cuda", "cpu" or both, and takes the place of any earlier choice. It holds for
     the whole process, so do not switch while another thread is inside PyTorch.

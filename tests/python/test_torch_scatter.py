@@ -1,0 +1,195 @@
+"""PyTorch's scattered sums, with the replacement on."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import gridstride as gs
+from dropin import channels_last, deterministic, draw, replaced, step
+from gridstride import _native
+from kinds import FLOATS, assert_same, every_torch_device, make
+from rationals import exact, rounded, spread
+
+
+def embedded(rows, terms, **options):
+    weight = terms.new_zeros(4, terms.shape[1]).requires_grad_()
+    return torch.autograd.grad(functional.embedding(rows, weight, **options), weight, terms)[0]
+
+
+def gradient_of(select):
+    def route(x, rows, terms):
+        x = x.requires_grad_()
+        return torch.autograd.grad(select(x, rows), x, terms)[0]
+
+    return route
+
+
+def wide(rows):
+    return rows[:, None].expand(-1, 3)
+
+
+# Each adds the rows of `terms` to those of `x`, which has the shape (4, 3).
+ONTO_X = {
+    "index_add": lambda x, rows, terms: x.index_add(0, rows, terms),
+    "index_add_": lambda x, rows, terms: x.index_add_(0, rows.int(), -terms, alpha=-1),
+    "index_add.out": lambda x, rows, terms: torch.index_add(x, 0, rows, terms, out=x.new_empty(0)),
+    "scatter_add": lambda x, rows, terms: x.scatter_add(0, wide(rows), terms),
+    "scatter_add_": lambda x, rows, terms: x.scatter_add_(-2, wide(rows).contiguous(), terms),
+    "scatter_add.out": lambda x, rows, terms: torch.scatter_add(x, 0, wide(rows), terms, out=x),
+    "scatter_reduce": lambda x, rows, terms: x.scatter_reduce(0, wide(rows), terms, "sum"),
+    "index_put": lambda x, rows, terms: x.index_put((rows - 4,), terms, accumulate=True),
+    "_unsafe_index_put": lambda x, rows, terms: torch._unsafe_index_put(x, (rows,), terms, True),
+}
+# Each adds them to zeros.
+ONTO_ZEROS = {
+    "scatter_reduce_": lambda x, rows, terms: x.scatter_reduce_(
+        0, wide(rows), terms, "sum", include_self=False
+    ),
+    "embedding": lambda x, rows, terms: embedded(rows, terms),
+    "x[rows]": gradient_of(lambda x, rows: x[rows]),
+    "x[rows, columns]": gradient_of(
+        lambda x, rows: x[wide(rows), torch.arange(3, device=x.device)]
+    ),
+    "index_select": gradient_of(lambda x, rows: x.index_select(0, rows)),
+    "gather": gradient_of(lambda x, rows: x.gather(0, wide(rows))),
+}
+ROUTES = ONTO_X | ONTO_ZEROS
+
+
+@every_torch_device
+@pytest.mark.parametrize("dtype", FLOATS[1:3], ids=str)
+def test_every_route_is_exact(device, dtype):
+    arrays = spread((4, 3), dtype, 1), np.arange(200) % 4, spread((200, 3), dtype, 2)
+    sums = exact(arrays[2]).reshape(50, 4, 3).sum(0)
+    for name, route in ROUTES.items():
+        with replaced(device), deterministic():
+            result = route(*(make(f"torch-{device}", values) for values in arrays))
+        assert_same(result, rounded(sums + exact(arrays[0]) * (name in ONTO_X), dtype))
+
+
+def test_no_route_waits_for_the_gpu():
+    """A capture refuses any wait."""
+    x, terms, rows = draw("cuda", 4, 3), draw("cuda", 200, 3), torch.arange(200, device="cuda") % 4
+
+    def run():
+        scaled = embedded(rows, terms, padding_idx=1, scale_grad_by_freq=True)
+        return [scaled, *(route(x.clone(), rows, terms) for route in ROUTES.values())]
+
+    graph = torch.cuda.CUDAGraph()
+    with replaced("cuda"):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            run()
+        with torch.cuda.graph(graph):
+            results = run()
+        rows.copy_(rows.flip(0))
+        graph.replay()
+        for ours, wanted in zip(results, run(), strict=True):
+            assert_same(ours, wanted)
+
+
+def test_an_expanded_index_is_never_written_out(monkeypatch):
+    x, terms, rows = draw("cpu", 4, 3), draw("cpu", 200, 3), torch.arange(200) % 4
+    sizes = []
+    for name in "index_add", "scatter_add":
+
+        def spy(*arguments, original=getattr(_native, name)):  # noqa: B008
+            sizes.append(arguments[3].untyped_storage().nbytes())
+            original(*arguments)
+
+        monkeypatch.setattr(_native, name, spy)
+    with replaced("cpu"):
+        for name in "scatter_add", "scatter_reduce_", "index_put", "gather", "x[rows]":
+            ROUTES[name](x.clone(), rows, terms)
+    assert sizes == [rows.nbytes] * 6
+
+
+ALL = slice(None)
+ROWS, COLUMNS = torch.tensor([[1], [-2], [1]]), torch.tensor([3, -1, 0, 3], dtype=torch.int32)
+MASK = torch.arange(12).reshape(3, 4) % 3 > 0
+# For a tensor of shape (2, 3, 4, 5).
+SUBSCRIPTS = {
+    "inner": (ALL, ALL, ALL, COLUMNS),
+    "adjacent": (ALL, ROWS, COLUMNS),
+    "apart": (ALL, ROWS, ALL, COLUMNS),
+    "every axis": (ROWS, ROWS, COLUMNS, COLUMNS),
+    "expanded": (ROWS.expand(3, 2),),
+    "mask": (ALL, MASK),
+    "mask and integers": (torch.tensor([-1]), MASK),
+    "none": (ALL, COLUMNS[:0]),
+}
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", SUBSCRIPTS)
+def test_index_put_matches_pytorch(device, name):
+    # The indices stay on the CPU, which PyTorch allows.
+    indices = [None if index is ALL else index for index in SUBSCRIPTS[name]]
+    shape = torch.empty(2, 3, 4, 5)[SUBSCRIPTS[name]].shape
+
+    def run(device):
+        x = draw(device, 2, 3, 4, 5)
+        return [
+            torch.ops.aten.index_put(target, indices, values, True).cpu()
+            for target in (x, channels_last(x))
+            for values in (draw(device, *shape), draw(device, shape[-1]), draw("cpu"))
+        ]
+
+    wanted = run("cpu")
+    with replaced(device) as calls:
+        torch.testing.assert_close(run(device), wanted, check_stride=True)
+    assert calls == ["index_add"] * 6
+
+
+@every_torch_device
+@pytest.mark.parametrize("indices", [(0, 4), (1, -5), (2, -4), (-3, 3), (2**62, 0)], ids=str)
+def test_an_index_out_of_range_on_one_axis_cannot_reach_a_neighbour(device, indices):
+    x = draw(device, 2, 4)
+
+    def run():
+        x.index_put_([torch.tensor([i], device=device) for i in indices], x.new_ones(1), True)
+        gs.synchronize()
+
+    with replaced(device), pytest.raises(IndexError, match="index_add"):
+        run()
+
+
+@every_torch_device
+@pytest.mark.parametrize("padding", [None, 0, -1])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_embedding_options(device, padding, scaled):
+    weight = draw(device, 5, 3)
+    words = torch.tensor([[4, 0, 4], [2, 4, 0]], device=device).T
+
+    def embed(weight):
+        return functional.embedding(words, weight, padding, scale_grad_by_freq=scaled)
+
+    wanted = step(embed, weight)
+    with replaced(device) as calls:
+        torch.testing.assert_close(step(embed, weight), wanted)
+    assert calls
+
+
+@every_torch_device
+def test_a_scaled_embedding_gradient_survives_a_sum_that_float16_cannot_hold(device):
+    terms = make(f"torch-{device}", np.full((8, 1), 6e4, np.float16))
+    with replaced(device):
+        result = embedded(terms.new_zeros(8, dtype=torch.int64), terms, scale_grad_by_freq=True)
+    assert result.flatten().tolist() == [6e4, 0, 0, 0]
+
+
+@every_torch_device
+def test_the_rest_stays_with_pytorch(device):
+    with replaced(device) as calls:
+        x, rows = torch.zeros(2, device=device), torch.tensor([1, 1], device=device)
+        x[rows] = 3
+        assert x.scatter_reduce(0, rows, x + 1, "amax").tolist() == [0, 4]
+        small = x.to(torch.uint8)
+        assert small.index_add(0, rows, small).tolist() == [0, 6]
+        assert small.index_put((rows,), small, accumulate=True).tolist() == [0, 6]
+        with pytest.raises(IndexError, match="Dimension out of range"):
+            x.index_add(1, rows, x)
+        with pytest.raises(IndexError, match="shape of the mask"):
+            x.index_put_((x[:1] > 0,), x[0].clone(), accumulate=True)
+    assert not calls
