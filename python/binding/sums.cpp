@@ -1,5 +1,8 @@
 // Exact sums: along axes, scattered, and partial.
+#include <cstddef>
+
 #include "operators.hpp"
+#include "reduce/partial.hpp"
 
 namespace gridstride::python {
 namespace {
@@ -95,6 +98,7 @@ void define_sums(nb::module_& module) {
   define(module, "round_sum", round_partial);
   define(module, "try_round_sum", try_round_partial);
   module.attr("partial_sum_words") = partial_sum_words;
+  module.attr("count_word") = offsetof(detail::Partial, count) / sizeof(std::int64_t);
 }
 
 }  // namespace gridstride::python

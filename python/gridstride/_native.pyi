@@ -7,6 +7,7 @@ Sizes: TypeAlias = tuple[int, ...]
 
 version: str
 partial_sum_words: int
+count_word: int  # the one that holds a partial sum's number of terms
 fill: Operator
 copy: Operator
 add: Operator

@@ -48,10 +48,10 @@ def deterministic():
         torch.use_deterministic_algorithms(False)
 
 
-def run_python(*arguments):
+def run_python(*arguments, launcher=()):
     """What a fresh interpreter prints. It must succeed."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, *arguments]
+    command = [*launcher, sys.executable, *arguments]
     run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout

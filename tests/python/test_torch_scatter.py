@@ -193,3 +193,22 @@ def test_the_rest_stays_with_pytorch(device):
         with pytest.raises(IndexError, match="shape of the mask"):
             x.index_put_((x[:1] > 0,), x[0].clone(), accumulate=True)
     assert not calls
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_transforms_and_higher_derivatives_keep_working():
+    x, rows = draw("cpu", 4, 3).requires_grad_(), torch.tensor([1, 1, 3, 0])
+
+    def function(x):
+        y = x.index_add(0, rows, x[rows].sin()).index_put((rows,), x, accumulate=True)
+        return y.scatter_reduce(0, wide(rows), functional.embedding(rows, y), "sum")
+
+    def transformed():
+        with torch.inference_mode():
+            plain = function(x.detach())
+        return plain, torch.func.jacrev(function)(x), torch.func.jacfwd(function)(x)
+
+    wanted = transformed()
+    with replaced("cpu"):
+        torch.testing.assert_close(transformed(), wanted)
+        assert torch.autograd.gradgradcheck(function, x, fast_mode=True)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Array: TypeAlias = Any
 Operator: TypeAlias = Callable[..., None]
 
@@ -41,11 +43,23 @@ class Framework(ABC):
         """Uniform values in [0, 1], if the framework's own pooling would draw them itself."""
         return None
 
+    def to_numpy(self, array: Array) -> Array:
+        """A copy on the host, which waits for the device. For integers."""
+        return np.array(array)
+
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        """Integers from the host, on the device of `like`."""
+        return values
+
     @abstractmethod
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:
         """Queue a native operator, and return the outputs as the user should get them."""
+
+    def differentiates(self, values: Sequence[Any]) -> bool:
+        """Whether a derivative is wanted with respect to any of them."""
+        return False
 
     def records(self, where: str, inputs: Sequence[Any], out: Array = None) -> bool:
         """Whether the call must be a PyTorch operator, for autograd or a tracer to record."""

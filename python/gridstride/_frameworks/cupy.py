@@ -29,6 +29,14 @@ class CuPy(Framework):
         with like.device:
             return cupy.empty_like(like)
 
+    def to_numpy(self, array: Array) -> Array:
+        with array.device:
+            return array.get()
+
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        with like.device:
+            return cupy.array(values)
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:

@@ -86,6 +86,10 @@ class Jax(Framework):
     def strides(self, array: Array) -> None:
         return None
 
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        with jax.enable_x64(True):
+            return jax.device_put(values, like.device)
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:

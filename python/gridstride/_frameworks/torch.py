@@ -85,6 +85,12 @@ class PyTorch(Framework):
         dtype = like.dtype if like.is_floating_point() else torch.float32
         return torch.rand(shape, dtype=dtype, device=like.device)
 
+    def to_numpy(self, array: Array) -> Array:
+        return array.to("cpu", copy=True).numpy()
+
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        return torch.from_numpy(values).to(like.device)
+
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:

@@ -97,7 +97,8 @@ _add_in_place_form("scatter_reduce_.two", _scatter_reduce)
 
 def _by_axis(input: Array, indices: Sequence[Array]) -> dict[int, Array]:
     """An integer index for each axis that has one. A mask gives one for each of its axes."""
-    found, axis = {}, 0
+    found: dict[int, Array] = {}
+    axis = 0
     for index in indices:
         if index is None:
             axis += 1

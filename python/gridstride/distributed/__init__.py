@@ -1,0 +1,82 @@
+"""Exact sums of data that is split among processes, with the bits that one device would give.
+
+Every rank of the group calls the same function, for the same result type, with its own shard: an
+array of any shape, an empty one too, or a list of them. Every rank gets the result. `group` is a
+`torch.distributed` process group, by default the world, or an mpi4py communicator.
+"""
+
+from typing import Any
+
+from .._arguments import FLOAT_DTYPES, dtype_name
+from .._frameworks import Array, admit
+from ._groups import join
+from ._partial import STATISTICS, Shards, round_partial
+from ._protocol import reduce
+
+__all__ = ["dot", "mean", "norm", "partial_sum", "round_sum", "sum"]
+
+
+def _reduce(where: str, factors: dict[str, Any], dtype: Any, group: Any) -> Array:
+    shards = Shards(where, factors)
+    dtype, ranks = shards.result_dtype(dtype), join(where, group)
+    if shards.need_gradient():
+        from ._autograd import ShardedSum
+
+        return ShardedSum.apply(shards, dtype, ranks, *shards.factors)
+    return reduce(shards, dtype, ranks)[0]
+
+
+def dot(a: Array, b: Array, *, dtype: Any = None, group: Any = None) -> Array:
+    """Return the sum of all ranks' products of `a` and `b`, which have one shape on each rank."""
+    return _reduce("dot", {"a": a, "b": b}, dtype, group)
+
+
+def sum(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
+    """Return the sum of all ranks' elements."""
+    return _reduce("sum", {"x": x}, dtype, group)
+
+
+def mean(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
+    """Return the mean of all ranks' elements, however many each holds."""
+    return _reduce("mean", {"x": x}, dtype, group)
+
+
+def norm(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
+    """Return the Euclidean norm of all ranks' elements."""
+    return _reduce("norm", {"x": x}, dtype, group)
+
+
+def partial_sum(a: Array, b: Array = None) -> Array:
+    """Return the exact sum of `a`, or of its products with `b`, as an int64 vector on their device.
+
+    Such vectors merge by plain addition, in any order, so any all-reduce serves.
+
+    >>> from gridstride.distributed import partial_sum, round_sum
+    >>> round_sum(partial_sum([1e100, 1.0]) + partial_sum([-1e100]), np.float64)
+    array(1.)
+    """
+    shards = Shards("partial_sum", {"a": a} if b is None else {"a": a, "b": b})
+    if shards.need_gradient():
+        raise RuntimeError(
+            "partial_sum: its integers cannot carry a gradient; "
+            "detach the tensors, or call it under torch.no_grad()"
+        )
+    return shards.partial()
+
+
+def round_sum(partial: Array, dtype: Any, statistic: str = "sum") -> Array:
+    """Round a partial sum once, to a float type for float terms and to int64 for integers.
+
+    A `statistic` of "mean" first divides by the number of terms, and "norm" takes the square root.
+
+    >>> from gridstride.distributed import partial_sum, round_sum
+    >>> round_sum(partial_sum([3.0, 4.0], [3.0, 4.0]), np.float32, "norm")
+    array(5., dtype=float32)
+    """
+    framework, (partial,) = admit("round_sum", {"partial": partial})
+    if statistic not in STATISTICS:
+        raise ValueError(f"round_sum: expected statistic among {STATISTICS}, got {statistic!r}")
+    allowed = (*FLOAT_DTYPES, "int64") if statistic == "sum" else FLOAT_DTYPES
+    if dtype is None or dtype_name(dtype) not in allowed:
+        raise TypeError(f"round_sum: expected dtype to be {' or '.join(allowed)}, got {dtype}")
+    return round_partial(framework, partial, dtype_name(dtype), statistic)
