@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
-        bench bench-cpp bench-pooling pitfalls module lint format configure clean
+        bench bench-cpp bench-pooling bench-sums pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -18,6 +18,7 @@ test-cpp: configure
 	@ctest --preset dev
 
 test-python: module
+	@scripts/need.sh openmpi-bin
 	@$(PYTHON) -m pytest
 
 test-large: configure
@@ -46,15 +47,16 @@ sanitize-gpu: configure
 bench:
 	@$(MAKE) --no-print-directory bench-cpp
 	@$(MAKE) --no-print-directory bench-pooling
+	@$(MAKE) --no-print-directory bench-sums
 
 # OpenBLAS's idle threads would otherwise spin while ours are timed.
 bench-cpp: configure
 	@cmake --build $(BUILD) --target gridstride_bench
 	@OPENBLAS_THREAD_TIMEOUT=4 $(BUILD)/benchmarks/gridstride_bench $(FILTER)
 
-# OPTIONS=--help lists its options.
-bench-pooling: module
-	@PYTHONPATH=python $(PYTHON) benchmarks/pooling.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
+# OPTIONS=--help lists their options.
+bench-pooling bench-sums: bench-%: module
+	@PYTHONPATH=python $(PYTHON) benchmarks/$*.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
 
 pitfalls: configure .venv/ready
 	@cmake --build $(BUILD) --target pitfalls

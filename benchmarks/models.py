@@ -20,7 +20,7 @@ import gridstride.torch
 from networks import CLASSES, NETWORKS, Network
 from pool.runner import print_header, print_row
 
-# convert() leaves the loss alone, so it goes with enable().
+# convert() leaves the loss and scattered sums alone, so it goes with enable().
 VARIANTS = ("PyTorch", "enable", "enable + convert")
 SETTINGS = ("float32", "bfloat16, channels-last")
 
@@ -33,10 +33,10 @@ class Trainer:
         shape = network.tiny_shape if tiny else network.shape
         torch.manual_seed(0)
         with torch.device(device):
-            self.model, self.images = network.build(), torch.randn(shape)
+            self.model, self.images = network.build(shape), torch.randn(shape)
             plane = shape[2:] if network.labels_each_pixel else ()
             self.labels = torch.randint(CLASSES, (shape[0], *plane))
-        if self.mixed:
+        if self.mixed and len(shape) > 2:
             layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
             self.model.to(memory_format=layout)
             self.images = self.images.to(memory_format=layout)
@@ -118,6 +118,8 @@ def main() -> int:
     all_identical = True
     for name, network in NETWORKS.items():
         for setting in SETTINGS:
+            if len(network.shape) == 2:  # it has no layout to choose
+                setting = setting.partition(",")[0]
             if not all(word in f"{name} {setting}" for word in options.words):
                 continue
             trainer = Trainer(network, setting, options.device, options.tiny)

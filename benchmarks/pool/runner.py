@@ -88,8 +88,8 @@ class Runner:
         target = torch.zeros_like(source)
         self.copy_rate: float = 2 * source.nbytes / self.seconds(lambda: target.copy_(source))
 
-    def wants(self, case: Case, *labels: str) -> bool:
-        label = " ".join([case.name, *labels]).lower()
+    def wants(self, case: Case | str, *labels: str) -> bool:
+        label = " ".join([case if isinstance(case, str) else case.name, *labels]).lower()
         return any(all(word in label for word in words) for words in self._filters)
 
     def attempt(self, who: str, measure: Callable[..., Any], *arguments: Any) -> Any:

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from dropin import run_python
+
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "pooling.py"
 
 
@@ -16,3 +18,9 @@ def test_the_pooling_table_runs_and_agrees_with_pytorch():
     )
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count("| backward |") == 6
+
+
+def test_the_sums_table_runs_and_its_results_are_right():
+    options = ["--size", "16", "--threads", "1", "--filter", "f32"]
+    table = run_python(SCRIPT.with_name("sums.py"), *options)
+    assert table.count("| f32 |") == 13

@@ -23,6 +23,11 @@ def test_check_passes_on_a_gpu_and_says_so_without_one():
     assert main(["check"]) == (0 if gs.info()["gpus"] else 2)
 
 
+def test_the_cases_of_the_check_run_on_the_cpu():
+    for case in check.cases("int32"):
+        assert any(map(any, case.result_bytes(None))), case.name
+
+
 def test_check_notices_a_difference(monkeypatch, capsys):
     need("cuda")
     original = check.Mirror.read

@@ -20,3 +20,9 @@ def test_the_model_benchmark_trains_to_identical_weights():
     options = ["3-D", "float32", "--tiny", "--rounds", "1", "--steps", "1"]
     table = run_python(ROOT / "benchmarks" / "models.py", *options)
     assert table.count(", identical, identical |") == 2
+
+
+def test_the_graph_network_trains_to_identical_weights():
+    options = ["Graph", "--tiny", "--rounds", "1", "--steps", "1"]
+    table = run_python(ROOT / "benchmarks" / "models.py", *options)
+    assert table.count(", identical, identical |") == 2

@@ -28,10 +28,13 @@ class Case:
     call: Callable[..., Array]  # (gridstride or the peer's module, *arrays)
     mutates: bool = False
     sums: bool = False
-    pools: bool = False
+    torch_only: bool = False
+    scatters: bool = False  # it also takes, for each row of its last array, one of its first
 
     def runs_on(self, peer: Peer) -> bool:
-        return peer.name == "PyTorch" if self.pools else not (self.mutates and peer.name == "JAX")
+        if self.torch_only:
+            return peer.name == "PyTorch"
+        return not (self.mutates and peer.name == "JAX")
 
 
 @dataclass
@@ -59,7 +62,26 @@ def cases(count: int) -> Iterator[Case]:
     yield Case("add, 1000 into out", [(1000,)] * 3, lambda ops, a, b, c: ops.add(a, b, out=c), True)
     yield Case("dot", [(count,)] * 2, lambda ops, a, b: ops.dot(a, b), sums=True)
     yield Case("sum", [(count,)], lambda ops, x: ops.sum(x), sums=True)
+    yield from sum_cases(count)
     yield from pooling_cases(count)
+
+
+def sum_cases(count: int) -> Iterator[Case]:
+    def norm(ops: Any, x: Array) -> Array:
+        return (ops if ops is gs else ops.linalg).norm(x, axis=1)
+
+    def vecdot(ops: Any, a: Array, b: Array) -> Array:
+        return (ops if ops is gs else ops.linalg).vecdot(a, b)
+
+    def index_add(ops: Any, x: Array, source: Array, index: Array) -> Array:
+        return ops.index_add(x, 0, index, source)
+
+    side, rows = math.isqrt(count), (count // 1024, 1024)
+    yield Case("mean, columns", [(side, side)], lambda ops, x: ops.mean(x, 0), sums=True)
+    yield Case("norm, rows of 1024", [rows], norm, sums=True)
+    yield Case("vecdot, rows of 1024", [rows] * 2, vecdot, torch_only=True)
+    shapes: list[tuple[int, ...]] = [(max(count // 2048, 1), 128), (count // 128, 128)]
+    yield Case("index_add, rows of 128", shapes, index_add, torch_only=True, scatters=True)
 
 
 def pooling_cases(count: int) -> Iterator[Case]:
@@ -88,8 +110,8 @@ def pooling_cases(count: int) -> Iterator[Case]:
         "adaptive_avg_pool2d": ([shape(2)], lambda ops, x: ops.adaptive_avg_pool2d(x, 6)),
     }
     for name, (shapes, pool) in pools.items():
-        yield Case(name, shapes, functools.partial(forward, pool), pools=True)
-        yield Case(f"{name}, step", shapes, functools.partial(step, pool), pools=True)
+        yield Case(name, shapes, functools.partial(forward, pool), torch_only=True)
+        yield Case(f"{name}, step", shapes, functools.partial(step, pool), torch_only=True)
 
 
 def median_seconds(works: list[Callable[[], Any]], peer: Peer) -> list[float]:
@@ -116,9 +138,10 @@ def agrees(case: Case, peer: Peer, arrays: list[Array], result: Array) -> bool:
     if case.sums:  # the peer's sum is not exact, so ask it again in float64
         wide = [peer.download(array) for array in arrays]
         tolerance = 2.0 ** (-8 if result.dtype.itemsize == 2 else -23)
-        return math.isclose(float(result), case.call(np, *wide), rel_tol=tolerance)
-    if case.pools:  # in 16 bits, PyTorch rounds partial sums and even the windows' places
-        wanted = case.call(peer.module, *(array.float() for array in arrays))
+        return np.allclose(peer.download(result), case.call(np, *wide), rtol=tolerance, atol=0)
+    if case.torch_only:  # in 16 bits, PyTorch rounds partial sums and even the windows' places
+        wide = [array.float() if array.is_floating_point() else array for array in arrays]
+        wanted = case.call(peer.module, *wide)
         tolerance = 2.0 ** (-6 if result.dtype.itemsize == 2 else -16)
         return bool((result - wanted).abs().max() <= tolerance * wanted.abs().max())
     ours = gs.copy(result)  # the peer may write to the same array
@@ -130,6 +153,9 @@ def measure(case: Case, dtype: str, peer: Peer, count: int) -> Row:
         peer.upload(random_values(seed, count)[: math.prod(shape)].reshape(shape), dtype)
         for seed, shape in enumerate(case.shapes)
     ]
+    if case.scatters:
+        index = np.random.default_rng(0).integers(case.shapes[0][0], size=case.shapes[-1][0])
+        arrays.append(peer.upload(index, "int64"))
     works = [functools.partial(case.call, ops, *arrays) for ops in (gs, peer.module)]
     result = works[0]()
     moved = sum(array.nbytes for array in arrays) + (0 if case.mutates else result.nbytes)

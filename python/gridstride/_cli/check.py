@@ -123,6 +123,36 @@ def _pooling_cases(draw: Callable[..., Array], has_means: bool) -> Iterator[Case
         yield Case(f"unpooling, {layout}", _unpooled, [image])
 
 
+def _sum_cases(draw: Callable[..., Array], is_float: bool) -> Iterator[Case]:
+    half = draw(300, 700)
+    arrays: dict[str, tuple[Array, Any]] = {
+        "short rows": (draw(5000, 7), 1),
+        "long rows": (draw(3, 100_003), 1),
+        "columns": (draw(1001, 333), 0),
+        "outer and inner axes": (draw(9, 20, 33, 35), (0, 2, 3)),
+        "rows that cancel": (np.concatenate([half, draw(300, 1), -half], 1), 1),
+    }
+    for function in (gs.sum, gs.mean, gs.norm) if is_float else (gs.sum,):
+        for name, (x, axis) in arrays.items():
+            yield Case(
+                f"{function.__name__} of {name}", functools.partial(function, axis=axis), [x]
+            )
+    yield Case("vecdot, broadcast", gs.vecdot, [draw(40, 1, 300), draw(30, 300)])
+
+    def index_add(x: Array, index: Array, source: Array) -> Array:
+        return gs.index_add(x, 0, index, source, alpha=3)
+
+    def scatter_add(x: Array, index: Array, source: Array) -> Array:
+        return gs.scatter_add(x, 1, index, source)
+
+    skewed = np.random.default_rng(1).random(200_000) ** 6
+    for bins, count, row in (100, 200_000, ()), (70_000, 200_000, ()), (500, 9000, (40,)):
+        inputs = [draw(bins, *row), (skewed[:count] * bins).astype(np.int64), draw(count, *row)]
+        yield Case(f"index_add into {(bins, *row)}", index_add, inputs)
+    index = (skewed * 90).astype(np.int32).reshape(200, 1000)
+    yield Case("scatter_add", scatter_add, [draw(200, 90), index, draw(200, 1000)])
+
+
 def cases(dtype: str) -> Iterator[Case]:
     generator = np.random.default_rng(0)
 
@@ -145,6 +175,7 @@ def cases(dtype: str) -> Iterator[Case]:
     else:
         yield Case("divmod", lambda x: gs.divmod(x, -41), [draw(70_001)])
         yield Case("unravel_index", lambda x: gs.unravel_index(x, (99, 7, 2**22)), [abs(draw(999))])
+    yield from _sum_cases(draw, is_float=dtype in FLOAT_DTYPES)
     yield from _pooling_cases(draw, has_means=dtype in FLOAT_DTYPES)
 
 
