@@ -146,7 +146,8 @@ double element(const ConstView& view, const Dims& index) {
                   [&]<class T>(T) { return static_cast<double>(kit::widen(value.item<T>())); });
 }
 
-bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds, int samples) {
+bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds,
+                      int samples) {
   std::mt19937_64 engine(1);
   for (int sample = 0; sample < samples; ++sample) {
     Dims index;

@@ -69,7 +69,7 @@ double element(const ConstView& view, const Dims& index);
 
 /// Whether `holds(index)` at the first, the last and some random positions of `shape`.
 bool holds_at_samples(const Dims& shape, const std::function<bool(const Dims&)>& holds,
- int samples = 200);
+                      int samples = 200);
 
 /// Rounds to `dtype` as the elementwise operators do.
 double rounded(double value, DType dtype);

@@ -72,11 +72,17 @@ void scatter_row(Bench& bench, const Case& sizes, DType dtype) {
 void bench_scatter(Bench& bench, int log_count) {
   const std::int64_t values = std::int64_t{1} << (log_count - 3);
   const std::int64_t rows = values / 16;
-  const std::vector<Case> cases{
-      {values, 1, values / 32},   {values, 1, values / 32, 6}, {values, 1, 256},
-      {values, 1, 1},             {rows, 128, rows / 16},      {rows, 128, rows / 16, 6},
-      {rows, 127, rows / 16 - 1}, {rows, 128, rows / 256},     {values / 4, 3, values / 64},
-      {rows / 128, 768, 50257},   {1000, 64, 100}};
+  const std::vector<Case> cases{{values, 1, values / 32},
+                                {values, 1, values / 32, 6},
+                                {values, 1, 256},
+                                {values, 1, 1},
+                                {rows, 128, rows / 16},
+                                {rows, 128, rows / 16, 6},
+                                {rows, 127, rows / 16 - 1},
+                                {rows, 128, rows / 256},
+                                {values / 4, 3, values / 64},
+                                {rows / 128, 768, 50257},
+                                {1000, 64, 100}};
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     for (const Case& sizes : cases) scatter_row(bench, sizes, dtype);
   }

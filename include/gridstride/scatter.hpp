@@ -16,9 +16,9 @@ namespace gridstride {
 void index_add(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
                const Scalar& alpha, const View& out, Stream stream = {});
 
-/// out[..., index[..., i, ...], ...] += source[..., i, ...], over the shape of `index`, which is
-/// nowhere larger than `source`, nor off `axis` than `input`.
-void scatter_add(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
+/// out[..., index[..., i, ...], ...] += src[..., i, ...], over the shape of `index`, which is
+/// nowhere larger than `src`, nor off `axis` than `input`.
+void scatter_add(const ConstView& input, int axis, const ConstView& index, const ConstView& src,
                  const View& out, Stream stream = {});
 
 }  // namespace gridstride

@@ -38,13 +38,13 @@ __device__ __noinline__ void join_splits(const AxesProblem<T, Factors>& problem,
   const std::int64_t warps = kit::ceil_div<std::int64_t>(outputs * lanes, kit::warp_size);
   for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
     const std::int64_t output = kit::min(thread >> lane_bits, outputs - 1);
-    BoundsOf<T> sum{};
+    BoundsOf<T> sum[1] = {};
 #pragma unroll 4
     for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits(); split += lanes)
-      sum = sum + meeting.bounds[output * plan.splits() + split];
-    sum = add_across(sum, lanes - 1);
+      sum[0] = sum[0] + meeting.bounds[output * plan.splits() + split];
+    add_across(sum, lanes - 1);
     if (thread != output << lane_bits) continue;
-    const Verdict verdict = sum.verdict(problem.rounding);
+    const Verdict verdict = sum[0].verdict(problem.rounding);
     problem.store(output, verdict.bits);
     if constexpr (kit::is_float<T>) {
       meeting.open[output] = !verdict.decided || problem.force_exact;
@@ -63,37 +63,80 @@ __device__ __noinline__ void join_splits(const AxesProblem<T, Factors>& problem,
     grid.sync();
     for (const std::int64_t output : kit::grid_stride(outputs)) {
       if (!meeting.open[output]) continue;
-      problem.store(output,
-                    round_leading(meeting.totals[output].take_leading(), problem.rounding));
+      problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
     }
   }
 }
 
+/// Stores this thread's results, and marks those that are open. Returns whether any is.
+template <Packing Packed, class T, int Factors>
+__device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
+                       TileSums<Packed, T> own, bool* open) {
+  using Result = std::conditional_t<kit::is_float<T>, T, std::int64_t>;
+  const AxesPlan& plan = problem.plan;
+  const auto output = [&](int i) { return first_output + own.place(plan, i); };
+  bool any_open = false;
+  const auto judge = [&](int i, const BoundsOf<T>& sum, const Rounding& rounding) {
+    const Verdict verdict = sum.verdict(rounding);
+    any_open |= open[own.place(plan, i)] = !verdict.decided || problem.force_exact;
+    return verdict.bits;
+  };
+
+  // Short sums spend most of their time here, so the usual rounding has code of its own.
+  if (problem.rounding.dtype != dtype_of<Result> || problem.rounding.statistic != Statistic::sum) {
+#pragma unroll 1
+    for (int i = 0; i < own.count && output(i) < plan.outputs.count(); ++i)
+      problem.store(output(i), judge(i, take_first(own.sums), problem.rounding));
+    return any_open;
+  }
+  const auto result = [&](int i) {
+    return from_bits<Result>(judge(i, own.sums[i], {dtype_of<Result>}));
+  };
+  const auto address = [&](int i) {
+    return static_cast<Result*>(problem.out) +
+           plan.outputs.locate(output(i)).of[AxisReduction::out];
+  };
+  if constexpr (Packed == Packing::outputs && kit::is_float<T>) {
+    if (plan.packs_results) {
+      if (output(0) < plan.outputs.count()) kit::Pack<T>::of(result).store(address(0));
+      return any_open;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < own.count; ++i) {
+    if (output(i) < plan.outputs.count()) *address(i) = result(i);
+  }
+  return any_open;
+}
+
+/// Nothing outlives a call of the two long functions, so the fast pass keeps all its registers.
 template <Packing Packed, class T, int Factors>
 __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
                 Meeting<T, Factors> meeting) {
   const AxesPlan& plan = problem.plan;
-  __shared__ bool open[axes_threads * thread_shape(Packed, sizeof(T), Factors).outputs];
   const bool is_split = plan.splits() > 1;
-  const auto split = static_cast<int>(is_split ? blockIdx.x / static_cast<unsigned>(plan.tiles) : 0);
-  for (std::int64_t tile = blockIdx.x - split * plan.tiles; tile < plan.tiles; tile += gridDim.x) {
-    bool any_open = false;
-    bound_tile<Packed>(problem, tile, split, [&](int place, const BoundsOf<T>& sum) {
-      const std::int64_t output = tile * plan.tile_outputs() + place;
-      if (is_split) {
-        meeting.bounds[output * plan.splits() + split] = sum;
-        return;
-      }
-      const Verdict verdict = sum.verdict(problem.rounding);
-      problem.store(output, verdict.bits);
-      any_open |= open[place] = !verdict.decided || problem.force_exact;
-    });
-    if constexpr (kit::is_float<T>) {
-      if (__syncthreads_or(any_open) != 0) redo_tile(problem, tile, 0, open, {});
+  const auto split =
+      static_cast<int>(is_split ? blockIdx.x / static_cast<unsigned>(plan.tiles) : 0);
+  const std::int64_t tile = problem.first_tile + blockIdx.x - split * plan.tiles;
+  const std::int64_t first_output = tile * plan.tile_outputs();
+  const TermShare share(plan, split);
+  const TileSums<Packed, T> own = bound_tile<Packed>(problem, tile, share);
+
+  if (is_split) {
+#pragma unroll
+    for (int i = 0; i < own.count; ++i) {
+      const std::int64_t output = first_output + own.place(plan, i);
+      if (share.leads() && output < plan.outputs.count())
+        meeting.bounds[output * plan.splits() + split] = own.sums[i];
     }
+    return join_splits(problem, meeting);
   }
-  if (is_split) join_splits(problem, meeting);
+  __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
+  [[maybe_unused]] const bool any_open = share.leads() && settle(problem, first_output, own, open);
+  if constexpr (kit::is_float<T>) {
+    if (__syncthreads_or(any_open) != 0) redo_tile(problem, tile, 0, open, {});
+  }
 }
 
 template <Packing Packed, class T, int Factors>
@@ -120,7 +163,10 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
     layout.place(meeting.open, outputs);
     layout.place(meeting.any_open, 1);
   });
-  kit::launch(call.name(), kernel, problem.plan.launch(), call.stream().handle, problem, meeting);
+  for (; problem.first_tile < problem.plan.tiles; problem.first_tile += kit::max_grid_blocks) {
+    kit::launch(call.name(), kernel, problem.plan.launch(problem.first_tile), call.stream().handle,
+                problem, meeting);
+  }
 }
 
 template <class T, int Factors>

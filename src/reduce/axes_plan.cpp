@@ -9,26 +9,22 @@ namespace {
 
 /// Powers of two from 1 to a block's threads.
 int lanes_at_most(std::int64_t count) {
-  return static_cast<int>(std::bit_floor<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
 }
 
 int lanes_at_least(std::int64_t count) {
-  return static_cast<int>(std::bit_ceil<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
+  return static_cast<int>(
+      std::bit_ceil<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
 }
 
 /// Whether every factor can be read in aligned packs along the innermost axis of `along`.
 bool allows_packs(const LoopNest& along, const LoopNest& across, int factors) {
-  const int width = kit::pack_bytes / along.element_sizes[0];
-  bool allowed = along.axes[0].size % width == 0;
+  const int size = along.element_sizes[0];
   for (int k = 0; k < factors; ++k) {
-    allowed &= along.axes[0].strides[k] == 1 &&
-               reinterpret_cast<std::uintptr_t>(along.data[k]) % kit::pack_bytes == 0;
-    for (int axis = 0; axis < max_rank; ++axis) {
-      allowed &= across.axes[axis].strides[k] % width == 0 &&
-                 (axis == 0 || along.axes[axis].strides[k] % width == 0);
-    }
+    if (!has_packed_rows(along.data[k], size, k, along, {&across})) return false;
   }
-  return allowed;
+  return true;
 }
 
 /// Whether neighbours in memory are terms of one output, rather than terms of neighbouring outputs.
@@ -41,18 +37,24 @@ bool has_rows(const AxisReduction& reduction) {
 }
 
 /// How many lanes share the terms of an output. `terms` counts loads.
-int count_term_lanes(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape) {
+int count_term_lanes(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
+                     std::int64_t resident_blocks) {
   const std::int64_t groups = kit::ceil_div<std::int64_t>(reduction.outputs.count(), shape.outputs);
   // Each lane should go round twice, to pay for combining the lanes.
   int lanes = lanes_at_most(terms.count() / (2 * std::int64_t{shape.items}));
   if (has_rows(reduction)) {
+    // Combining warps costs more, so it needs longer rows, or a GPU that would stand idle.
+    if (lanes > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
+      lanes =
+          std::max(lanes_at_most(terms.count() / (8 * std::int64_t{shape.items})), kit::warp_size);
     // Enough of them that one load of a warp touches few cache lines.
     const bool packed = shape.terms_per_load > 1;
-    const int near = lanes_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
+    const int near =
+        lanes_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
     lanes = std::max(lanes, std::min(near, packed ? 8 : kit::warp_size));
   } else {
-    const int across = lanes_at_least(
-        kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
+    const int across =
+        lanes_at_least(kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
     lanes = std::min(lanes, axes_threads / std::min(across, kit::warp_size));
   }
   return std::max(lanes, axes_threads / lanes_at_least(groups));
@@ -63,7 +65,8 @@ int count_term_lanes(const AxisReduction& reduction, const LoopNest& terms, Thre
 Packing choose_packing(const AxisReduction& reduction) {
   const LoopNest& terms = reduction.terms;
   // Shorter rows would leave a thread too little in flight.
-  const bool long_enough = terms.count() * terms.element_sizes[0] >= std::int64_t{4} * kit::pack_bytes;
+  const bool long_enough =
+      terms.count() * terms.element_sizes[0] >= std::int64_t{4} * kit::pack_bytes;
   if (long_enough && allows_packs(terms, reduction.outputs, terms.operands)) return Packing::terms;
   return allows_packs(reduction.outputs, terms, terms.operands) ? Packing::outputs : Packing::none;
 }
@@ -73,7 +76,7 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   const ThreadShape shape = thread_shape(packing, terms.element_sizes[0], terms.operands);
   terms.axes[0].size /= shape.terms_per_load;
   for (std::int64_t& stride : terms.axes[0].strides) stride *= shape.terms_per_load;
-  const int term_lanes = count_term_lanes(reduction, terms, shape);
+  const int term_lanes = count_term_lanes(reduction, terms, shape, resident_blocks);
   const std::int64_t loads_per_thread = terms.count() / term_lanes;
 
   auto* const longest = std::max_element(
@@ -85,13 +88,17 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   AxesPlan plan{.packing = packing,
                 .shape = shape,
                 .outputs = NestMap<3>(reduction.outputs),
+                .packs_results = has_packed_rows(reduction.outputs.data[AxisReduction::out],
+                                                 terms.element_sizes[0], AxisReduction::out,
+                                                 reduction.outputs, {}),
                 .run = run.size,
                 .run_strides = {run.strides[0], run.strides[1]},
                 .rest = NestMap<2>(terms)};
 
   const int full_run_lanes = std::max(lanes_at_most(run.size / shape.items), kit::warp_size);
-  plan.rest_lanes.count = std::min(lanes_at_least(terms.count()),
-                                   run_is_inner ? std::max(term_lanes / full_run_lanes, 1) : term_lanes);
+  plan.rest_lanes.count =
+      std::min(lanes_at_least(terms.count()),
+               run_is_inner ? std::max(term_lanes / full_run_lanes, 1) : term_lanes);
   plan.run_lanes.count = term_lanes / plan.rest_lanes.count;
   plan.output_lanes.count = axes_threads / term_lanes;
   // The lowest bits of a thread's index go to what is nearest in memory.
@@ -112,8 +119,21 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   const int splits = loads_per_thread < 8 * std::int64_t{shape.items}
                          ? 1
                          : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
-  plan.run_splits = at_most(splits, run.size / (std::int64_t{plan.run_lanes.count} * shape.items));
-  plan.rest_splits = at_most(splits / plan.run_splits, terms.count() / plan.rest_lanes.count);
+  // Split the run first or the rest first, whichever leaves a thread fewer rounds.
+  const auto run_rounds = kit::ceil_div(run.size, std::int64_t{plan.run_lanes.count} * shape.items);
+  const auto rest_rounds = kit::ceil_div<std::int64_t>(terms.count(), plan.rest_lanes.count);
+  const auto rounds = [&](int of_run, int of_rest) {
+    return kit::ceil_div<std::int64_t>(run_rounds, of_run) *
+           kit::ceil_div<std::int64_t>(rest_rounds, of_rest);
+  };
+  plan.run_splits = at_most(splits, run_rounds);
+  plan.rest_splits = at_most(splits / plan.run_splits, rest_rounds);
+  const int of_rest = at_most(splits, rest_rounds);
+  const int of_run = at_most(splits / of_rest, run_rounds);
+  if (rounds(of_run, of_rest) < rounds(plan.run_splits, plan.rest_splits)) {
+    plan.run_splits = of_run;
+    plan.rest_splits = of_rest;
+  }
   return plan;
 }
 

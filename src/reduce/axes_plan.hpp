@@ -26,7 +26,8 @@ struct ThreadShape {
   int items;
 };
 
-GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int element_size, int factors) {
+GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int element_size,
+                                                          int factors) {
   const int width = kit::pack_bytes / element_size;
   if (packing == Packing::terms) return {1, width, 8 / factors};
   if (packing == Packing::outputs) return {width, 1, (element_size == 2 ? 4 : 8) / factors};
@@ -48,6 +49,8 @@ struct AxesPlan {
   Packing packing;
   ThreadShape shape;
   NestMap<3> outputs;
+  /// Whether a thread's results would be one aligned pack, if they had the type of the terms.
+  bool packs_results;
   /// The run and the rest count loads, and their strides elements.
   std::int64_t run;
   std::int64_t run_strides[2];
@@ -63,8 +66,8 @@ struct AxesPlan {
   GRIDSTRIDE_HOST_DEVICE int tile_outputs() const { return output_lanes.count * shape.outputs; }
 
   /// Blocks that split terms wait for each other.
-  kit::LaunchPlan launch() const {
-    return {.blocks = kit::min(tiles * splits(), kit::max_grid_blocks),
+  kit::LaunchPlan launch(std::int64_t first_tile = 0) const {
+    return {.blocks = kit::min((tiles - first_tile) * splits(), kit::max_grid_blocks),
             .threads = axes_threads,
             .cooperative = splits() > 1};
   }

@@ -15,24 +15,48 @@ namespace gridstride::detail {
 /// Adds up the values of the threads whose indices differ only in the bits of `mask`. Every thread
 /// of the block must call it, or of the warp if the mask lies within one. The result is valid where
 /// those bits are clear.
-template <class Value>
-__device__ Value add_across(Value value, unsigned mask) {
+template <class Value, int Count>
+__device__ void add_across(Value (&values)[Count], unsigned mask) {
   namespace cg = cooperative_groups;
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
 #pragma unroll 1
-  for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1)
-    value = value + warp.shfl_xor(value, bits & (0 - bits));
+  for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1) {
+#pragma unroll
+    for (Value& value : values) value = value + warp.shfl_xor(value, bits & (0 - bits));
+  }
   const unsigned warps = mask - mask % kit::warp_size;
-  if (warps == 0) return value;
+  if (warps == 0) return;
 
-  __shared__ Value values[axes_threads];
-  values[threadIdx.x] = value;
-  __syncthreads();
+  __shared__ Value posted[axes_threads];
 #pragma unroll 1
-  for (unsigned other = warps; other != 0; other = (other - 1) & warps)
-    value = value + values[threadIdx.x ^ other];
-  __syncthreads();
-  return value;
+  for (int i = 0; i < Count; ++i) {
+    Value sum = take_first(values);
+    posted[threadIdx.x] = sum;
+    __syncthreads();
+#pragma unroll 1
+    for (unsigned other = warps; other != 0; other = (other - 1) & warps)
+      sum = sum + posted[threadIdx.x ^ other];
+    __syncthreads();
+    values[Count - 1] = sum;
+  }
+}
+
+/// The same for exact sums.
+template <int Lowest, int Ceiling>
+__device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
+  if constexpr (FixedSum<Lowest, Ceiling>::in_registers) {
+    add_across(sum.words, mask);
+  } else {
+#pragma unroll 1
+    for (std::int64_t& word : sum.words) {
+      std::int64_t own[] = {word};
+      const bool is_used = mask < kit::warp_size ? __any_sync(~0U, own[0] != 0) != 0
+                                                 : __syncthreads_or(own[0] != 0) != 0;
+      if (!is_used) continue;
+      add_across(own, mask);
+      word = own[0];
+    }
+  }
 }
 
 template <class T, int Factors>
@@ -42,6 +66,8 @@ struct AxesProblem {
   void* out;
   Rounding rounding;
   bool force_exact;
+  /// Of this launch. One launch has at most 2^31 - 1.
+  std::int64_t first_tile;
 
   __device__ void store(std::int64_t output, std::uint64_t bits) const {
     rounding.store(out, plan.outputs.locate(output).of[AxisReduction::out], bits);
@@ -71,37 +97,50 @@ struct TermShare {
   __device__ bool leads() const { return (threadIdx.x & mask) == 0; }
 };
 
-/// The fast pass. Calls `found(place, sum)` once for each output, with its place in the tile and
-/// the bounds of the block's share of its terms. Every thread of the block must call it.
-template <Packing Packed, class T, int Factors, class Found>
-__device__ void bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile, int split,
-                           Found found) {
+/// This thread's outputs in one tile, and their bounds.
+template <Packing Packed, class T>
+struct TileSums {
+  static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
+  BoundsOf<T> sums[count] = {};
+
+  /// The place of one in the tile.
+  __device__ static int place(const AxesPlan& plan, int i) {
+    const int lane = plan.output_lanes.of(threadIdx.x);
+    return Packed == Packing::outputs ? lane * count + i : i * plan.output_lanes.count + lane;
+  }
+};
+
+/// The fast pass over the block's share of the terms. Every thread of the block must call it. The
+/// result is valid in those that lead their share.
+template <Packing Packed, class T, int Factors>
+__device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
+                                          const TermShare& share) {
   constexpr ThreadShape shape = thread_shape(Packed, sizeof(T), Factors);
   constexpr int streams = Packed == Packing::none ? shape.outputs : 1;
   using Load = kit::Pack<T, shape.outputs / streams * shape.terms_per_load>;
   const AxesPlan& plan = problem.plan;
-  const TermShare share(plan, split);
-  const int lane = plan.output_lanes.of(threadIdx.x);
-  const auto place = [&](int i) {
-    return Packed == Packing::outputs ? lane * shape.outputs + i : i * plan.output_lanes.count + lane;
-  };
+  TileSums<Packed, T> own;
+  auto& sums = own.sums;
   const std::int64_t first_output = tile * plan.tile_outputs();
 
-  const T* starts[streams][Factors];
+  // In bytes, so that an address is one addition.
+  constexpr int size = sizeof(T);
+  const std::byte* starts[streams][Factors];
 #pragma unroll
   for (int s = 0; s < streams; ++s) {
     // Lanes past the last output repeat the first, so that no load needs a test for it.
-    const std::int64_t output = first_output + place(s);
+    const std::int64_t output = first_output + own.place(plan, s);
     const auto at = plan.outputs.locate(output < plan.outputs.count() ? output : first_output);
 #pragma unroll
-    for (int k = 0; k < Factors; ++k) starts[s][k] = problem.data[k] + at.of[k];
+    for (int k = 0; k < Factors; ++k)
+      starts[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
   }
 
-  BoundsOf<T> sums[shape.outputs] = {};
   for (std::int64_t rest = share.rest_first; rest < plan.rest.count(); rest += share.rest_step) {
     auto offsets = plan.rest.locate(rest);
 #pragma unroll
-    for (int k = 0; k < Factors; ++k) offsets.of[k] += share.run_first * plan.run_strides[k];
+    for (int k = 0; k < Factors; ++k)
+      offsets.of[k] = (offsets.of[k] + share.run_first * plan.run_strides[k]) * size;
     const int reach = shape.items * share.run_step;
     for (std::int64_t ahead = plan.run - share.run_first; ahead > 0; ahead -= reach) {
       const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
@@ -113,9 +152,10 @@ __device__ void bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t 
 #pragma unroll
           for (int s = 0; s < streams; ++s) {
             if (item * share.run_step < left)
-              loads[item][s][k] = Load::load(starts[s][k] + offsets.of[k]);
+              loads[item][s][k] =
+                  Load::load(reinterpret_cast<const T*>(starts[s][k] + offsets.of[k]));
           }
-          offsets.of[k] += share.run_step * plan.run_strides[k];
+          offsets.of[k] += share.run_step * plan.run_strides[k] * size;
         }
       }
 #pragma unroll
@@ -134,14 +174,8 @@ __device__ void bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t 
     }
   }
 
-#pragma unroll
-  for (int i = 0; i < shape.outputs; ++i) {
-    if (share.mask != 0) sums[i] = add_across(sums[i], share.mask);
-  }
-#pragma unroll
-  for (int i = 0; i < shape.outputs; ++i) {
-    if (share.leads() && first_output + place(i) < plan.outputs.count()) found(place(i), sums[i]);
-  }
+  add_across(sums, share.mask);
+  return own;
 }
 
 /// The exact pass, for the outputs of the tile that are `open`. It rounds and stores them, or else
@@ -153,13 +187,12 @@ __device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, s
   using Sum = FixedSumOf<T, Factors>;
   const AxesPlan& plan = problem.plan;
   const TermShare share(plan, split);
-  const int pack_bits = __ffs(plan.shape.terms_per_load) - 1;
+  const int width = plan.shape.terms_per_load;
   const std::int64_t terms =
-      kit::ceil_div<std::int64_t>(kit::max<std::int64_t>(plan.run - share.run_first, 0),
-                                  share.run_step)
-      << pack_bits;
+      width * kit::ceil_div<std::int64_t>(kit::max<std::int64_t>(plan.run - share.run_first, 0),
+                                          share.run_step);
   struct Factor {
-    T values[Factors];
+    kit::Pack<T, 1> loads[Factors];
   };
 
   // Neighbouring lanes take neighbouring outputs, whatever the fast pass did.
@@ -168,39 +201,40 @@ __device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, s
     const std::int64_t output = tile * plan.tile_outputs() + place;
     const bool wanted = output < plan.outputs.count() && open[place];
     if (__syncthreads_or(wanted) == 0) continue;
-    Sum sum{};
+    RunningSum<Sum> running;
     for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
          rest += share.rest_step) {
-      const T* starts[Factors];
-      std::int64_t steps[Factors];
+      const T* cursors[Factors];
+      std::int64_t jumps[Factors];  // from the end of one load to the start of the next
       const auto first = plan.outputs.locate(output);
       const auto further = plan.rest.locate(rest);
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
-        starts[k] =
+        cursors[k] =
             problem.data[k] + first.of[k] + further.of[k] + share.run_first * plan.run_strides[k];
-        steps[k] = share.run_step * plan.run_strides[k];
+        jumps[k] = share.run_step * plan.run_strides[k] - (width - 1);
       }
-      const auto load = [&](std::int64_t i) {
+      unsigned taken = 0;
+      const auto next = [&] {
         Factor factor;
-        const std::int64_t pack = i >> pack_bits;
+        const bool ends_load = (++taken & (width - 1)) == 0;
 #pragma unroll
-        for (int k = 0; k < Factors; ++k)
-          factor.values[k] = starts[k][pack * steps[k] + (i - (pack << pack_bits))];
+        for (int k = 0; k < Factors; ++k) {
+          factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
+          cursors[k] += ends_load ? jumps[k] : 1;
+        }
         return factor;
       };
-      add_terms(sum, terms, load, [](const Factor& factor) {
+      running.add(terms, next, [](const Factor& factor) {
         if constexpr (Factors == 1) {
-          return term_of(factor.values[0]);
+          return term_of(factor.loads[0][0]);
         } else {
-          return term_of(factor.values[0], factor.values[1]);
+          return term_of(factor.loads[0][0], factor.loads[1][0]);
         }
       });
     }
-    if (share.mask != 0) {
-      Sum::template for_each<Sum::words_in_all>(
-          [&](int i) { sum.words[i] = add_across(sum.words[i], share.mask); });
-    }
+    Sum& sum = running.finish();
+    if (share.mask != 0) add_across(sum, share.mask);
     if (!wanted || !share.leads()) continue;
     if (totals != nullptr) {
       totals[output].add(sum);

@@ -34,6 +34,13 @@ __device__ inline std::uint64_t round_double(double value, DType dtype) {
   return bits;
 }
 
+template <class T>
+__device__ T from_bits(std::uint64_t bits) {
+  using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t,
+                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
+  return kit::bit_cast<T>(static_cast<Bits>(bits));
+}
+
 __device__ inline Verdict round_bounds(double low, double high, DType dtype) {
   const std::uint64_t bits = round_double(low, dtype);
   return {bits == round_double(high, dtype), bits};
@@ -77,8 +84,7 @@ struct DirectedSum {
   }
 
  private:
-  __device__ __noinline__ static DirectedSum finish(DirectedSum sum, Statistic statistic,
-                                                    std::int64_t count) {
+  __device__ static DirectedSum finish(DirectedSum sum, Statistic statistic, std::int64_t count) {
     if (statistic == Statistic::mean) return sum / static_cast<double>(count);
     return {__dsqrt_rd(sum.low), __dsqrt_ru(sum.high)};
   }
@@ -134,8 +140,8 @@ struct CompensatedSum {
     return {__fma_rd(a, b, c), __fma_ru(a, b, c)};
   }
 
-  __device__ __noinline__ static CompensatedSum finish(CompensatedSum sum, Statistic statistic,
-                                                       std::int64_t count) {
+  __device__ static CompensatedSum finish(CompensatedSum sum, Statistic statistic,
+                                          std::int64_t count) {
     if (statistic == Statistic::mean) {
       const auto terms = static_cast<double>(count);
       const double quotient = sum.head / terms;

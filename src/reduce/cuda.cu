@@ -241,10 +241,10 @@ void reduce_cuda(const Call& call, const Reduction& reduction) {
 }
 
 void round_partial_cuda(const Call& call, const PartialRounding& rounding) {
-  kit::launch(call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle, rounding,
-              rounding.open != nullptr
-                  ? FaultReporter{}
-                  : fault_reporter(call, FaultKind::bad_value, open_partial_message));
+  kit::launch(
+      call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle, rounding,
+      rounding.open != nullptr ? FaultReporter{}
+                               : fault_reporter(call, FaultKind::bad_value, open_partial_message));
 }
 
 }  // namespace gridstride::detail

@@ -8,34 +8,57 @@
 
 namespace gridstride::detail {
 
+/// Returns the first value and moves the others up, which lets a rolled loop go through registers.
+template <class Value, int Count>
+__device__ Value take_first(Value (&values)[Count]) {
+  const Value first = values[0];
+#pragma unroll
+  for (int i = 1; i < Count; ++i) values[i - 1] = values[i];
+  return first;
+}
+
 /// One copy a kernel, and out of the way of its fast pass.
 __device__ __noinline__ inline std::uint64_t round_leading(Leading sum, Rounding rounding) {
   return rounding.apply(sum);
 }
 
-/// Adds `term(load(i))` for each i below `count`, with a few loads in flight.
-template <class Sum, class Load, class MakeTerm>
-__device__ void add_terms(Sum& sum, std::int64_t count, Load load, MakeTerm term) {
-  constexpr int items = 4;
-  for (std::int64_t first = 0; first < count; first += items) {
-    decltype(load(first)) values[items];
-#pragma unroll
-    for (int item = 0; item < items; ++item) values[item] = load(kit::min(first + item, count - 1));
-    // Rolled, since an addition is long. The values move up, so that they stay in registers.
-#pragma unroll 1
-    for (auto left = static_cast<int>(kit::min<std::int64_t>(count - first, items)); left > 0;
-         --left) {
-      sum.add(term(values[0]));
-#pragma unroll
-      for (int item = 1; item < items; ++item) values[item - 1] = values[item];
-    }
-    if ((first + items) % (Sum::capacity / 2) == 0) sum.carry();
-  }
-  sum.carry();
-}
+/// A thread's exact sum, which carries when it must.
+template <class Sum>
+struct RunningSum {
+  Sum sum{};
+  int rounds = 0;
 
-/// A FixedSum in global memory that many threads add to. It needs no carry before 2^22 additions of
-/// a block's sum, or 2^30 of a thread's. `SharedSum{}` is zero.
+  /// Adds `term(next())` so many times, with a few of those loads in flight.
+  template <class Next, class MakeTerm>
+  __device__ void add(std::int64_t count, Next next, MakeTerm term) {
+    constexpr int items = 4;
+    for (; count > 0; count -= items) {
+      const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
+      decltype(next()) values[items] = {};
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        if (item < left) values[item] = next();
+      }
+      // Rolled, since an addition is long.
+#pragma unroll 1
+      for (int item = 0; item < left; ++item) sum.add(term(take_first(values)));
+      if (++rounds % (Sum::capacity / items) == 0) {
+        sum.carry();
+        rounds = 0;
+      }
+    }
+  }
+
+  /// Makes room for a block's threads to merge their sums. A long sum is not carried: its amounts
+  /// have 32 bits, and its limbs are mostly zero, which a negative sum's carry would undo.
+  __device__ Sum& finish() {
+    if constexpr (Sum::in_registers) sum.carry();
+    return sum;
+  }
+};
+
+/// A FixedSum in global memory that many threads add to. Each addition brings 32 bits or fewer to a
+/// word, so it needs no carry before 2^29 of them. `SharedSum{}` is zero.
 template <class Sum>
 class SharedSum {
  public:
@@ -45,7 +68,8 @@ class SharedSum {
     return sum_.take_leading();
   }
 
-  __device__ void add(const Sum& other) {
+  __device__ void add(Sum& other) {
+    other.carry();
     Sum::template for_each<Sum::words_in_all>([&](int word) {
       if (other.words[word] != 0) kit::atomic_add(&sum_.words[word], other.words[word]);
     });

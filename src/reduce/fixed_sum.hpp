@@ -19,15 +19,15 @@ struct FixedSum {
   static constexpr int limbs = kit::ceil_div(Ceiling - Lowest + 58, limb_bits);
   /// After the limbs come counts of the terms that are not finite.
   enum Count { nans = limbs, positive_infinities, negative_infinities, words_in_all };
-  /// Additions that may come between two calls of `carry`.
-  static constexpr int capacity = 1 << 15;
 
-  /// On a GPU a short sum stays in registers, so it finds a word by trying each.
+  /// On a GPU a short sum stays in registers, which have no index, so a term is offered to each.
 #ifdef __CUDA_ARCH__
   static constexpr bool in_registers = limbs <= 24;
 #else
   static constexpr bool in_registers = false;
 #endif
+  /// Additions that may come between two calls of `carry`.
+  static constexpr int capacity = in_registers ? 1 << 6 : 1 << 15;
 
   std::int64_t words[words_in_all];
 
@@ -83,13 +83,10 @@ struct FixedSum {
           [&](int i) { words[limbs + i] += count_for(term) == limbs + i ? 1 : 0; });
       return;
     }
-    const Pieces<Bits> pieces(term);
     if constexpr (in_registers) {
-      for_each<(Ceiling - Bits - Lowest) / limb_bits + 1>([&](int first) {
-        for_each<Pieces<Bits>::count>(
-            [&](int i) { add_if_equal(words[first + i], pieces.amounts[i], first, pieces.first); });
-      });
+      offer(term);
     } else {
+      const Pieces<Bits> pieces(term);
       GRIDSTRIDE_UNROLL
       for (int i = 0; i < pieces.count; ++i) words[pieces.first + i] += pieces.amounts[i];
     }
@@ -143,15 +140,23 @@ struct FixedSum {
   }
 
  private:
-  /// In assembly, since the compiler would turn a row of these back into an index, which needs
-  /// memory.
-  GRIDSTRIDE_HOST_DEVICE static void add_if_equal([[maybe_unused]] std::int64_t& word,
-                                                  [[maybe_unused]] std::int64_t amount,
-                                                  [[maybe_unused]] int a, [[maybe_unused]] int b) {
+  /// Every limb gets each 24 bits of the term times a factor: minus a power of two for the limb
+  /// where those bits start, and for any other zero, since the shift runs out. That is one
+  /// multiply-add a limb.
+  template <int Bits>
+  GRIDSTRIDE_HOST_DEVICE void offer([[maybe_unused]] const Term<Bits>& term) {
 #ifdef __CUDA_ARCH__
-    asm("{ .reg .pred p; setp.eq.s32 p, %2, %3; @p add.s64 %0, %0, %1; }"
-        : "+l"(word)
-        : "l"(amount), "r"(a), "r"(b));
+    constexpr int part_bits = 24;
+#pragma unroll
+    for (int low = 0; low < Bits; low += part_bits) {
+      const int size = static_cast<int>(term.significand >> low) & ((1 << part_bits) - 1);
+      const int negated = term.negative ? size : -size;
+#pragma unroll
+      for (int i = 0; i <= (Ceiling - Bits + low - Lowest) / limb_bits; ++i) {
+        const unsigned shift = term.exponent + (low - Lowest - limb_bits * i);
+        words[i] += std::int64_t{negated} * static_cast<int>(__funnelshift_lc(0, ~0U, shift));
+      }
+    }
 #endif
   }
 

@@ -48,7 +48,10 @@ class PoolAllocator final : public Allocator {
     properties.location = {cudaMemLocationTypeDevice, device};
     check_cuda(cudaMemPoolCreate(&pool, &properties), "scratch");
     // Keep this much between calls: asking the driver again costs far more than a kernel.
-    std::uint64_t kept_bytes = 64 << 20;
+    std::size_t free_bytes = 0;
+    std::size_t total_bytes = 0;
+    check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes), "scratch");
+    std::uint64_t kept_bytes = total_bytes / 64;
     check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
                "scratch");
     // Never make one stream wait for another in order to reuse its memory.

@@ -1,12 +1,28 @@
-// A loop nest as a kernel's argument.
+// Loop nests for kernels: as an argument, and whether they allow 16-byte accesses.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "gridstride/detail/loop_nest.hpp"
 #include "gridstride/kit/divisor.hpp"
+#include "gridstride/kit/pack_plan.hpp"
 
 namespace gridstride::detail {
+
+/// Whether an operand that starts at `data` is whole aligned packs along the innermost axis of
+/// `along`, wherever the other axes and the nests `across` take it.
+inline bool has_packed_rows(const void* data, int element_size, int operand, const LoopNest& along,
+                            std::initializer_list<const LoopNest*> across) {
+  const int width = kit::pack_bytes / element_size;
+  std::int64_t all_bits = along.axes[0].size;
+  for (int axis = 1; axis < along.rank; ++axis) all_bits |= along.axes[axis].strides[operand];
+  for (const LoopNest* nest : across) {
+    for (const LoopNest::Axis& axis : nest->axes) all_bits |= axis.strides[operand];
+  }
+  return along.axes[0].strides[operand] == 1 && all_bits % width == 0 &&
+         reinterpret_cast<std::uintptr_t>(data) % kit::pack_bytes == 0;
+}
 
 /// Finds a point of a nest in its first `Operands` operands. Unlike `kit::OffsetMap` it is a rolled
 /// loop that costs no division for one axis, for kernels that call it in many places but seldom.
@@ -26,6 +42,7 @@ class NestMap {
       sizes_[axis] = kit::Divisor<std::int64_t>(nest.axes[axis].size);
       for (int k = 0; k < Operands; ++k) strides_[axis][k] = nest.axes[axis].strides[k];
     }
+    for (int k = 0; k < Operands; ++k) outermost_[k] = strides_[last_][k];
   }
 
   GRIDSTRIDE_HOST_DEVICE std::int64_t count() const { return count_; }
@@ -35,17 +52,17 @@ class NestMap {
 
   GRIDSTRIDE_HOST_DEVICE Offsets locate(std::int64_t index) const {
     Offsets offsets{};
-    const auto move = [&](int axis, std::int64_t steps) {
+    const auto move = [&](const std::int64_t* strides, std::int64_t steps) {
       GRIDSTRIDE_UNROLL
-      for (int k = 0; k < Operands; ++k) offsets.of[k] += steps * strides_[axis][k];
+      for (int k = 0; k < Operands; ++k) offsets.of[k] += steps * strides[k];
     };
     GRIDSTRIDE_NO_UNROLL
     for (int axis = 0; axis < last_; ++axis) {
       const kit::DivMod<std::int64_t> split = sizes_[axis].divmod_small(index);
-      move(axis, split.remainder);
+      move(strides_[axis], split.remainder);
       index = split.quotient;
     }
-    move(last_, index);
+    move(outermost_, index);
     return offsets;
   }
 
@@ -54,6 +71,8 @@ class NestMap {
   std::int64_t count_ = 1;
   kit::Divisor<std::int64_t> sizes_[max_rank];
   std::int64_t strides_[max_rank][Operands] = {};
+  /// The last of those again, where it takes no index to find them.
+  std::int64_t outermost_[Operands] = {};
 };
 
 }  // namespace gridstride::detail

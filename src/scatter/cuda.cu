@@ -1,5 +1,5 @@
-// Scattered sums on the GPU: the sums over the pieces of sorted rows. A thread bounds its columns of
-// a piece, and at once redoes exactly those that the bounds leave open.
+// Scattered sums on the GPU: the sums over the pieces of sorted rows. A thread bounds its columns
+// of a piece, and at once redoes exactly those that the bounds leave open.
 #include <algorithm>
 #include <type_traits>
 
@@ -24,13 +24,6 @@ struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
 template <std::integral T>
 struct TotalOf<T> : std::type_identity<std::int64_t> {};
 
-template <class T>
-__device__ T from_bits(std::uint64_t bits) {
-  using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t,
-                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
-  return kit::bit_cast<T>(static_cast<Bits>(bits));
-}
-
 __device__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
@@ -41,8 +34,10 @@ struct Summing {
   Pieces pieces;
   NestMap<2> columns;
   NestMap<2> keys;
-  /// The threads of one piece.
+  /// Those of the plan.
   kit::Divisor<std::int64_t> lanes;
+  kit::Divisor<std::int64_t> row_lanes;
+  std::int64_t row_size;
   std::int64_t first_key;
   /// Where places count from; or the sorted cargo, if that is the terms.
   const T* source;
@@ -52,6 +47,12 @@ struct Summing {
   typename TotalOf<T>::type* totals;
   kit::Wide<T> alpha;
   bool force_exact;
+
+  /// Between the columns of a thread.
+  __device__ std::int64_t spacing() const { return plan.packed ? 1 : plan.row_lanes; }
+  __device__ std::int64_t offset(int column, Scatter::Operand operand) const {
+    return column * spacing() * columns.step(operand);
+  }
 
   /// Column 0 of the row of a key.
   __device__ T* row_of(std::uint32_t key) const {
@@ -64,7 +65,9 @@ template <class T>
 struct Piece {
   std::int64_t first;
   std::int64_t rows;
+  /// The first of `width` columns.
   std::int64_t column;
+  int width;
   std::uint32_t key;
   bool is_whole;
   const T* source;
@@ -72,13 +75,21 @@ struct Piece {
   /// The rows lie at these places from `source`, or else at even steps.
   const std::byte* places = nullptr;
 
-  __device__ Piece(const Summing<T>& job, std::int64_t item, int width) {
+  __device__ Piece(const Summing<T>& job, std::int64_t item) {
     kit::DivMod<std::int64_t> at = job.lanes.divmod_small(item);
-    if (!job.plan.columns_first) at = {item % job.pieces.count(), item / job.pieces.count()};
+    if (!job.plan.columns_first) at = {item % *job.pieces.count, item / *job.pieces.count};
     const SortedRows& sorted = job.pieces.sorted;
-    first = job.pieces.starts[at.quotient];
-    rows = job.pieces.starts[at.quotient + 1] - first;
+    const RowRange range = job.pieces.ranges[at.quotient];
+    first = range.first;
+    rows = range.end - first;
+    width = job.plan.width;
     column = at.remainder * width;
+    if (!job.plan.packed) {
+      const auto [outer, inner] = job.row_lanes.divmod_small(at.remainder);
+      column = outer * job.row_size + inner;
+      width = 0;
+      for (int i = 0; i < spread_width; ++i) width += inner + i * job.spacing() < job.row_size;
+    }
     key = sorted.key(first);
     is_whole = sorted.starts_segment(first) && sorted.starts_segment(first + rows);
     const auto along = job.columns.locate(column);
@@ -112,20 +123,23 @@ struct Piece {
 
 /// The exact pass, for the columns that have a bit in `open`.
 template <class T>
-__device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t item, int width,
-                                          unsigned open) {
-  const Piece piece(job, item, width);
+__device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t item, unsigned open) {
+  const Piece piece(job, item);
   for (; open != 0; open &= open - 1) {
     const int i = __ffs(static_cast<int>(open)) - 1;
-    ExactOf<T> sum{};
-    add_terms(
-        sum, piece.rows, [&](std::int64_t row) { return piece.row(job, row)[i]; },
-        [&](T x) { return term_of(job.alpha, kit::widen(x)); });
+    const std::int64_t offset = job.offset(i, Scatter::source);
+    RunningSum<ExactOf<T>> running;
+    std::int64_t row = 0;
+    running.add(
+        piece.rows, [&] { return kit::Pack<T, 1>::load(piece.row(job, row++) + offset); },
+        [&](const kit::Pack<T, 1>& x) { return term_of(job.alpha, x.wide(0)); });
+    ExactOf<T>& sum = running.finish();
     if (piece.is_whole) {
-      sum.add(term_of(piece.out[i]));
-      piece.out[i] = from_bits<T>(round_leading(sum.take_leading(), {dtype_of<T>}));
+      T& out = piece.out[job.offset(i, Scatter::out)];
+      sum.add(term_of(out));
+      out = from_bits<T>(round_leading(sum.take_leading(), {dtype_of<T>}));
     } else {
-      piece.totals(job)[i].add(sum);
+      piece.totals(job)[i * job.spacing()].add(sum);
     }
   }
 }
@@ -134,72 +148,87 @@ __device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t it
 template <class T, int Width>
 __device__ unsigned add_to_totals(const Summing<T>& job, const Piece<T>& piece,
                                   BoundsOf<T> (&sums)[Width]) {
-  auto* const totals = piece.totals(job);
+  auto* total = piece.totals(job);
   unsigned open = 0;
-  // Rolled, since it is long. The sums move up, so that they stay in registers.
 #pragma unroll 1
-  for (int i = 0; i < Width; ++i) {
+  for (int i = 0; i < piece.width; ++i, total += job.spacing()) {
+    const BoundsOf<T> sum = take_first(sums);
     if constexpr (std::is_integral_v<T>) {
-      kit::warp_atomic_add(totals + i, static_cast<std::int64_t>(sums[0].value));
-    } else if (sums[0].is_exact() && !job.force_exact) {
-      sums[0].visit_bound(0, [&](double part) { totals[i].add(part); });
+      kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
+    } else if (sum.is_exact() && !job.force_exact) {
+      sum.visit_bound(0, [&](double part) { total->add(part); });
     } else {
       open |= 1U << i;
     }
-#pragma unroll
-    for (int next = 1; next < Width; ++next) sums[next - 1] = sums[next];
   }
   return open;
 }
 
-/// The fast pass. Returns a bit for each column that it leaves open.
-template <int Width, class T>
+/// The fast pass, with `Loads` loads of `Width` elements a row. Returns a bit for each column that
+/// it leaves open.
+template <int Loads, int Width, class T>
 __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) {
   using Load = kit::Pack<T, Width>;
-  constexpr int items = Width == 8 ? 4 : 8;  // eight columns' sums take 32 registers
-  BoundsOf<T> sums[Width] = {};
+  constexpr int items = Loads * Width >= 8 || Loads > 1 ? 4 : 8;  // as the registers allow
+  std::int64_t offsets[Loads];  // a column that is missing repeats the last
+#pragma unroll
+  for (int j = 0; j < Loads; ++j)
+    offsets[j] = j == 0 ? 0 : job.offset(kit::min(j, piece.width - 1), Scatter::source);
+
+  BoundsOf<T> sums[Loads * Width] = {};
   if (piece.is_whole) prefetch(piece.out);
   for (std::int64_t done = 0; done < piece.rows; done += items) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(piece.rows - done, items));
     const T* rows[items];
-    Load loads[items];
+    Load loads[items][Loads] = {};
 #pragma unroll
     for (int item = 0; item < items; ++item)
       rows[item] = piece.row(job, done + kit::min(item, left - 1));
 #pragma unroll
-    for (int item = 0; item < items; ++item)
-      loads[item] = item < left ? Load::load(rows[item]) : Load{};
+    for (int i = 0; i < items * Loads; ++i) {
+      if (i / Loads < left)
+        loads[i / Loads][i % Loads] = Load::load(rows[i / Loads] + offsets[i % Loads]);
+    }
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       if (item >= left) break;
 #pragma unroll
-      for (int i = 0; i < Width; ++i) sums[i].add(job.alpha, loads[item].wide(i));
+      for (int i = 0; i < Loads * Width; ++i)
+        sums[i].add(job.alpha, loads[item][i / Width].wide(i % Width));
     }
   }
   if (!piece.is_whole) return add_to_totals(job, piece, sums);
 
-  const Load old = Load::load(piece.out);
+  const auto out = [&](int j) { return piece.out + (j == 0 ? 0 : job.offset(j, Scatter::out)); };
+  Load old[Loads];
+#pragma unroll
+  for (int j = 0; j < Loads; ++j) old[j] = j < piece.width ? Load::load(out(j)) : Load{};
   unsigned open = 0;
-  Load::of([&](int i) {
-    sums[i].add(old.wide(i));
-    const Verdict verdict = sums[i].verdict({dtype_of<T>});
-    if (std::is_integral_v<T> || (verdict.decided && !job.force_exact))
-      return from_bits<T>(verdict.bits);
-    open |= 1U << i;
-    return old[i];
-  }).store(piece.out);
+#pragma unroll
+  for (int j = 0; j < Loads; ++j) {
+    if (j >= piece.width) break;
+    Load::of([&](int i) {
+      BoundsOf<T>& sum = sums[j * Width + i];
+      sum.add(old[j].wide(i));
+      const Verdict verdict = sum.verdict({dtype_of<T>});
+      if (std::is_integral_v<T> || (verdict.decided && !job.force_exact))
+        return from_bits<T>(verdict.bits);
+      open |= 1U << (j * Width + i);
+      return old[j][i];
+    }).store(out(j));
+  }
   return open;
 }
 
-template <int Width, class T>
+template <int Loads, int Width, class T>
 __global__ void __launch_bounds__(scatter_threads, sizeof(T) == 8 ? 2 : 3)
     sum_kernel(const __grid_constant__ Summing<T> job) {
-  for (const std::int64_t item : kit::grid_stride(job.pieces.count() * job.lanes.value())) {
-    const Piece piece(job, item, Width);
+  for (const std::int64_t item : kit::grid_stride(*job.pieces.count * job.lanes.value())) {
+    const Piece piece(job, item);
     if (piece.key == keys_per_sort) continue;
-    const unsigned open = bound_columns<Width>(job, piece);
+    const unsigned open = bound_columns<Loads, Width>(job, piece);
     if constexpr (kit::is_float<T>) {
-      if (open != 0) redo_columns(job, item, Width, open);
+      if (open != 0) redo_columns(job, item, open);
     }
   }
 }
@@ -218,7 +247,8 @@ __global__ void __launch_bounds__(scatter_threads)
       total = {};
       continue;
     }
-    T& out = job.row_of(sorted.key_at_cut(cut))[job.columns.locate(item % columns).of[Scatter::out]];
+    T& out =
+        job.row_of(sorted.key_at_cut(cut))[job.columns.locate(item % columns).of[Scatter::out]];
     if constexpr (std::is_integral_v<T>) {
       out = from_bits<T>(static_cast<std::uint64_t>(out) + static_cast<std::uint64_t>(total));
     } else {
@@ -232,18 +262,22 @@ template <class T>
 void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) {
   const kit::DeviceLimits device = scatter.overrides.limits.value_or(cuda::limits());
   const ScatterPlan plan = plan_scatter(scatter, sizeof(typename TotalOf<T>::type), device);
-  constexpr int width = kit::Pack<T>::width;
-  const std::int64_t lanes = scatter.columns.count() / (plan.packed ? width : 1);
+  const auto sum = plan.packed       ? sum_kernel<1, kit::Pack<T>::width, T>
+                   : plan.width == 1 ? sum_kernel<1, 1, T>
+                                     : sum_kernel<spread_width, 1, T>;
   const std::int64_t totals = plan.cuts / 2 * scatter.columns.count();
   const bool carries_terms = plan.cargo == Cargo::term;
-  Summing<T> job{.plan = plan,
-                 .columns = NestMap<2>(scatter.columns),
-                 .keys = NestMap<2>(scatter.keys),
-                 .lanes = kit::Divisor<std::int64_t>(lanes),
-                 .step = carries_terms ? plan.cargo_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
-                 .out = static_cast<T*>(scatter.out_data),
-                 .alpha = checked_scalar<T>(call.name(), "alpha", scatter.alpha),
-                 .force_exact = scatter.overrides.force_exact};
+  Summing<T> job{
+      .plan = plan,
+      .columns = NestMap<2>(scatter.columns),
+      .keys = NestMap<2>(scatter.keys),
+      .lanes = kit::Divisor<std::int64_t>(plan.lanes),
+      .row_lanes = kit::Divisor<std::int64_t>(plan.row_lanes),
+      .row_size = scatter.columns.axes[0].size,
+      .step = carries_terms ? plan.cargo_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
+      .out = static_cast<T*>(scatter.out_data),
+      .alpha = checked_scalar<T>(call.name(), "alpha", scatter.alpha),
+      .force_exact = scatter.overrides.force_exact};
   Grouping grouping(call, scatter, plan);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     grouping.place(layout);
@@ -260,7 +294,7 @@ void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> co
     job.source = carries_terms ? static_cast<const T*>(job.pieces.sorted.cargo)
                                : static_cast<const T*>(scatter.source_data) + plan.lowest_place;
     launch(totals_kernel<T>, totals, false);
-    launch(plan.packed ? sum_kernel<width, T> : sum_kernel<1, T>, plan.pieces * lanes);
+    launch(sum, plan.pieces * plan.lanes);
     launch(totals_kernel<T>, totals, true);
   }
 }

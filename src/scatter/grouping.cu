@@ -1,12 +1,12 @@
 #include "scatter/grouping.cuh"
 
-#include <thrust/iterator/counting_iterator.h>
+#include <cooperative_groups/scan.h>
 
 #include <algorithm>
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_select.cuh>
 #include <type_traits>
 
+#include "gridstride/kit/atomic.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "runtime/faults.hpp"
@@ -27,6 +27,7 @@ struct Listing {
   std::int64_t lowest_place;
   std::uint32_t* keys;
   void* cargo;
+  std::int64_t* piece_count;
   FaultReporter fault;
 };
 
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(scatter_threads)
     list_kernel(const __grid_constant__ Listing listing) {
   constexpr std::int64_t tile_size = listing_items * scatter_threads;
   const std::int64_t count = listing.entries.count();
+  if (blockIdx.x == 0 && threadIdx.x == 0) *listing.piece_count = 0;
   for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
     const std::int64_t first = tile * tile_size + threadIdx.x;
     NestMap<4>::Offsets at[listing_items];
@@ -59,9 +61,9 @@ __global__ void __launch_bounds__(scatter_threads)
     for (int item = 0; item < listing_items; ++item) {
       const bool valid = indices[item] >= 0 && indices[item] < listing.limit;
       all_valid &= valid;
-      const auto key = static_cast<std::uint64_t>(
-          at[item].of[Scatter::key] + (valid ? indices[item] : 0) * listing.key_step -
-          listing.first_key);
+      const auto key = static_cast<std::uint64_t>(at[item].of[Scatter::key] +
+                                                  (valid ? indices[item] : 0) * listing.key_step -
+                                                  listing.first_key);
       const std::int64_t entry = first + item * scatter_threads;
       if (entry >= count) continue;
       listing.keys[entry] = kit::min(key, std::uint64_t{keys_per_sort});
@@ -83,44 +85,99 @@ auto list_kernel_for(const ScatterPlan& plan, int element_size) {
                              : list_kernel<Index, uint64_t, uint64_t>;
 }
 
-struct StartsPiece {
-  SortedRows sorted;
-  __device__ bool operator()(std::int64_t row) const { return sorted.starts_piece(row); }
-};
+/// A bit for each of the 32 rows from `first` on, set where a segment starts. For a whole warp.
+__device__ unsigned segment_starts(const SortedRows& sorted, std::int64_t first) {
+  return __ballot_sync(~0U, sorted.starts_segment(first + threadIdx.x % kit::warp_size));
+}
+
+/// The first start of a piece from `first` on, a multiple of 32. For a whole warp.
+__device__ std::int64_t next_start(const SortedRows& sorted, std::int64_t first) {
+  for (; first < sorted.rows && !sorted.is_cut(first); first += kit::warp_size) {
+    if (const unsigned starts = segment_starts(sorted, first); starts != 0)
+      return first + __ffs(static_cast<int>(starts)) - 1;
+  }
+  return kit::min(first, sorted.rows);
+}
+
+constexpr int cutting_rows = kit::warp_size * kit::warp_size;
+
+/// Lists the pieces. A warp takes `cutting_rows` rows, and each lane lists those that start in 32.
+__global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
+  namespace cg = cooperative_groups;
+  const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
+  const auto lane = static_cast<int>(warp.thread_rank());
+  const SortedRows& sorted = pieces.sorted;
+  const auto warps = kit::ceil_div<std::int64_t>(sorted.rows, cutting_rows);
+  for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
+    const std::int64_t own = thread * kit::warp_size;
+    const std::int64_t first = own - std::int64_t{lane} * kit::warp_size;
+    unsigned starts = 0;
+#pragma unroll 8
+    for (int i = 0; i < kit::warp_size; ++i) {
+      const unsigned found = segment_starts(sorted, first + std::int64_t{i} * kit::warp_size);
+      starts = i == lane ? found : starts;
+    }
+    if (own < sorted.rows && sorted.is_cut(own)) starts |= 1;
+    const unsigned lanes_with_starts = warp.ballot(starts != 0);
+    if (lanes_with_starts == 0) continue;
+
+    // A lane's last piece ends at the first start of a later lane, or of a later warp.
+    const auto start_of = [&](unsigned bits) { return own + __ffs(static_cast<int>(bits)) - 1; };
+    const unsigned later = lanes_with_starts & ~1U << lane;
+    const std::int64_t in_warp = warp.shfl(start_of(starts), __ffs(static_cast<int>(later)) - 1);
+    const std::int64_t beyond = next_start(sorted, first + cutting_rows);
+    const std::int64_t last_end = later != 0 ? in_warp : beyond;
+
+    const auto inside = kit::min<std::int64_t>(kit::max<std::int64_t>(sorted.rows - own, 0), 32);
+    const int count = __popc(starts & ((std::uint64_t{1} << inside) - 1));
+    const int up_to_own = cg::inclusive_scan(warp, count);
+    std::int64_t slot = 0;
+    if (lane == kit::warp_size - 1) slot = kit::atomic_add(pieces.count, up_to_own);
+    RowRange* const ranges =
+        pieces.ranges + warp.shfl(slot, kit::warp_size - 1) + up_to_own - count;
+    for (int i = 0; i < count; ++i) {
+      const unsigned rest = starts & (starts - 1);
+      ranges[i] = {start_of(starts), rest != 0 ? start_of(rest) : last_end};
+      starts = rest;
+    }
+  }
+}
 
 }  // namespace
 
 Grouping::Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& plan)
     : call_(call), scatter_(scatter), plan_(plan) {
-  std::size_t sort_bytes = 0;
-  cut(nullptr, workspace_bytes_, sort(nullptr, sort_bytes));
-  workspace_bytes_ = std::max(workspace_bytes_, sort_bytes);
+  sort(nullptr, workspace_bytes_);
 }
 
 void Grouping::place(ScratchLayout& layout) {
   for (std::uint32_t*& keys : keys_) layout.place(keys, plan_.entries);
   for (std::byte*& cargo : cargo_) layout.place(cargo, plan_.entries * plan_.cargo_bytes);
-  layout.place(starts_, plan_.pieces + 1);
-  layout.place(start_count_, 1);
+  layout.place(ranges_, plan_.pieces);
+  layout.place(piece_count_, 1);
   layout.place(workspace_, static_cast<std::int64_t>(workspace_bytes_));
 }
 
 Pieces Grouping::run(std::int64_t first_key) {
   list_entries(first_key);
-  const SortedRows sorted = sort(workspace_, workspace_bytes_);
-  cut(workspace_, workspace_bytes_, sorted);
-  return {sorted, starts_, start_count_};
+  const Pieces pieces{sort(workspace_, workspace_bytes_), ranges_, piece_count_};
+  const auto blocks =
+      kit::ceil_div<std::int64_t>(plan_.rows, std::int64_t{kit::warp_size} * scatter_threads);
+  kit::launch(call_.name(), cut_kernel, {std::min(blocks, kit::max_grid_blocks), scatter_threads},
+              call_.stream().handle, pieces);
+  return pieces;
 }
 
 void Grouping::list_entries(std::int64_t first_key) const {
   const auto choose = scatter_.index_dtype == DType::int32 ? list_kernel_for<std::int32_t>
                                                            : list_kernel_for<std::int64_t>;
   const auto tiles = kit::ceil_div<std::int64_t>(plan_.entries, listing_items * scatter_threads);
-  kit::launch(call_.name(), choose(plan_, size_of(scatter_.dtype)),
-              {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
-              Listing{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
-                      scatter_.limit, scatter_.key_step, first_key, plan_.lowest_place, keys_[0],
-                      cargo_[0], fault_reporter(call_, FaultKind::bad_index, bad_index_message)});
+  kit::launch(
+      call_.name(), choose(plan_, size_of(scatter_.dtype)),
+      {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
+      Listing{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
+              scatter_.limit, scatter_.key_step, first_key, plan_.lowest_place, keys_[0], cargo_[0],
+              piece_count_, fault_reporter(call_, FaultKind::bad_index, bad_index_message)});
 }
 
 SortedRows Grouping::sort(void* workspace, std::size_t& bytes) const {
@@ -136,13 +193,6 @@ SortedRows Grouping::sort(void* workspace, std::size_t& bytes) const {
                       plan_.rows,     plan_.cuts,      plan_.cut_bits};
   };
   return plan_.cargo_bytes == 4 ? sort_with(std::uint32_t{}) : sort_with(std::uint64_t{});
-}
-
-void Grouping::cut(void* workspace, std::size_t& bytes, const SortedRows& sorted) const {
-  kit::check_cuda(cub::DeviceSelect::If(workspace, bytes, thrust::counting_iterator<std::int64_t>(0),
-                                        starts_, start_count_, plan_.rows + 1, StartsPiece{sorted},
-                                        call_.stream().handle),
-                  call_.name());
 }
 
 }  // namespace gridstride::detail

@@ -22,8 +22,11 @@ struct SortedRows {
     return keys[repeats.value() == 1 ? row : repeats.divmod_small(row).quotient];
   }
 
+  /// Also true from the end on.
   __device__ bool starts_segment(std::int64_t row) const {
-    return row == 0 || row == rows || key(row - 1) != key(row);
+    const std::int64_t inside = kit::min(row, rows - 1);
+    const bool differs = key(kit::max<std::int64_t>(inside - 1, 0)) != key(inside);
+    return differs || row == 0 || row >= rows;
   }
 
   __device__ std::uint32_t key_at_cut(std::int64_t cut) const { return key(cut << cut_bits); }
@@ -33,9 +36,10 @@ struct SortedRows {
     return cut >= 0 && cut + 1 < cuts && key_at_cut(cut) == key_at_cut(cut + 1);
   }
 
-  __device__ bool starts_piece(std::int64_t row) const {
+  /// Whether a segment is cut at this row, which is below `rows`.
+  __device__ bool is_cut(std::int64_t row) const {
     const std::int64_t cut = row >> cut_bits;
-    return starts_segment(row) || (row == cut << cut_bits && (spans(cut - 1) || spans(cut)));
+    return row == cut << cut_bits && (spans(cut - 1) || spans(cut));
   }
 
   /// The number of the total of the segment that has a piece from `row`. A segment that is cut has
@@ -64,13 +68,17 @@ struct SortedRows {
   }
 };
 
+/// Sorted rows from `first` up to `end`.
+struct alignas(16) RowRange {
+  std::int64_t first;
+  std::int64_t end;
+};
+
+/// In no fixed order, though neighbours mostly stay so.
 struct Pieces {
   SortedRows sorted;
-  /// The first row of each piece, and then the number of rows.
-  const std::int64_t* starts;
-  const std::int64_t* start_count;
-
-  __device__ std::int64_t count() const { return *start_count - 1; }
+  RowRange* ranges;
+  std::int64_t* count;
 };
 
 /// The scratch memory and the launches that make the pieces.
@@ -84,9 +92,8 @@ class Grouping {
   Pieces run(std::int64_t first_key);
 
  private:
-  /// As in CUB, with no workspace these only set its size.
+  /// As in CUB, with no workspace it only sets its size.
   SortedRows sort(void* workspace, std::size_t& bytes) const;
-  void cut(void* workspace, std::size_t& bytes, const SortedRows& sorted) const;
   void list_entries(std::int64_t first_key) const;
 
   const Call& call_;
@@ -94,8 +101,8 @@ class Grouping {
   const ScatterPlan& plan_;
   std::uint32_t* keys_[2] = {};
   std::byte* cargo_[2] = {};
-  std::int64_t* starts_ = nullptr;
-  std::int64_t* start_count_ = nullptr;
+  RowRange* ranges_ = nullptr;
+  std::int64_t* piece_count_ = nullptr;
   std::byte* workspace_ = nullptr;
   std::size_t workspace_bytes_ = 0;
 };

@@ -49,8 +49,8 @@ void check_fit(const char* where, const Dims& index, int axis, const Dims& input
   for (int i = 0; fits && i < index.size(); ++i)
     fits = index[i] <= source[i] && (i == axis || index[i] <= input[i]);
   if (fits) return;
-  fail<ValueError>(where, "expected index to be no larger than the source, ", source,
-                   ", nor than input, ", input, ", off axis ", axis, ", got shape ", index);
+  fail<ValueError>(where, "expected index to be no larger than src, ", source, ", nor than input, ",
+                   input, ", off axis ", axis, ", got shape ", index);
 }
 
 Scatter describe(const ConstView& index, int axis, const ConstView& source, const ConstView& out) {
@@ -97,7 +97,8 @@ void scatter(const ConstView& input, int axis, const ConstView& index, const Con
              const Scalar* alpha, const View& out, Stream stream,
              const ReductionOverrides& overrides) {
   const char* const where = alpha != nullptr ? "index_add" : "scatter_add";
-  check_operands(where, {"input", input}, {"index", index}, {"source", source}, {"out", out});
+  check_operands(where, {"input", input}, {"index", index},
+                 {alpha != nullptr ? "source" : "src", source}, {"out", out});
   const ConstView target = with_an_axis(out);
   const ConstView terms = with_an_axis(source);
   ConstView indices = with_an_axis(index);
@@ -132,9 +133,9 @@ void index_add(const ConstView& input, int axis, const ConstView& index, const C
   detail::scatter(input, axis, index, source, &alpha, out, stream);
 }
 
-void scatter_add(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
+void scatter_add(const ConstView& input, int axis, const ConstView& index, const ConstView& src,
                  const View& out, Stream stream) {
-  detail::scatter(input, axis, index, source, nullptr, out, stream);
+  detail::scatter(input, axis, index, src, nullptr, out, stream);
 }
 
 }  // namespace gridstride

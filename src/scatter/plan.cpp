@@ -3,28 +3,17 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "gridstride/kit/pack_plan.hpp"
+#include "runtime/nest_map.hpp"
 
 namespace gridstride::detail {
 namespace {
 
 bool allows_packs(const Scatter& scatter) {
-  const int width = kit::pack_bytes / size_of(scatter.dtype);
-  const LoopNest::Axis& row = scatter.columns.axes[0];
-  const auto is_aligned = [](const void* data) {
-    return reinterpret_cast<std::uintptr_t>(data) % kit::pack_bytes == 0;
-  };
-  bool allowed = row.size % width == 0 && scatter.repeat_stride % width == 0 &&
-                 is_aligned(scatter.source_data) && is_aligned(scatter.out_data);
-  for (const int k : {Scatter::source, Scatter::out}) {
-    allowed &= row.strides[k] == 1;
-    for (int axis = 0; axis < max_rank; ++axis) {
-      allowed &= scatter.entries.axes[axis].strides[k] % width == 0 &&
-                 scatter.keys.axes[axis].strides[k] % width == 0 &&
-                 (axis == 0 || scatter.columns.axes[axis].strides[k] % width == 0);
-    }
-  }
-  return allowed;
+  const int size = size_of(scatter.dtype);
+  return scatter.repeat_stride % (kit::pack_bytes / size) == 0 &&
+         has_packed_rows(scatter.source_data, size, Scatter::source, scatter.columns,
+                         {&scatter.entries}) &&
+         has_packed_rows(scatter.out_data, size, Scatter::out, scatter.columns, {&scatter.keys});
 }
 
 }  // namespace
@@ -47,8 +36,13 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
       plan.entries == 1 || std::abs(scatter.columns.axes[0].strides[Scatter::source]) <=
                                std::abs(scatter.entries.axes[0].strides[Scatter::source]);
 
+  const std::int64_t row = scatter.columns.axes[0].size;
+  plan.width = plan.packed ? kit::pack_bytes / size_of(scatter.dtype) : row > 1 ? spread_width : 1;
+  plan.row_lanes = kit::ceil_div<std::int64_t>(row, plan.width);
+  plan.lanes = columns / row * plan.row_lanes;
+
   // Longer pieces have fewer totals to clear and add to; shorter ones even out the threads' work.
-  constexpr int fewest_cut_bits = 4;
+  constexpr int fewest_cut_bits = 5;
   constexpr int most_cut_bits = 7;
   const std::int64_t resident =
       std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
@@ -57,8 +51,9 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   // They are longer still where their totals would break the promise on scratch memory. The sort
   // takes two copies of keys and cargo, and under 2 bytes more; each key may start a piece.
   const double room = static_cast<double>(plan.entries) * (32 - 2 * (4 + plan.cargo_bytes) - 2) +
-                      static_cast<double>(keys) * (32 * static_cast<double>(columns) - 8) + (3 << 20);
-  const double cut_bytes = 8 + static_cast<double>(columns) * total_bytes / 2;
+                      static_cast<double>(keys) * (32 * static_cast<double>(columns) - 16) +
+                      (3 << 20);
+  const double cut_bytes = 16 + static_cast<double>(columns) * total_bytes / 2;
   for (;; ++plan.cut_bits) {
     plan.cuts = kit::ceil_div(plan.rows, std::int64_t{1} << plan.cut_bits);
     if (plan.cuts == 1 || static_cast<double>(plan.cuts) * cut_bytes <= room) break;

@@ -1,8 +1,8 @@
 // The launch of a scatter. Plain C++, so it can be tested without a GPU.
 //
-// The GPU sorts the entries by key. The rows of one key are a segment, and one thread adds one column
-// of it. So that no thread is left with a long job, a segment that spans two or more cuts is cut in
-// pieces there, and those meet in an exact total.
+// The GPU sorts the entries by key. The rows of one key are a segment, and one thread adds one
+// column of it. So that no thread is left with a long job, a segment that spans two or more cuts is
+// cut in pieces there, and those meet in an exact total.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,9 @@
 namespace gridstride::detail {
 
 inline constexpr int scatter_threads = 256;
+
+/// The columns of a thread where rows allow no packs. They share the cost of finding each row.
+inline constexpr int spread_width = 4;
 
 /// One sort takes this many keys, and drops the entries of others. Few tensors need a second.
 inline constexpr std::int64_t keys_per_sort = 0xffffffff;
@@ -23,15 +26,21 @@ struct ScatterPlan {
   std::int64_t entries;
   /// Entries times their repeats.
   std::int64_t rows;
-  /// An entry's offset in the source, from `lowest_place` on; or its one term, which saves a gather.
+  /// An entry's offset in the source, from `lowest_place` on; or its one term, which saves a
+  /// gather.
   Cargo cargo;
   int cargo_bytes;
   std::int64_t lowest_place;
   /// Whether rows are read and written in 16-byte packs.
   bool packed;
+  /// A thread takes up to `width` columns: one pack, or else columns `row_lanes` apart. A piece has
+  /// `lanes` threads, `row_lanes` of them along the innermost axis.
+  int width;
+  std::int64_t row_lanes;
+  std::int64_t lanes;
   /// Whether neighbouring threads take neighbouring columns, and not neighbouring pieces.
   bool columns_first;
-  /// There is a cut every 2^cut_bits rows.
+  /// There is a cut every 2^cut_bits rows, which is a warp's width or more.
   int cut_bits;
   std::int64_t cuts;
   /// The most pieces that there can be.
