@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
-        bench bench-cpp bench-pooling bench-sums pitfalls module lint format configure clean
+        bench bench-cpp bench-pooling bench-sums bench-sweep pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -48,6 +48,7 @@ bench:
 	@$(MAKE) --no-print-directory bench-cpp
 	@$(MAKE) --no-print-directory bench-pooling
 	@$(MAKE) --no-print-directory bench-sums
+	@$(MAKE) --no-print-directory bench-sweep
 
 # OpenBLAS's idle threads would otherwise spin while ours are timed.
 bench-cpp: configure
@@ -55,7 +56,7 @@ bench-cpp: configure
 	@OPENBLAS_THREAD_TIMEOUT=4 $(BUILD)/benchmarks/gridstride_bench $(FILTER)
 
 # OPTIONS=--help lists their options.
-bench-pooling bench-sums: bench-%: module
+bench-pooling bench-sums bench-sweep: bench-%: module
 	@PYTHONPATH=python $(PYTHON) benchmarks/$*.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
 
 pitfalls: configure .venv/ready

@@ -18,7 +18,7 @@ import torch
 
 import gridstride.torch
 from networks import CLASSES, NETWORKS, Network
-from pool.runner import print_header, print_row
+from runner import print_header, print_row
 
 # convert() leaves the loss and scattered sums alone, so it goes with enable().
 VARIANTS = ("PyTorch", "enable", "enable + convert")

@@ -10,33 +10,19 @@ import ctypes
 import sys
 import time
 
-import torch
-
-import gridstride as gs
 from pool import table, textbook, training
 from pool.cases import cases
-from pool.runner import Runner
+from runner import Runner, option_parser
 
 SECTIONS = {"table": table.run, "training": training.run, "textbook": textbook.run}
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = option_parser(__doc__)
     add = parser.add_argument
     add("sections", nargs="*", help="default: all on a GPU, and table on the CPU")
-    add("--device", choices=["cuda", "cpu"], default="cuda" if gs.info()["gpus"] else "cpu")
-    add("--threads", type=int, help="CPU threads, for gridstride and PyTorch alike")
     add("--odd", action="store_true", help="use odd sizes near the usual ones")
     add("--megabytes", type=float, help="cut float32 inputs to this (default on the CPU: 75)")
-    add(
-        "--filter",
-        action="append",
-        default=[],
-        metavar="WORDS",
-        help="words that a cell must all hold, such as 'max 3-D bf16 last'; repeat it to add more",
-    )
     add(
         "--keep-pages",
         action="store_true",
@@ -60,19 +46,12 @@ def main() -> int:
     on_cpu = options.device == "cpu"
     if options.keep_pages:
         keep_pages()
-    threads = options.threads or gs.info()["num_threads"]
-    gs.set_num_threads(threads)
-    torch.set_num_threads(threads)
-    torch.manual_seed(0)
-
+    runner = Runner(options)
     chosen = cases(options.odd, options.megabytes or (75 if on_cpu else None))
-    runner = Runner(options.device, chosen, options.filter)
-    machine = f"CPU, {threads} threads" if on_cpu else torch.cuda.get_device_name()
-    print(f"{machine}, PyTorch {torch.__version__}, copy rate {runner.copy_rate / 1e9:.0f} GB/s.")
     for name in options.sections or (["table"] if on_cpu else SECTIONS):
         start = time.perf_counter()
         print(f"\n## {name}\n")
-        SECTIONS[name](runner)
+        SECTIONS[name](runner, chosen)
         runner.print_notes()
         print(f"\n({time.perf_counter() - start:.0f} s)", flush=True)
     return 0 if runner.all_right else 1

@@ -16,8 +16,7 @@ import torch
 
 import gridstride as gs
 import gridstride.distributed
-from pool.cases import DTYPES
-from pool.runner import Runner, Timing, print_header, print_row, wall_seconds
+from runner import DTYPES, Runner, Timing, option_parser, print_header, print_row, wall_seconds
 
 Tensors = tuple[torch.Tensor, ...]
 Draw = Callable[..., torch.Tensor]
@@ -145,23 +144,13 @@ def print_distributed(runner: Runner, size: int) -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--device", choices=["cuda", "cpu"], default="cuda" if gs.info()["gpus"] else "cpu")
-    add("--threads", type=int, help="CPU threads, for gridstride and PyTorch alike")
-    add(
+    parser = option_parser(__doc__)
+    parser.add_argument(
         "--size",
         type=int,
         choices=range(16, 31),
         metavar="N",
         help="use 2^N elements (default: 28 on a GPU, 24 on the CPU)",
-    )
-    add(
-        "--filter",
-        action="append",
-        default=[],
-        metavar="WORDS",
-        help="words that a row must all hold, such as 'index_add bf16'; repeat it to add more",
     )
     return parser.parse_args()
 
@@ -170,14 +159,7 @@ def main() -> int:
     options = parse_options()
     on_cpu = options.device == "cpu"
     size = options.size or (24 if on_cpu else 28)
-    threads = options.threads or gs.info()["num_threads"]
-    gs.set_num_threads(threads)
-    torch.set_num_threads(threads)
-    torch.manual_seed(0)
-
-    runner = Runner(options.device, [], options.filter)
-    machine = f"CPU, {threads} threads" if on_cpu else torch.cuda.get_device_name()
-    print(f"{machine}, PyTorch {torch.__version__}, copy rate {runner.copy_rate / 1e9:.0f} GB/s.")
+    runner = Runner(options)
     print("Times are in µs. After a peer's comes (its time over gridstride's).\n")
     second_peer = "NumPy" if on_cpu else "PyTorch, deterministic"
     print_header("Case", "Type", "gridstride", "Share of the limit", "PyTorch", second_peer)

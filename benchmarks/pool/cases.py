@@ -9,7 +9,6 @@ from torch.nn import functional
 
 import gridstride as gs
 
-DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 _TITLES = {
     "fractional_max": "fractional",
     "max": "max",

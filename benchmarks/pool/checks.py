@@ -1,8 +1,11 @@
 """Compares results with PyTorch's."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+
+from runner import Work
 
 from .cases import Case, Data
 
@@ -50,3 +53,11 @@ def peer_agrees(case: Case, output: torch.Tensor, wanted: Results) -> bool:
 
 def backward_agrees(actual: Results, wanted: Results, roundings: int = 1) -> bool:
     return _is_close(actual.gradient, wanted.gradient, roundings)
+
+
+def autograd_step(function: Callable[..., Any], data: Data) -> Work:
+    def step() -> Results:
+        output = function(data.input, data.samples)
+        return Results(output, None, *torch.autograd.grad(output, data.input, data.gradient))
+
+    return step

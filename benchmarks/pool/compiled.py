@@ -7,9 +7,10 @@ from multiprocessing.pool import ApplyResult
 
 import torch
 
+from runner import CLOCKS, DTYPES, Timing
+
 from . import checks
-from .cases import DTYPES, Case
-from .runner import CLOCKS, Timing, autograd_step
+from .cases import Case
 
 PATIENCE_SECONDS = 100
 
@@ -24,7 +25,7 @@ def _measure(case: Case, dtype: str, device: str, threads: int) -> Timing:
     data = case.draw(DTYPES[dtype], device)
     # It reads a plane's samples in another order than eager PyTorch, so make them equal.
     data.samples.copy_(data.samples[..., :1].clone())
-    step = autograd_step(torch.compile(case.pytorch, dynamic=False, fullgraph=True), data)
+    step = checks.autograd_step(torch.compile(case.pytorch, dynamic=False, fullgraph=True), data)
     try:
         agrees = checks.peer_agrees(case, step().output, checks.reference(case, data))
         return Timing(CLOCKS[device](step), agrees)

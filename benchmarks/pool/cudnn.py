@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from runner import Work
+
 from .cases import Case, Data
 from .checks import Results
-from .runner import Work
 
 # From cuDNN's enumerations.
 _DATA_TYPES = {torch.float32: 0, torch.bfloat16: 9}

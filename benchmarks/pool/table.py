@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from runner import DTYPES, Runner, Timing, cell, print_header, print_row
+
 from . import checks
-from .cases import DTYPES, Case, Data
-from .runner import Runner, Timing, cell, print_header, print_row
+from .cases import Case, Data
 
 LAYOUTS = ("first", "last")
 COLUMNS = [(dtype, layout) for layout in LAYOUTS for dtype in DTYPES]
@@ -55,7 +56,7 @@ def _channels_last(data: Data) -> Data:
 
 def _measure(runner: Runner, case: Case, dtype: str, entries: list[Entry]) -> dict[Any, str]:
     """The cells of one case and type, by (type, layout, pass)."""
-    layouts = [layout for layout in LAYOUTS if runner.wants(case, dtype, layout)]
+    layouts = [layout for layout in LAYOUTS if runner.wants(case.name, dtype, layout)]
     if not layouts:
         return {}
     data = case.draw(DTYPES[dtype], runner.device)
@@ -92,11 +93,11 @@ def _print_summary(entries: list[Entry]) -> None:
                 print_row(dtype, name, format(mean, form), format(worst, form), where)
 
 
-def run(runner: Runner) -> None:
+def run(runner: Runner, cases: list[Case]) -> None:
     print("Cells give gridstride's µs, (its share of the limit), and eager PyTorch's µs.\n")
     print_header("Case", "Pass", *(f"{dtype}, {layout}" for dtype, layout in COLUMNS))
     entries: list[Entry] = []
-    for case in runner.cases:
+    for case in cases:
         cells: dict[Any, str] = {}
         for dtype in DTYPES:
             cells |= _measure(runner, case, dtype, entries)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from runner import DTYPES, Runner, Timing, cell, print_header, print_row
+
 from . import checks
-from .cases import DTYPES, Case, Data
-from .runner import Runner, Timing, cell, print_header, print_row
+from .cases import Case, Data
 from .table import PASSES, time_passes
 
 THREADS = 128
@@ -123,15 +124,15 @@ def _print_rows(runner: Runner, case: Case, dtype: str) -> None:
         print_row(case.name, dtype, name, *cells, speedup)
 
 
-def run(runner: Runner) -> None:
+def run(runner: Runner, cases: list[Case]) -> None:
     if runner.device != "cuda":
         print("These kernels need a GPU.")
         return
     print("Channels-first with indices, in µs (share of the limit).\n")
     print_header("Case", "Type", "Pass", "gridstride", "Textbook", "Speedup")
-    for case in runner.cases:
+    for case in cases:
         for dtype in DTYPES:
             if (case.kind, case.rank) == ("fractional_max", 3) and runner.wants(
-                case, dtype, "first"
+                case.name, dtype, "first"
             ):
                 _print_rows(runner, case, dtype)

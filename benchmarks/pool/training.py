@@ -6,21 +6,22 @@ from typing import Any
 
 import torch
 
-from . import checks
-from .cases import DTYPES, Case, Data
-from .checks import Results
-from .compiled import Compilers
-from .cudnn import cudnn_step
-from .runner import (
+from runner import (
+    DTYPES,
     Runner,
     Timing,
     Work,
-    autograd_step,
     cell,
     print_header,
     print_row,
     wall_seconds,
 )
+
+from . import checks
+from .cases import Case, Data
+from .checks import Results, autograd_step
+from .compiled import Compilers
+from .cudnn import cudnn_step
 
 
 def _xla(case: Case, data: Data, wanted: Results) -> Timing:
@@ -92,11 +93,11 @@ def _lead(timings: dict[str, Timing | None]) -> str:
     return f"{best / ours.seconds:.2f}" if ours and best else "unknown"
 
 
-def run(runner: Runner) -> None:
+def run(runner: Runner, cases: list[Case]) -> None:
     rows = {
         case: dtypes
-        for case in runner.cases
-        if case.training and (dtypes := [d for d in DTYPES if runner.wants(case, d, "first")])
+        for case in cases
+        if case.training and (dtypes := [d for d in DTYPES if runner.wants(case.name, d, "first")])
     }
     compilers = Compilers(rows, runner.device)
     names = ("gridstride", "Eager", "torch.compile", "XLA", "cuDNN")

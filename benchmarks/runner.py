@@ -1,17 +1,18 @@
-"""What the sections share: the clock, the choice of cells, and the record of failures."""
+"""What the benchmarks share: options, the clock, the choice of cells, and failures."""
 
+import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import torch
 
-from .cases import Case, Data
-from .checks import Results
+import gridstride as gs
 
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 Work = Callable[[], Any]
 
 
@@ -68,28 +69,46 @@ def _gpu_seconds(work: Work) -> float:
 CLOCKS = {"cpu": _cpu_seconds, "cuda": _gpu_seconds}
 
 
-def autograd_step(function: Callable[..., Any], data: Data) -> Work:
-    def step() -> Results:
-        output = function(data.input, data.samples)
-        return Results(output, None, *torch.autograd.grad(output, data.input, data.gradient))
-
-    return step
+def option_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("--device", choices=["cuda", "cpu"], default="cuda" if gs.info()["gpus"] else "cpu")
+    add("--threads", type=int, help="CPU threads, for gridstride and PyTorch alike")
+    add(
+        "--filter",
+        action="append",
+        default=[],
+        metavar="WORDS",
+        help="words that a cell must all hold, such as 'max bf16'; repeat it to add more",
+    )
+    return parser
 
 
 class Runner:
-    def __init__(self, device: str, cases: list[Case], filters: Iterable[str]) -> None:
-        self.device = device
-        self.cases = cases
+    def __init__(self, options: argparse.Namespace) -> None:
+        """Applies the options of `option_parser`, and prints what the machine is."""
+        threads = options.threads or gs.info()["num_threads"]
+        gs.set_num_threads(threads)
+        torch.set_num_threads(threads)
+        torch.manual_seed(0)
+        self.device = device = options.device
+        self.machine = (
+            f"CPU, {threads} threads" if device == "cpu" else torch.cuda.get_device_name()
+        )
         self.all_right = True
         self.seconds = CLOCKS[device]
-        self._filters = [words.lower().split() for words in filters] or [[]]
+        self._filters = [words.lower().split() for words in options.filter] or [[]]
         self._notes: dict[str, str] = {}
         source = torch.rand(2**25 if device == "cpu" else 2**28, device=device)
         target = torch.zeros_like(source)
         self.copy_rate: float = 2 * source.nbytes / self.seconds(lambda: target.copy_(source))
+        rate = f"{self.copy_rate / 1e9:.0f} GB/s"
+        print(f"{self.machine}, PyTorch {torch.__version__}, copy rate {rate}.")
 
-    def wants(self, case: Case | str, *labels: str) -> bool:
-        label = " ".join([case if isinstance(case, str) else case.name, *labels]).lower()
+    def wants(self, *labels: str) -> bool:
+        label = " ".join(labels).lower()
         return any(all(word in label for word in words) for words in self._filters)
 
     def attempt(self, who: str, measure: Callable[..., Any], *arguments: Any) -> Any:
