@@ -105,6 +105,11 @@ struct FloatLoops {
   static void along(const Lines& lines, Estimates sums) {
     const Doubles tag;
     const int length = std::max(lines.length, lanes());
+    // The few additions that join the lanes have larger results than the others. In a long line,
+    // a small surcharge on each term pays for them.
+    const bool is_long = length >= 8 * most_lanes * most_lanes;
+    const double peak_weight = is_long ? 2 : 2 * lanes();
+    const double head_weight = is_long ? 0.125 : 1;
     for (int line = 0; line < lines.count; ++line) {
       const void* const a = lines.a[line];
       const void* const b = lines.b[line];
@@ -124,7 +129,8 @@ struct FloatLoops {
         const double head = sums.head[line] +=
             hn::GetLane(hn::SumOfLanes(tag, hn::Add(head0, head1)));
         const double peak = hn::GetLane(hn::MaxOfLanes(tag, hn::Max(error0, error1)));
-        sums.error[line] = std::max({sums.error[line], 2 * lanes() * peak, std::abs(head)});
+        sums.error[line] =
+            std::max({sums.error[line], peak_weight * peak, head_weight * std::abs(head)});
       } else {
         double parts[3][2 * most_lanes];
         store({parts[0], parts[1], parts[2]}, 0, head0, tail0, error0);
@@ -223,6 +229,65 @@ AddLoops choose_add_loops(DType dtype, bool products, Method method) {
   });
 }
 
+/// Rump, Ogita and Oishi's extraction. Rounded to a multiple of one unit, the terms add up exactly,
+/// and what they lose is the next round's terms.
+int distill_all(double* terms, int count, std::span<double> parts) {
+  const Doubles tag;
+  std::fill_n(terms + count, 2 * lanes(), 0);
+  // A sum of sizes, unlike their maximum, keeps a NaN.
+  Vector sizes0 = hn::Zero(tag), sizes1 = sizes0;  // NOLINT
+  for (int at = 0; at < count; at += 2 * lanes()) {
+    sizes0 = hn::Add(sizes0, hn::Abs(hn::LoadU(tag, terms + at)));
+    sizes1 = hn::Add(sizes1, hn::Abs(hn::LoadU(tag, terms + at + lanes())));
+  }
+  for (std::size_t made = 0;; ++made) {
+    const double size = hn::GetLane(hn::SumOfLanes(tag, hn::Add(sizes0, sizes1)));
+    if (size == 0) return static_cast<int>(made);
+    if (made == parts.size() || !(size < 0x1p1000)) return -1;
+    const Vector shifter = hn::Set(tag, 8 * size);
+    const auto extract = [&](double* at, Vector& sum, Vector& sizes) HWY_ATTR {
+      const Vector term = hn::LoadU(tag, at);
+      const Vector high = hn::Sub(hn::Add(term, shifter), shifter);
+      const Vector low = hn::Sub(term, high);
+      hn::StoreU(low, tag, at);
+      sum = hn::Add(sum, high);
+      sizes = hn::Add(sizes, hn::Abs(low));
+    };
+    Vector sum0 = hn::Zero(tag), sum1 = sum0;  // NOLINT
+    sizes0 = sizes1 = sum0;
+    for (int at = 0; at < count; at += 2 * lanes()) {
+      extract(terms + at, sum0, sizes0);
+      extract(terms + at + lanes(), sum1, sizes1);
+    }
+    parts[made] = hn::GetLane(hn::SumOfLanes(tag, hn::Add(sum0, sum1)));
+  }
+}
+
+int expand_all(DType dtype, const void* a, const void* b, int count, double* __restrict terms) {
+  if (dtype == DType::float64 && b != nullptr) {
+    const auto* const x = static_cast<const double*>(a);
+    const auto* const y = static_cast<const double*>(b);
+    for (int i = 0; i < count; ++i) {
+      terms[i] = x[i] * y[i];
+      terms[count + i] = std::fma(x[i], y[i], -(x[i] * y[i]));
+    }
+    return 2 * count;
+  }
+  dispatch(dtype, [&]<class T>(T) HWY_ATTR {
+    if constexpr (kit::is_float<T>) {
+      for (int i = 0; i < count; ++i) terms[i] = kit::widen(static_cast<const T*>(a)[i]);
+      if (b == nullptr) return;
+      for (int i = 0; i < count; ++i) terms[i] *= kit::widen(static_cast<const T*>(b)[i]);
+    }
+  });
+  return count;
+}
+
+int distill_line(DType dtype, const void* a, const void* b, int count, std::span<double> parts) {
+  alignas(64) double terms[2 * distilled_length + 2 * most_lanes];
+  return distill_all(terms, expand_all(dtype, a, b, count, terms), parts);
+}
+
 void multiply_all(Estimates sums, int count, double factor) {
   for (int i = 0; i < count; ++i) {
     const double head = sums.head[i] * factor;
@@ -241,6 +306,7 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
   const auto power = [](int exponent) { return std::bit_cast<double>((1023ULL + exponent) << 52); };
   const FloatFormat format = rounding.format();
   const Vector least_normal = hn::Set(tag, power(format.lowest_exponent() + format.precision - 1));
+  const Vector too_large = hn::Set(tag, power(format.ceiling_exponent()));
   const Vector to_shifter = hn::Set(tag, 1.5 * power(53 - format.precision));
   const Vector exponent_field = hn::Set(tag, std::numeric_limits<double>::infinity());
   const Vector terms = hn::Set(tag, static_cast<double>(rounding.count));
@@ -250,7 +316,7 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
     if (statistic == Statistic::mean) value = hn::Div(value, terms);
     if (statistic == Statistic::norm) value = hn::Sqrt(value);
     const Vector shifter =
-        hn::Mul(hn::Max(hn::And(value, exponent_field), least_normal), to_shifter);
+        hn::Mul(hn::Clamp(hn::And(value, exponent_field), least_normal, too_large), to_shifter);
     return hn::CopySign(hn::Sub(hn::Add(value, shifter), shifter), value);
   };
   // A quotient of doubles rounds to a tie only if it is one, so long as a double holds the product
@@ -265,9 +331,14 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
     Vector sum = hn::LoadU(tag, sums.head + at);
     const Vector rest = two_sum(sum, hn::LoadU(tag, sums.tail + at));
     const Vector width = hn::Add(hn::LoadU(tag, sums.error + at), hn::Abs(rest));
+    const auto exact = hn::Eq(width, exact_width);
+    if (hn::AllTrue(tag, exact)) {
+      hn::StoreU(round(sum), tag, rounded + at);
+      continue;
+    }
     const Vector padded =
         hn::MulAdd(width, hn::Set(tag, error_margin), hn::Mul(hn::Abs(sum), hn::Set(tag, 0x1p-50)));
-    const Vector reach = hn::IfThenZeroElse(hn::Eq(width, exact_width), padded);
+    const Vector reach = hn::IfThenZeroElse(exact, padded);
     const Vector low = round(hn::Sub(sum, reach));
     const Vector high = round(hn::Add(sum, reach));
     hn::StoreU(low, tag, rounded + at);
@@ -298,11 +369,16 @@ HWY_AFTER_NAMESPACE();
 namespace gridstride::detail {
 
 HWY_EXPORT(choose_add_loops);
+HWY_EXPORT(distill_line);
 HWY_EXPORT(multiply_all);
 HWY_EXPORT(round_all);
 
 cpu::AddLoops cpu::find_add_loops(DType dtype, bool products, Method method) {
   return HWY_DYNAMIC_DISPATCH(choose_add_loops)(dtype, products, method);
+}
+
+int cpu::distill(DType dtype, const void* a, const void* b, int count, std::span<double> parts) {
+  return HWY_DYNAMIC_DISPATCH(distill_line)(dtype, a, b, count, parts);
 }
 
 void cpu::multiply_estimates(Estimates sums, int count, double factor) {

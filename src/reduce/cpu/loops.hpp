@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "reduce/rounding.hpp"
 
@@ -61,6 +62,14 @@ struct AddLoops {
 
 /// `dtype` is float64 for `compensated`, and any other for `plain`.
 AddLoops find_add_loops(DType dtype, bool products, Method method);
+
+/// So many terms, as doubles, stay in the first-level cache.
+inline constexpr int distilled_length = 1024;
+
+/// Turns up to `distilled_length` terms into a few doubles with the same sum, but for what products
+/// lose to underflow. `b` is null in a sum of elements. Returns how many `parts` it took, or -1 if
+/// they are too few or a term is huge or not finite. Each part takes 40 bits or more.
+int distill(DType dtype, const void* a, const void* b, int count, std::span<double> parts);
 
 /// Multiplies sums by a finite factor. It leaves out what is lost to underflow.
 void multiply_estimates(Estimates sums, int count, double factor);

@@ -1,11 +1,10 @@
 #include "reduce/cpu/passes.hpp"
 
-#include <cmath>
 #include <cstdlib>
 #include <mutex>
-#include <utility>
 
 #include "reduce/reduction.hpp"
+#include "runtime/float_environment.hpp"
 #include "runtime/threads.hpp"
 
 namespace gridstride::detail::cpu {
@@ -13,9 +12,8 @@ namespace {
 
 constexpr int out = AxisReduction::out;
 
-/// The exact pass takes so many terms at a time. Fewer fit two doubles more often.
-constexpr std::int64_t exact_segment_size = 4096;
-/// And so many outputs, which in a sum of columns share their cache lines.
+/// The exact pass takes so many outputs at a time, which in a sum of columns share their cache
+/// lines.
 constexpr int exact_outputs = 16;
 
 Method first_method(const Summation& summation, std::int64_t terms) {
@@ -42,10 +40,11 @@ void estimate_by(Method method, const Sums& sums, Tile& tile) {
   if (!sums.threaded) return tile.add(sums.outputs, sums.terms, method, along);
   std::mutex merging;
   share_terms(sums, [&](const Sequence& terms) {
-    Tile own(sums.summation, static_cast<int>(sums.outputs.count));
+    const auto count = static_cast<int>(sums.outputs.count);
+    Tile own(sums.summation, count);
     own.add(sums.outputs, terms, method, along);
     const std::scoped_lock lock(merging);
-    tile.merge(own.sums());
+    merge(sums.summation.factors.dtype, tile.sums(), own.sums(), count);
   });
 }
 
@@ -64,36 +63,40 @@ void select(const Sums& sums, std::span<const int> positions, FunctionRef<void(c
   body({sums.summation, {find, sums.outputs.strides, 0, count, count}, sums.terms, sums.threaded});
 }
 
-template <class T>
-void add_term_by_term(const Summation& summation, const Lines& lines, ExactSum* totals) {
-  for (int line = 0; line < lines.count; ++line) {
-    const auto* const a = static_cast<const T*>(lines.a[line]);
-    const auto* const b = static_cast<const T*>(lines.b[line]);
-    ExactSum& total = totals[line];
-    if (summation.alpha && summation.alpha->real != 1) {
-      const double alpha = summation.alpha->real;
-      for (int i = 0; i < lines.length; ++i) total.add(term_of<double>(alpha, kit::widen(a[i])));
-    } else if (summation.factors.products) {
-      for (int i = 0; i < lines.length; ++i) total.add(term_of(a[i], b[i]));
-    } else {
-      for (int i = 0; i < lines.length; ++i) total.add(term_of(a[i]));
+void add_term_by_term(const Summation& summation, const void* first, const void* second, int count,
+                      ExactSum& total) {
+  dispatch(summation.factors.dtype, [&]<class T>(T) {
+    if constexpr (kit::is_float<T>) {
+      const auto* const a = static_cast<const T*>(first);
+      const auto* const b = static_cast<const T*>(second);
+      if (summation.alpha) {
+        const auto alpha = static_cast<kit::Wide<T>>(summation.alpha->real);
+        for (int i = 0; i < count; ++i) total.add(term_of(alpha, kit::widen(a[i])));
+      } else if (b != nullptr) {
+        for (int i = 0; i < count; ++i) total.add(term_of(a[i], b[i]));
+      } else {
+        for (int i = 0; i < count; ++i) total.add(term_of(a[i]));
+      }
     }
-  }
+  });
 }
 
-/// Adds a segment as two doubles for each output, if they hold it exactly.
-bool add_audited(const Sums& sums, const Sequence& terms, std::span<ExactSum> totals) {
-  Tile tile(sums.summation, static_cast<int>(totals.size()));
-  tile.add(sums.outputs, terms, Method::audited, runs_along(sums.summation, sums.outputs, terms));
-  const Estimates parts = tile.sums();
-  if (std::any_of(parts.error, parts.error + totals.size(),
-                  [](double error) { return error != 0; }))
-    return false;
-  const double alpha = sums.summation.alpha ? sums.summation.alpha->real : 1;
-  for (std::size_t i = 0; i < totals.size(); ++i) {
-    for (const double part : {parts.head[i], parts.tail[i]}) totals[i].add(term_of(alpha, part));
+void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
+                      ExactSum& total) {
+  const DType dtype = summation.factors.dtype;
+  if (!summation.force_exact && count >= 2 * most_lanes) {
+    // Enough for any narrow products. Terms of float64 may span so much that it pays to give up.
+    double parts[16];
+    FloatFlags::clear();
+    const int made =
+        distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
+    if (made >= 0 && !FloatFlags::underflow()) {
+      const double alpha = summation.alpha ? summation.alpha->real : 1;
+      for (const double part : std::span(parts, made)) total.add(term_of(alpha, part));
+      return;
+    }
   }
-  return true;
+  add_term_by_term(summation, a, b, count, total);
 }
 
 void run_exactly(const Sums& sums) {
@@ -136,9 +139,9 @@ void run_by(Method method, const Sums& sums) {
   });
   if (open.empty()) return;
   select(sums, open, [&](const Sums& rest) {
-    // The exact pass audits long sums itself, and segment by segment, which succeeds more often.
-    const bool audits = method != Method::audited && (rest.terms.count <= exact_segment_size ||
-                                                      rest.outputs.count > exact_outputs);
+    // An audit would cost long rows as much as the exact pass, and it may not settle them.
+    const bool long_rows = rest.terms.count >= 4 * distilled_length && rest.terms.strides[0] == 1;
+    const bool audits = method != Method::audited && !long_rows;
     audits ? run_by(Method::audited, rest) : run_exactly(rest);
   });
 }
@@ -172,24 +175,16 @@ void Sums::add_exactly(std::span<ExactSum> totals) const {
     ExactSum storage[exact_outputs];
     const std::span own(storage, totals.size());
     std::fill(own.begin(), own.end(), ExactSum{});
-    // Data that fails an audit tends to fail the next, so wait ever longer to try again.
-    std::int64_t next_audit = 0;
-    std::int64_t wait = exact_segment_size;
-    for (std::int64_t done = 0; done < own_terms.count; done += exact_segment_size) {
-      const Sequence segment = own_terms.part(done, exact_segment_size);
-      const bool audits = !summation.force_exact && done >= next_audit;
-      if (audits && add_audited(*this, segment, own)) {
-        wait = exact_segment_size;
-      } else {
-        if (audits) next_audit = done + std::exchange(wait, 2 * wait);
-        for_each_block(summation.factors, segment, outputs,
-                       [&](const Lines& lines, std::int64_t, std::int64_t first) {
-                         dispatch(summation.factors.dtype, [&]<class T>(T) {
-                           if constexpr (kit::is_float<T>)
-                             add_term_by_term<T>(summation, lines, storage + first);
-                         });
-                       });
+    const auto add_lines = [&](const Lines& lines, std::int64_t, std::int64_t first) {
+      for (int i = 0; i < lines.count; ++i) {
+        add_line_exactly(summation, lines.a[i], summation.factors.products ? lines.b[i] : nullptr,
+                         lines.length, own[first + i]);
       }
+    };
+    for (std::int64_t done = 0; done < own_terms.count;) {
+      for_each_block(summation.factors, own_terms.part(done, distilled_length), outputs, add_lines);
+      done += distilled_length;
+      if (done % ExactSum::capacity != 0 && done < own_terms.count) continue;
       for (ExactSum& total : own) total.carry();
     }
     const std::scoped_lock lock(merging);

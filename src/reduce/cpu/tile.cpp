@@ -41,6 +41,24 @@ bool round_wide(double head, double tail, double error, const Rounding& rounding
 
 }  // namespace
 
+void merge(DType dtype, Estimates sums, Estimates other, int count) {
+  if (!is_float(dtype)) {
+    for (int i = 0; i < count; ++i) {
+      sums.head[i] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(sums.head[i]) +
+                                           std::bit_cast<std::uint64_t>(other.head[i]));
+    }
+    return;
+  }
+  for (int i = 0; i < count; ++i) {
+    const TwoSum heads(sums.head[i], other.head[i]);
+    const TwoSum tails(sums.tail[i], other.tail[i]);
+    const TwoSum rest(tails.sum, heads.error);
+    sums.head[i] = heads.sum;
+    sums.tail[i] = rest.sum;
+    sums.error[i] += other.error[i] + std::abs(tails.error) + std::abs(rest.error);
+  }
+}
+
 Tile::Tile(const Summation& summation, int count) : summation_(summation), count_(count) {
   for (double* part : {head_, tail_, error_}) std::fill_n(part, count + most_lanes, 0);
 }
@@ -50,7 +68,7 @@ void Tile::add(const Sequence& outputs, const Sequence& terms, Method method, bo
   for (std::int64_t done = segment_size; done < terms.count; done += segment_size) {
     Tile next(summation_, count_);
     next.add_segment(outputs, terms.part(done, segment_size), method, along);
-    merge(next.sums());
+    merge(summation_.factors.dtype, sums(), next.sums(), count_);
   }
 }
 
@@ -77,24 +95,6 @@ void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method me
 
 void Tile::allow_for_underflow() {
   for (int i = 0; i < count_; ++i) error_[i] += least_normal;
-}
-
-void Tile::merge(Estimates other) {
-  if (!is_float(summation_.factors.dtype)) {
-    for (int i = 0; i < count_; ++i) {
-      head_[i] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(head_[i]) +
-                                       std::bit_cast<std::uint64_t>(other.head[i]));
-    }
-    return;
-  }
-  for (int i = 0; i < count_; ++i) {
-    const TwoSum heads(head_[i], other.head[i]);
-    const TwoSum tails(tail_[i], other.tail[i]);
-    const TwoSum rest(tails.sum, heads.error);
-    head_[i] = heads.sum;
-    tail_[i] = rest.sum;
-    error_[i] += other.error[i] + std::abs(tails.error) + std::abs(rest.error);
-  }
 }
 
 void Tile::add_old_values(const void* values) {

@@ -25,6 +25,9 @@ struct Summation {
   bool force_exact;
 };
 
+/// Adds other sums of terms of type `dtype`, one to each.
+void merge(DType dtype, Estimates sums, Estimates other, int count);
+
 /// Use it in the default float environment.
 class Tile {
  public:
@@ -36,8 +39,8 @@ class Tile {
   /// Adds the terms of each output, with the vectors along the terms or else across the outputs.
   void add(const Sequence& outputs, const Sequence& terms, Method method, bool along);
 
-  /// Adds as many other sums.
-  void merge(Estimates other);
+  /// Keeps only the first sums.
+  void shrink(int count) { count_ = count; }
 
   /// Writes the results to `values`, which in a scatter must hold the old ones. Returns the
   /// positions of the sums that stay open; a scatter keeps their old values. It uses the sums up.

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
-#include <deque>
 #include <utility>
 #include <vector>
 
@@ -46,7 +45,8 @@ class Table {
     // Narrow terms seldom lose anything, which keeps the tails out of the cache. For wide ones the
     // branch would be unpredictable.
     const bool wide = summation_.factors.dtype == DType::float64;
-    for (int i = 0; i < batch.count; ++i) {
+    for (int i = 0; i < Batch::ahead; ++i) __builtin_prefetch(heads + batch.targets[i]);
+    for (int i = 0, count = batch.count; i < count; ++i) {
       __builtin_prefetch(heads + batch.targets[i + Batch::ahead]);
       const std::int64_t cell = batch.targets[i];
       const TwoSum head(heads[cell], batch.terms[i]);
@@ -58,34 +58,41 @@ class Table {
     }
   }
 
-  /// Writes the results of cells [begin, end), with those of `others` added. Marks those that stay
-  /// open, and returns whether there are any.
-  bool settle(const Slab& slab, std::int64_t begin, std::int64_t end,
-              std::span<const Table* const> others) {
+  /// Adds cells [begin, end) of another table.
+  void absorb(const Table& other, std::int64_t begin, std::int64_t end) {
+    for (; begin < end; begin += tile_size) {
+      merge(summation_.factors.dtype, cells_ + begin, other.cells_ + begin,
+            static_cast<int>(std::min<std::int64_t>(tile_size, end - begin)));
+    }
+  }
+
+  /// Writes the results of cells [begin, end). Marks those that stay open, and returns whether
+  /// there are any.
+  bool settle(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    const Estimates cells = cells_;
+    const auto untouched = std::bit_cast<std::uint64_t>(untouched_);
     bool any_open = false;
-    while (begin < end) {
+    for (; begin < end; begin += tile_size) {
+      const std::int64_t last = std::min(begin + tile_size, end);
+      Tile tile(summation_, static_cast<int>(last - begin));
+      const Estimates sums = tile.sums();
       std::int64_t chosen[tile_size];
       int count = 0;
-      for (; begin < end && count < tile_size; ++begin) {
-        bool touched = is_touched(begin);
-        for (const Table* other : others) touched |= other->is_touched(begin);
-        chosen[count] = begin;
-        count += touched ? 1 : 0;
+      for (std::int64_t cell = begin; cell < last; ++cell) {
+        chosen[count] = cell;
+        sums.head[count] = cells.head[cell];
+        sums.tail[count] = cells.tail[cell];
+        sums.error[count] = cells.error[cell];
+        count += std::bit_cast<std::uint64_t>(cells.head[cell]) != untouched ? 1 : 0;
       }
-      const std::span<const std::int64_t> cells(chosen, count);
-      Tile tile(summation_, count);
-      copy_cells(cells, tile.sums());
-      for (const Table* other : others) {
-        Tile part(summation_, count);
-        other->copy_cells(cells, part.sums());
-        tile.merge(part.sums());
-      }
+      tile.shrink(count);
       dispatch(summation_.factors.dtype, [&]<class T>(T) {
         T* outs[tile_size];
         T values[tile_size];
-        for (int i = 0; i < count; ++i) values[i] = *(outs[i] = out_of<T>(slab, cells[i]));
+        for (int i = 0; i < count; ++i) outs[i] = out_of<T>(slab, chosen[i]);
+        for (int i = 0; i < count; ++i) values[i] = *outs[i];
         for (const int i : tile.settle(values)) {
-          cells_.error[cells[i]] = open;
+          cells.error[chosen[i]] = open;
           any_open = true;
         }
         for (int i = 0; i < count; ++i) *outs[i] = values[i];
@@ -145,12 +152,6 @@ class Table {
                                 std::bit_cast<std::uint64_t>(term));
   }
 
-  /// No term is -0, so no sum of terms is. Integers that add up to 0 change nothing.
-  bool is_touched(std::int64_t cell) const {
-    return std::bit_cast<std::uint64_t>(cells_.head[cell]) !=
-           std::bit_cast<std::uint64_t>(untouched_);
-  }
-
   /// Turns the targets into cells.
   void find_cells(Batch& batch) {
     if (targets_.span().empty()) return;
@@ -163,14 +164,6 @@ class Table {
     }
   }
 
-  void copy_cells(std::span<const std::int64_t> cells, Estimates to) const {
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      to.head[i] = cells_.head[cells[i]];
-      to.tail[i] = cells_.tail[cells[i]];
-      to.error[i] = cells_.error[cells[i]];
-    }
-  }
-
   template <class T>
   T* out_of(const Slab& slab, std::int64_t cell) const {
     return reinterpret_cast<T*>(summation_.out) +
@@ -179,6 +172,8 @@ class Table {
 
   const Summation& summation_;
   std::int64_t size_;
+  /// The first head. No term is -0, so no sum of terms is; integers that add up to 0 change
+  /// nothing.
   double untouched_;
   HostScratch<double> parts_;
   HostScratch<std::int64_t> targets_;
@@ -233,10 +228,9 @@ class Worker {
       : dtype_(summation.factors.dtype),
         wide_totals_(dtype_ == DType::float64 ? totals_for<double>(plan) : 0),
         totals_(is_float(dtype_) && dtype_ != DType::float64 ? totals_for<float>(plan) : 0) {
-    for (std::int64_t i = 0; i < plan.sharers; ++i) {
+    tables_.reserve(plan.sharers);
+    for (std::int64_t i = 0; i < plan.sharers; ++i)
       tables_.emplace_back(summation, plan.cells, plan.hashed);
-      if (i > 0) others_.push_back(&tables_.back());
-    }
   }
 
   void run(const Slab& slab, std::int64_t positions, bool threaded) {
@@ -255,7 +249,9 @@ class Worker {
     std::atomic<bool> any_open = false;
     parallel_for(table.size(), threaded ? static_cast<double>(table.size()) * 32 : 0,
                  [&](std::int64_t begin, std::int64_t end) {
-                   if (table.settle(slab, begin, end, others_)) any_open = true;
+                   for (const Table& other : std::span(tables_).subspan(1))
+                     table.absorb(other, begin, end);
+                   if (table.settle(slab, begin, end)) any_open = true;
                  });
     if (!any_open) return;
     dispatch(dtype_, [&]<class T>(T) {
@@ -274,8 +270,7 @@ class Worker {
   }
 
   DType dtype_;
-  std::deque<Table> tables_;
-  std::vector<const Table*> others_;
+  std::vector<Table> tables_;
   /// Seldom touched, and so seldom resident.
   HostScratch<FixedSumOf<double, 2>> wide_totals_;
   HostScratch<FixedSumOf<float, 2>> totals_;
@@ -287,7 +282,8 @@ void scatter_cells(const Scatter& scatter, const Summation& summation,
                    FunctionRef<void()> copy_input) {
   const Lanes lanes(scatter);
   const Plan plan(lanes);
-  std::deque<Worker> workers;
+  std::vector<Worker> workers;
+  workers.reserve(plan.workers);
   for (std::int64_t i = 0; i < plan.workers; ++i) workers.emplace_back(summation, plan);
   copy_input();
   parallel_for(plan.workers, static_cast<double>(plan.workers * bytes_per_thread),

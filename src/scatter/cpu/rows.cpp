@@ -98,9 +98,15 @@ class Groups {
 
   /// Adds the group that entries [begin, end) make to its row.
   void add(std::int64_t begin, std::int64_t end, bool threaded) const {
+    const int size = size_of(scatter_.dtype);
     const std::int64_t repeats = scatter_.repeats;
     const auto find_row = [&](std::int64_t row) {
-      if (repeats == 1) return Stretch{{entries_[row].source}, 1};
+      if (repeats == 1) {
+        // The loops look a few rows ahead, which is too little time where rows are short.
+        const Entry& later = entries_[std::min(row + 4 * Lines::ahead, std::ssize(entries_) - 1)];
+        prefetch(scatter_.source_data, later.source * size, 2 * cache_line_bytes);
+        return Stretch{{entries_[row].source}, 1};
+      }
       const std::int64_t repeat = row % repeats;
       return Stretch{{entries_[row / repeats].source + repeat * scatter_.repeat_stride},
                      repeats - repeat};
@@ -111,7 +117,6 @@ class Groups {
                         (end - begin) * repeats,
                         std::ssize(entries_) * repeats};
 
-    const int size = size_of(scatter_.dtype);
     const auto out_row = [&](std::int64_t entry) {
       return summation_.out + keys_.locate(entries_[entry].key).offsets[Scatter::out] * size;
     };

@@ -27,9 +27,9 @@ struct Lanes {
 /// Some terms, each with the number of its destination in the slab.
 struct Batch {
   /// More cost fewer calls; these stay in the first-level cache.
-  static constexpr int capacity = 512;
+  static constexpr int capacity = 1024;
   /// Room to look past the last target.
-  static constexpr int ahead = 16;
+  static constexpr int ahead = 48;
 
   int count;
   std::int64_t targets[capacity + ahead] = {};
