@@ -68,7 +68,7 @@ inline constexpr int distilled_length = 1024;
 
 /// Turns up to `distilled_length` terms into a few doubles with the same sum, but for what products
 /// lose to underflow. `b` is null in a sum of elements. Returns how many `parts` it took, or -1 if
-/// they are too few or a term is huge or not finite. Each part takes 40 bits or more.
+/// they are too few or a term is huge or not finite. Each part takes about 40 bits.
 int distill(DType dtype, const void* a, const void* b, int count, std::span<double> parts);
 
 /// Multiplies sums by a finite factor. It leaves out what is lost to underflow.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "reduce/fixed_sum.hpp"
+#include "runtime/float_environment.hpp"
 #include "runtime/pages.hpp"
 #include "runtime/threads.hpp"
 #include "scatter/cpu/slab.hpp"
@@ -15,6 +16,40 @@
 
 namespace gridstride::detail::cpu {
 namespace {
+
+void add_integers(const Batch& batch, double* heads) {
+  for (int i = 0; i < batch.count; ++i) {
+    double& head = heads[batch.targets[i]];
+    head = std::bit_cast<double>(std::bit_cast<std::uint64_t>(head) +
+                                 std::bit_cast<std::uint64_t>(batch.terms[i]));
+  }
+}
+
+/// Keeps each term's head as it found it. Its caller reads the float flags.
+[[gnu::noinline]] void add_plainly(const Batch& batch, double* heads, double* old) {
+  for (int i = 0; i < batch.count; ++i) {
+    __builtin_prefetch(heads + batch.targets[i + Batch::ahead]);
+    double& head = heads[batch.targets[i]];
+    old[i] = std::exchange(head, head + batch.terms[i]);
+  }
+}
+
+/// Returns whether any head lost anything.
+bool add_audited(const Batch& batch, Estimates cells) {
+  std::uint64_t lost = 0;
+  for (int i = 0; i < batch.count; ++i) {
+    __builtin_prefetch(cells.head + batch.targets[i + Batch::ahead]);
+    __builtin_prefetch(cells.tail + batch.targets[i + Batch::ahead]);
+    const Estimates cell = cells + batch.targets[i];
+    const TwoSum head(*cell.head, batch.terms[i]);
+    const TwoSum tail(*cell.tail, head.error);
+    *cell.head = head.sum;
+    *cell.tail = tail.sum;
+    if (tail.error != 0) *cell.error += std::abs(tail.error);
+    lost |= std::bit_cast<std::uint64_t>(head.error);
+  }
+  return lost != 0;
+}
 
 /// The cells of one slab. Where few destinations get a term, it is a hash table of those that do.
 class Table {
@@ -37,25 +72,16 @@ class Table {
 
   void add(Batch& batch) {
     find_cells(batch);
-    const auto [heads, tails, errors] = cells_;
-    if (!is_float(summation_.factors.dtype)) {
-      for (int i = 0; i < batch.count; ++i) add_bits(heads[batch.targets[i]], batch.terms[i]);
-      return;
+    if (!is_float(summation_.factors.dtype)) return add_integers(batch, cells_.head);
+    // Most batches of narrow terms lose nothing. The others are taken back and audited.
+    if (!lossy_) {
+      double old[Batch::capacity];
+      FloatFlags::clear();
+      add_plainly(batch, cells_.head, old);
+      if (!FloatFlags::inexact()) return;
+      for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
     }
-    // Narrow terms seldom lose anything, which keeps the tails out of the cache. For wide ones the
-    // branch would be unpredictable.
-    const bool wide = summation_.factors.dtype == DType::float64;
-    for (int i = 0; i < Batch::ahead; ++i) __builtin_prefetch(heads + batch.targets[i]);
-    for (int i = 0, count = batch.count; i < count; ++i) {
-      __builtin_prefetch(heads + batch.targets[i + Batch::ahead]);
-      const std::int64_t cell = batch.targets[i];
-      const TwoSum head(heads[cell], batch.terms[i]);
-      heads[cell] = head.sum;
-      if (!wide && head.error == 0) continue;
-      const TwoSum tail(tails[cell], head.error);
-      tails[cell] = tail.sum;
-      if (tail.error != 0) errors[cell] += std::abs(tail.error);
-    }
+    lossy_ = add_audited(batch, cells_);
   }
 
   /// Adds cells [begin, end) of another table.
@@ -147,11 +173,6 @@ class Table {
   /// In place of an error.
   static constexpr double open = -1;
 
-  static void add_bits(double& sum, double term) {
-    sum = std::bit_cast<double>(std::bit_cast<std::uint64_t>(sum) +
-                                std::bit_cast<std::uint64_t>(term));
-  }
-
   /// Turns the targets into cells.
   void find_cells(Batch& batch) {
     if (targets_.span().empty()) return;
@@ -175,6 +196,8 @@ class Table {
   /// The first head. No term is -0, so no sum of terms is; integers that add up to 0 change
   /// nothing.
   double untouched_;
+  /// Whether the last batch lost anything.
+  bool lossy_ = false;
   HostScratch<double> parts_;
   HostScratch<std::int64_t> targets_;
   Estimates cells_;
