@@ -34,6 +34,7 @@ add_executable(gridstride_tests
   reduce_test.cpp
   runtime_test.cpp
   scatter_test.cpp
+  sums_cpu_test.cpp
   transform_test.cpp)
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride_tests PRIVATE

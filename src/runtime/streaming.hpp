@@ -20,8 +20,10 @@ void finish_streaming();
 /// How far ahead of a sequential read to prefetch: the hardware stops at each page's end.
 inline constexpr std::int64_t prefetch_distance = 2048;
 
-/// Asks for `bytes` that begin `ahead` bytes past `data`. They need not exist.
-inline void prefetch(const void* data, std::int64_t ahead, std::int64_t bytes) {
+/// Asks for `bytes` that begin `ahead` bytes past `data`. They need not exist. Unless it is
+/// inlined at once, GCC drops the call as having no effect.
+[[gnu::always_inline]] inline void prefetch(const void* data, std::int64_t ahead,
+                                            std::int64_t bytes) {
   const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(data) + ahead;
   for (std::int64_t done = 0; done < bytes; done += cache_line_bytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(start + done));  // NOLINT(*-int-to-ptr)

@@ -86,12 +86,9 @@ struct LineReducer {
   const Lines<Wide> lines;
   const Partials<Wide> results;
 
-  /// GCC drops calls to `prefetch` from here, as having no effect, before it inlines them.
   template <bool Twice>
   HWY_INLINE void fetch_ahead(const T* terms) const {
-    const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(terms) + lines.ahead;
-    for (std::size_t done = 0; done < (Twice ? 2 : 1) * lanes * sizeof(T); done += cache_line_bytes)
-      __builtin_prefetch(reinterpret_cast<const void*>(start + done));  // NOLINT(*-int-to-ptr)
+    prefetch(terms, lines.ahead, (Twice ? 2 : 1) * lanes * std::int64_t{sizeof(T)});
   }
 
   template <bool Twice>

@@ -150,11 +150,13 @@ struct FloatLoops {
       Vector head0, tail0, error0, head1, tail1, error1;  // NOLINT
       int done = 0;
       for (; done + 2 * lanes() <= length; done += 2 * lanes()) {
+        // Half a line away, so that what is prefetched does not evict what is being read either.
+        const std::int64_t ahead = done < length / 2 ? done + (length + 1) / 2 : done - length / 2;
         fetch(sums, done, head0, tail0, error0);
         fetch(sums, done + lanes(), head1, tail1, error1);
         for (int line = first; line < last; ++line) {
           prefetch_step(a[line + Lines::ahead], b[line + Lines::ahead],
-                        done * std::int64_t{sizeof(T)});
+                        ahead * std::int64_t{sizeof(T)});
           add(a[line], b[line], done, head0, tail0, error0);
           add(a[line], b[line], done + lanes(), head1, tail1, error1);
         }
