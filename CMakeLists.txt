@@ -7,6 +7,7 @@ option(GRIDSTRIDE_PYTHON "Build the Python module" OFF)
 option(GRIDSTRIDE_TESTS "Build the tests" OFF)
 option(GRIDSTRIDE_BENCHMARKS "Build the benchmarks" OFF)
 option(GRIDSTRIDE_EXAMPLES "Build the examples" OFF)
+option(GRIDSTRIDE_SANITIZE "Check the library with ASan and UBSan" OFF)
 option(GRIDSTRIDE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -29,10 +30,15 @@ target_include_directories(gridstride_kit INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
+target_compile_options(gridstride PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${GRIDSTRIDE_SANITIZER_FLAGS}>)
+target_link_options(gridstride PUBLIC ${GRIDSTRIDE_SANITIZER_FLAGS})
 include(cmake/Install.cmake)
 
 if(GRIDSTRIDE_PYTHON)
   add_subdirectory(python)
+endif()
+if(GRIDSTRIDE_TESTS OR GRIDSTRIDE_EXAMPLES)
+  include(cmake/Mpi.cmake)
 endif()
 if(GRIDSTRIDE_TESTS)
   enable_testing()

@@ -13,6 +13,12 @@ function(gridstride_compile_options target)
   endif()
 endfunction()
 
+set(GRIDSTRIDE_SANITIZER_FLAGS "")
+if(GRIDSTRIDE_SANITIZE)
+  set(GRIDSTRIDE_SANITIZER_FLAGS
+    -O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
+endif()
+
 # For targets that see the library's internals. Highway's targets are cut to those that differ
 # enough to earn their build time.
 add_library(gridstride_internals INTERFACE)

@@ -14,8 +14,18 @@ endfunction()
 
 gridstride_example(demo.cpp "ok +sum")
 gridstride_example(first.cpp "^2\n$")
+gridstride_example(partial_sums.cpp "^0.75\n$")
 if(GRIDSTRIDE_WITH_CUDA)
   gridstride_example(own_functor.cu "^0 3 3 0")
+endif()
+
+if(MPI_CXX_FOUND)
+  add_executable(mpi_norm mpi_norm.cpp)
+  add_dependencies(examples mpi_norm)
+  gridstride_compile_options(mpi_norm)
+  target_link_libraries(mpi_norm PRIVATE gridstride::gridstride MPI::MPI_CXX)
+  gridstride_mpi_test(example_mpi_norm mpi_norm 3)
+  set_tests_properties(example_mpi_norm PROPERTIES PASS_REGULAR_EXPRESSION "1\\.28254592\n")
 endif()
 
 # Builds a program on the kit alone, as a part of `group`.

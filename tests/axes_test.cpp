@@ -44,15 +44,12 @@ Layout shared_by_outputs(const Dims& shape, const Dims& axes) {
 void expect_reduction(const Terms& terms, Statistic statistic, const Dims& axes,
                       const Layout& layout, DType result, const Values& wanted) {
   const Device device = terms.a.device();
-  int road = 0;
-  for (const detail::ReductionOverrides& overrides : roads_on(device)) {
+  by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
     Array out(layout, result, device);
     CountingAllocator allocator;
     detail::reduce("sum", terms, statistic, &axes, out, {nullptr, &allocator}, overrides);
-    ASSERT_TRUE(same_values(out.read(), wanted, result))
-        << "road " << road << " into " << to_string(layout);
-    ++road;
-  }
+    EXPECT_TRUE(same_values(out.read(), wanted, result)) << "into " << to_string(layout);
+  });
 }
 
 /// The outputs draw their terms from a few lists, each in an order of its own. That keeps the
@@ -313,6 +310,18 @@ TEST_P(Axes, KnownMeansAndNorms) {
     }
     EXPECT_EQ(encode(of(means, {1.5, -1.5}, dtype), dtype), 0U);
   }
+}
+
+TEST_P(Axes, ALongMeanDoesNotDrift) {
+  const std::int64_t side = scaled(4096, 32);
+  Tensor x({side, side}, DType::float32, device());
+  fill(x, 0.1);
+  Tensor whole({}, DType::float32, device());
+  mean(x, whole);
+  EXPECT_EQ(whole.item<float>(), 0.1F);
+  Tensor columns({side}, DType::float32, device());
+  mean(x, {0}, columns);
+  EXPECT_EQ(columns.to_vector<float>(), std::vector(side, 0.1F));
 }
 
 TEST_P(Axes, BadArgumentsLeaveOutUntouched) {

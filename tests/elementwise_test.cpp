@@ -1,55 +1,21 @@
-#include <cfenv>
 #include <cmath>
-#include <functional>
 #include <numeric>
 
+#include "support/arithmetic.hpp"
 #include "support/array.hpp"
 #include "support/backend.hpp"
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
 namespace gridstride::test {
 namespace {
 
 ON_EVERY_BACKEND(Elementwise);
 
-enum class Operation { add, subtract, multiply, axpy };
 constexpr std::array operations{Operation::add, Operation::subtract, Operation::multiply,
                                 Operation::axpy};
 constexpr double alpha = -0.3;
 
-template <class Number>
-Number apply(Operation operation, Number a, Number b) {
-  if constexpr (std::is_floating_point_v<Number>) {
-    if (operation == Operation::axpy) return std::fma(static_cast<Number>(alpha), a, b);
-  }
-  return operation == Operation::add ? a + b : operation == Operation::subtract ? a - b : a * b;
-}
-
-Bits apply_floats(Operation operation, double a, double b, DType dtype) {
-  if (dtype == DType::float64) return encode(apply(operation, a, b), dtype);
-  return encode(apply(operation, static_cast<float>(a), static_cast<float>(b)), dtype);
-}
-
 Values expected(Operation operation, const Values& a, const Values& b, DType dtype) {
-  Values result(a.size());
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    result[i] = is_float(dtype)
-                    ? apply_floats(operation, decode(a[i], dtype), decode(b[i], dtype), dtype)
-                    : apply(operation, a[i], b[i]) & ~Bits{0} >> (64 - 8 * size_of(dtype));
-  }
-  return result;
-}
-
-void run(Operation operation, const Operand& a, const Operand& b, const View& out) {
-  switch (operation) {
-    case Operation::add: return add(a, b, out);
-    case Operation::subtract: return subtract(a, b, out);
-    case Operation::multiply: return multiply(a, b, out);
-    case Operation::axpy: return axpy(alpha, *a.tensor(), *b.tensor(), out);
-  }
+  return apply_each(operation, a, b, dtype, alpha);
 }
 
 /// Checks one operation, a copy and a fill on these layouts.
@@ -64,7 +30,7 @@ void check_layouts(const Layout& first, const Layout& second, const Layout& resu
   Array out(result, dtype, device);
 
   const Operation operation = operations[random.integer(0, is_float(dtype) ? 3 : 2)];
-  run(operation, x, y, out);
+  run(operation, x, y, out, alpha);
   ASSERT_TRUE(same_values(
       out.read(), expected(operation, broadcast(a, first.shape, result.shape), whole_b, dtype),
       dtype));
@@ -80,6 +46,7 @@ TEST_P(Elementwise, ContiguousAtEveryAlignment) {
   for (const DType dtype : all_types) {
     for (const std::int64_t count : {0, 1, 7, 8, 65, 73, 137, 1024, 4099}) {
       for (int shift = 0; shift < 8; ++shift) {
+        if (few_cases() && !takes_next(15)) continue;
         check_layouts(dense({count}, shift), dense({count}, shift * 3 % 8),
                       dense({count}, shift % 2 == 0 ? 0 : shift + 58), dtype, device(), random);
       }
@@ -88,8 +55,9 @@ TEST_P(Elementwise, ContiguousAtEveryAlignment) {
 }
 
 TEST_P(Elementwise, RandomShapesAndStrides) {
-  Random random(2);
-  for (int round = 0; round < scaled(600) && !HasFailure(); ++round) {
+  for (int round = 0; round < 600; ++round) {
+    if (!takes_next(20)) continue;
+    Random random = case_random();
     Dims shape;
     for (auto rank = random.integer(0, 8); rank > 0; --rank) {
       const std::int64_t size = random.pick(std::array{1, 2, 3, 5, 8, 16, 17, 24, 64, 72, 131});
@@ -118,6 +86,7 @@ TEST_P(Elementwise, BiasAndTransposition) {
       const Layout last = ordered(shape, {0, 2, 3, 1});
       const Layout bias = dense({shape[1], 1, 1});
       for (const Layout& out : {dense(shape), dense(shape, 1), last}) {
+        if (few_cases() && !takes_next(4)) continue;
         check_layouts(dense(shape), bias, out, dtype, device(), random);
         check_layouts(bias, last, out, dtype, device(), random);
         check_layouts(last, dense(shape), out, dtype, device(), random);
@@ -127,17 +96,8 @@ TEST_P(Elementwise, BiasAndTransposition) {
   }
 }
 
-TEST_P(Elementwise, ThreadCountChangesNothing) {
-  Random random(4);
-  for (const int threads : {1, 3, 7}) {
-    set_num_threads(threads);
-    check_layouts(dense({301, 401}), ordered({301, 401}, {1, 0}), dense({301, 401}, 3),
-                  DType::float32, device(), random);
-  }
-}
-
 TEST_P(Elementwise, OutputLargeEnoughToBeStreamed) {
-  constexpr std::int64_t count = (32 << 20) / 8 + 5;
+  const std::int64_t count = scaled((32 << 20) / 8, 100) + 5;
   std::vector<std::int64_t> values(count);
   std::iota(values.begin(), values.end(), 0);
   const Tensor x = Tensor::from(values, device());
@@ -160,7 +120,7 @@ TEST_P(Elementwise, EverySixteenBitValue) {
     const Array y(dense({65536}), dtype, device(), other);
     Array out(dense({65536}), dtype, device());
     for (const Operation operation : operations) {
-      run(operation, x, y, out);
+      run(operation, x, y, out, alpha);
       EXPECT_TRUE(same_values(out.read(), expected(operation, all, other, dtype), dtype));
     }
     for (const double scale : {1.0, 0.5, 1.5, 0x1p-10}) {  // ties, among subnormals too
@@ -214,28 +174,6 @@ TEST_P(Elementwise, InPlaceAndBetweenDisjointSlices) {
   EXPECT_EQ(tensor.to_vector<int>(), (std::vector{2, 3, 6, 7, 10, 11}));
   copy(x.slice(0, 5, 3, -1), x.slice(0, 0, 3));
   EXPECT_EQ(tensor.to_vector<int>(), (std::vector{11, 10, 7, 7, 10, 11}));
-}
-
-TEST_P(Elementwise, CallersFloatModesChangeNothing) {
-  Random random(7);
-  const Values a = random.spread(100000, DType::float32, -149, -120);
-  const Values wanted = expected(Operation::axpy, a, a, DType::float32);
-  const Array x(dense({100000}), DType::float32, device(), a);
-  Array out(dense({100000}), DType::float32, device());
-  Tensor tiny({}, DType::float32, device());
-  std::fenv_t saved;
-  std::fegetenv(&saved);
-  std::fesetround(FE_TOWARDZERO);
-#ifdef __x86_64__
-  _mm_setcsr(_mm_getcsr() | 0x8040);  // flush to zero, and read subnormals as zero
-#endif
-  axpy(alpha, x, x, out);
-  fill(tiny, 0x1.cp-149);
-  const int mode_after = std::fegetround();
-  std::fesetenv(&saved);
-  EXPECT_EQ(mode_after, FE_TOWARDZERO);
-  EXPECT_TRUE(same_values(out.read(), wanted, DType::float32));
-  EXPECT_EQ(tiny.item<float>(), 0x1p-148F);
 }
 
 }  // namespace

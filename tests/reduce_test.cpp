@@ -2,10 +2,10 @@
 #include <cmath>
 #include <limits>
 
-#include "reduce/reduction.hpp"
 #include "support/array.hpp"
 #include "support/backend.hpp"
 #include "support/exact.hpp"
+#include "support/roads.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -13,10 +13,6 @@ namespace {
 ON_EVERY_BACKEND(Reduce);
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-
-/// The usual way, the exact pass alone, and both planned for a small GPU without clusters.
-const std::array<detail::ReductionOverrides, 4> roads{
-    {{}, {true}, {false, kit::DeviceLimits{3}}, {true, kit::DeviceLimits{1}}}};
 
 Bits run(const ConstView& a, const ConstView* b, DType result,
          const detail::ReductionOverrides& overrides = {}) {
@@ -37,10 +33,11 @@ void check(const Layout& first, const Values& a, const Layout& second, const Val
   const ConstView other = y;
   const std::array<Bits, 4> wanted = exact_sums(a, b, dtype);
   for (std::size_t type = 0; type < float_types.size(); ++type) {
-    for (std::size_t road = 0; road < (device.is_cuda() ? 4 : 2); ++road) {
-      const Bits got = run(x, b != nullptr ? &other : nullptr, float_types[type], roads[road]);
-      ASSERT_TRUE(same_values({got}, {wanted[type]}, float_types[type])) << "road " << road;
-    }
+    if (few_cases() && float_types[type] != dtype) continue;
+    by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
+      const Bits got = run(x, b != nullptr ? &other : nullptr, float_types[type], overrides);
+      EXPECT_TRUE(same_values({got}, {wanted[type]}, float_types[type]));
+    });
   }
 }
 
@@ -88,6 +85,7 @@ TEST_P(Reduce, OrdinaryDataOfManySizes) {
   Random random(1);
   for (const DType dtype : float_types) {
     for (const std::int64_t count : {0, 1, 2, 9, 33, 255, 2049, 33792, 300001}) {
+      if (few_cases() && count != 9 && count != (dtype == DType::float32 ? 33792 : 2049)) continue;
       check_sum_and_dot(random.ordinary(count, dtype), random.ordinary(count, dtype), dtype,
                         device());
     }
@@ -96,7 +94,7 @@ TEST_P(Reduce, OrdinaryDataOfManySizes) {
 
 TEST_P(Reduce, HeavyCancellationOverTheWholeRange) {
   Random random(2);
-  for (int round = 0; round < scaled(120) && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(120, 30) && !HasFailure(); ++round) {
     const DType dtype = float_types[round % 4];
     const Range range = range_of(dtype);
     const auto draw = [&](std::int64_t count, bool whole_range) {
@@ -104,7 +102,7 @@ TEST_P(Reduce, HeavyCancellationOverTheWholeRange) {
       return whole_range ? random.spread(count, dtype, range.lowest, range.highest)
                          : random.spread(count, dtype, low, std::min(low + 30, range.highest));
     };
-    const std::int64_t count = round < 4 ? 80000 : random.integer(0, 1500);
+    const std::int64_t count = round < 4 ? scaled(80000, 40) : random.integer(0, 1500);
     Values a = draw(count, round % 8 < 4);
     Values b = draw(count, round % 8 < 4);
     cancel(a, b, dtype, random);
@@ -116,7 +114,8 @@ TEST_P(Reduce, HeavyCancellationOverTheWholeRange) {
 }
 
 TEST_P(Reduce, TiesAndTheirNeighbours) {
-  for (const DType dtype : std::span(float_types).last(scaled(float_types.size()))) {
+  if (few_cases()) GTEST_SKIP() << "ties reach no other kernel";
+  for (const DType dtype : float_types) {
     const Range range = range_of(dtype);
     const double least = std::ldexp(1, range.lowest);
     const double top = std::ldexp(1, range.highest);
@@ -143,7 +142,7 @@ TEST_P(Reduce, TiesAndTheirNeighbours) {
 TEST_P(Reduce, InfinitiesAndNans) {
   Random random(3);
   const std::array<double, 6> specials{infinity, -infinity, NAN, 0, 1, -60000};
-  for (int round = 0; round < scaled(160) && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(160, 40) && !HasFailure(); ++round) {
     const DType dtype = float_types[round % 4];
     const std::int64_t count = random.pick(std::array{2, 3, 5000});
     Values a = random.ordinary(count, dtype);
@@ -157,7 +156,7 @@ TEST_P(Reduce, InfinitiesAndNans) {
 
 TEST_P(Reduce, AnyLayoutAndThreadCount) {
   Random random(4);
-  for (int round = 0; round < scaled(100) && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(100, 25) && !HasFailure(); ++round) {
     set_num_threads(static_cast<int>(random.integer(1, 5)));
     const DType dtype = random.pick(float_types);
     Dims shape;
@@ -174,28 +173,27 @@ TEST_P(Reduce, AnyLayoutAndThreadCount) {
 }
 
 TEST_P(Reduce, EqualTermsDoNotOverflowADigit) {
-  constexpr std::int64_t count = 5 << 20;
+  const std::int64_t count = scaled(5 << 20, 512);
   for (const DType dtype : {DType::float32, DType::float64}) {
     const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
     const Array x({{count}, {0}}, dtype, device(), encode(std::vector{value}, dtype));
-    EXPECT_EQ(run(x, nullptr, dtype, roads[3]), encode(value * count, dtype));
+    by_every_road(device(), [&](const detail::ReductionOverrides& overrides) {
+      EXPECT_EQ(run(x, nullptr, dtype, overrides), encode(value * count, dtype));
+    });
   }
 }
 
 TEST_P(Reduce, IntegersWrapAtSixtyFourBits) {
   Random random(5);
   for (const DType dtype : {DType::int32, DType::int64}) {
-    for (const std::int64_t count : {0, 1, 77, 4099, 200001}) {
+    for (const std::int64_t count : {0, 1, 77, 4099, scaled(200001)}) {
       const Values a = random.bits(count, dtype);
       const Values b = random.bits(count, dtype);
-      const auto extend = [&](Bits bits) {
-        return dtype == DType::int32 ? static_cast<Bits>(static_cast<std::int32_t>(bits)) : bits;
-      };
       Bits total = 0;
       Bits products = 0;
       for (std::int64_t i = 0; i < count; ++i) {
-        total += extend(a[i]);
-        products += extend(a[i]) * extend(b[i]);
+        total += signed_value(a[i], dtype);
+        products += static_cast<Bits>(signed_value(a[i], dtype)) * signed_value(b[i], dtype);
       }
       const Array x(dense({count}, 1), dtype, device(), a);
       for (const Layout& layout : {dense({count}), Layout{{count}, {-2}}}) {

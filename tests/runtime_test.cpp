@@ -42,7 +42,7 @@ TEST_P(Guest, CallsFromManyThreads) {
     threads.emplace_back([id, on = device()] {
       Tensor x({1 << 19}, DType::float32, on);
       Tensor out({}, DType::float32, on);
-      for (int round = 0; round < 5; ++round) {
+      for (int round = 0; round < scaled(5); ++round) {
         fill(x, id + round);
         sum(x, out);
         EXPECT_EQ(out.item<float>(), static_cast<float>((id + round) << 19));

@@ -67,11 +67,13 @@ double draw_alpha(DType dtype, Random& random) {
 }
 
 void check(const Geometry& geometry, Data data, DType dtype, Device device, Random random) {
-  const auto& [input_shape, axis, shape, stored_shape, skew] = geometry;
-  const bool by_rows = stored_shape.empty();
-  Dims stored = by_rows ? shape : stored_shape;
+  const Dims& input_shape = geometry.input;
+  const Dims& shape = geometry.shape;
+  const int axis = geometry.axis;
+  const bool by_rows = geometry.stored.empty();
+  Dims stored = by_rows ? shape : geometry.stored;
   for (int i = 0; by_rows && i < shape.size(); ++i) stored[i] = i == axis ? shape[i] : 1;
-  const Values indices = draw_indices(count_of(stored), input_shape[axis], skew, random);
+  const Values indices = draw_indices(count_of(stored), input_shape[axis], geometry.skew, random);
   const auto destinations =
       destinations_of(broadcast(indices, stored, shape), shape, axis, input_shape);
   const bool rare = data != Data::ordinary && random.one_in(3);
@@ -79,7 +81,8 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
   Values terms(destinations.size());
   draw_values(destinations, data, rare, dtype, random, input, terms);
   const double alpha = by_rows && random.one_in(3) ? draw_alpha(dtype, random) : 1;
-  const Values wanted = exact_scatter(input, destinations, terms, alpha, dtype);
+  const Scalar scalar = is_float(dtype) ? Scalar(alpha) : Scalar(static_cast<std::int64_t>(alpha));
+  const Values wanted = exact_scatter(input, destinations, terms, scalar, dtype);
   std::vector<bool> reached(input.size());
   for (const std::int64_t destination : destinations) reached[destination] = true;
 
@@ -105,17 +108,15 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
     index = ConstView(index.data(), index_type, shape, strides, device);
     source = ConstView(source.data(), dtype, larger, source.strides(), device);
   }
-  const Scalar scalar = is_float(dtype) ? Scalar(alpha) : Scalar(static_cast<std::int64_t>(alpha));
 
-  int road = 0;
-  for (const detail::ReductionOverrides& overrides : roads_on(device)) {
+  by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
     const bool in_place = random.one_in(2);
     const Layout out_layout = lay_out(input_shape);
-    SCOPED_TRACE(to_string(dtype) + (rare ? " rarely " : " ") + to_string(data) + ", road " +
-                 std::to_string(road++) + ", alpha " + std::to_string(alpha) + ", axis " +
-                 std::to_string(axis) + ", " + to_string(index_type) + " index " +
-                 to_string(index_layout) + ", source " + to_string(source_layout) + ", out " +
-                 to_string(out_layout) + (in_place ? " in place" : ""));
+    SCOPED_TRACE(to_string(dtype) + (rare ? " rarely " : " ") + to_string(data) + ", alpha " +
+                 std::to_string(alpha) + ", axis " + std::to_string(axis) + ", " +
+                 to_string(index_type) + " index " + to_string(index_layout) + ", source " +
+                 to_string(source_layout) + ", out " + to_string(out_layout) +
+                 (in_place ? " in place" : ""));
     Array out(out_layout, dtype, device, in_place ? input : Values{});
     CountingAllocator allocator;
     detail::scatter(in_place ? out : input_array, random.one_in(2) ? axis : axis - shape.size(),
@@ -127,7 +128,7 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
       ASSERT_TRUE(reached[i] || got[i] == input[i]) << "element " << i << " gets no term";
     }
     EXPECT_LT(allocator.peak_bytes, 32 * (indices.size() + input.size()) + (4 << 20));
-  }
+  });
   synchronize(device);
 }
 
@@ -214,7 +215,11 @@ TEST_P(Scatter, ManyEqualIndices) {
     EXPECT_LT(allocator.peak_bytes, static_cast<std::size_t>(32 * (count + 2 * width) + (4 << 20)));
     return out.read().back();
   };
-  for (const detail::ReductionOverrides& overrides : roads_on(device())) {
+  if (takes_next()) {
+    EXPECT_EQ(total(scaled(10'000'000, 1000), 1, 3, DType::int32, {}),
+              3U * scaled(10'000'000, 1000));
+  }
+  by_every_road(device(), [&](const detail::ReductionOverrides& overrides) {
     const std::int64_t many = device().is_cuda() ? scaled(10'000'000, 1000) : 100'000;
     for (const DType dtype : {DType::float32, DType::float64}) {
       const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
@@ -222,9 +227,9 @@ TEST_P(Scatter, ManyEqualIndices) {
       if (!device().is_cuda()) continue;
       EXPECT_EQ(total(many / 10, 64, value, dtype, overrides), encode(value * (many / 10), dtype));
     }
-    if (few_cases()) continue;
+    if (few_cases()) return;
     EXPECT_EQ(total(70000, 1, 1, DType::bfloat16, overrides), encode(70144, DType::bfloat16));
-  }
+  });
 }
 
 TEST_P(Scatter, ZerosAndEmptyTensors) {

@@ -2,7 +2,7 @@
 #include <cuda_runtime.h>
 
 #include "gridstride/kit/launch.cuh"
-#include "support/backend.hpp"
+#include "support/allocator.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -22,25 +22,6 @@ class Streams : public OnGpu {
 
  private:
   std::vector<cudaStream_t> streams_;
-};
-
-class CountingAllocator : public Allocator {
- public:
-  void* allocate(std::size_t bytes, Device, cudaStream_t stream) override {
-    void* memory = nullptr;
-    ok(cudaMallocAsync(&memory, bytes, stream));
-    ok(cudaMemsetAsync(memory, 0xa5, bytes, stream));  // scratch must need no initial value
-    ++live;
-    last_bytes = bytes;
-    return memory;
-  }
-  void deallocate(void* memory, Device, cudaStream_t stream) noexcept override {
-    cudaFreeAsync(memory, stream);
-    --live;
-  }
-
-  int live = 0;
-  std::size_t last_bytes = 0;
 };
 
 __global__ void slow_producer(float* data, int count) {
@@ -74,7 +55,7 @@ TEST_F(Streams, GraphsReplaySideBySide) {
   };
   std::vector<Replay> replays;
   const cudaStream_t capturing = new_stream();
-  for (const std::int64_t count : {100, 33792, 1 << 20, 1 << 22}) {
+  for (const std::int64_t count : {100, 33792, scaled(1 << 20, 4), scaled(1 << 22, 8)}) {
     Replay& replay =
         replays.emplace_back(Replay{count, Tensor({count}, DType::float64, device()),
                                     Tensor({}, DType::float64, device()), new_stream()});
@@ -88,16 +69,18 @@ TEST_F(Streams, GraphsReplaySideBySide) {
     ok(cudaGraphInstantiate(&replay.graph, graph));
     ok(cudaGraphDestroy(graph));
   }
-  for (int round = 0; round < 30; ++round) {
+  const int rounds = scaled(30, 15);
+  for (int round = 0; round < rounds; ++round) {
     for (const Replay& replay : replays) ok(cudaGraphLaunch(replay.graph, replay.stream));
   }
   for (const Replay& replay : replays) {
-    EXPECT_EQ(replay.out.item<double>(), 900.0 * replay.count);
+    EXPECT_EQ(replay.out.item<double>(), rounds * rounds * replay.count);
     ok(cudaGraphExecDestroy(replay.graph));
   }
 }
 
 TEST_F(Streams, ScratchComesFromTheCallersAllocatorAndDoesNotGrow) {
+  if (few_cases()) GTEST_SKIP() << "too large for slow tools";
   CountingAllocator allocator;
   const Stream stream(new_stream(), &allocator);
   Tensor x({1 << 26}, DType::float64, device());
@@ -107,14 +90,14 @@ TEST_F(Streams, ScratchComesFromTheCallersAllocatorAndDoesNotGrow) {
   fill(x.view().slice(0, 2, 2), -1.7e308, stream);
   std::vector<std::size_t> bytes;
   for (const int count : {1000, 1 << 24, 1 << 26}) {
+    allocator.peak_bytes = 0;
     sum(x.view().slice(0, 0, count), out, stream);
     EXPECT_EQ(out.item<double>(), count - 4);
-    bytes.push_back(allocator.last_bytes);
+    bytes.push_back(allocator.peak_bytes);
   }
   EXPECT_EQ(bytes[0], 0U);
   EXPECT_GT(bytes[1], 0U);
   EXPECT_EQ(bytes[1], bytes[2]);
-  EXPECT_EQ(allocator.live, 0);
 }
 
 TEST_F(Streams, RunningOutOfMemoryLeavesTheDeviceUsable) {

@@ -17,7 +17,7 @@ struct Choose {
 static void check_own_functor(Device device) {
   Random random(1);
   constexpr DType dtype = DType::bfloat16;
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < scaled(60, 4); ++round) {
     const Dims shape{random.pick(std::array{1, 24, 70}), random.pick(std::array{5, 64, 99})};
     const auto draw = [&] { return random.ordinary(count_of(shape), dtype); };
     const Values keys = draw();

@@ -112,7 +112,7 @@ void push_range(const char* name) { nvtxRangePushA(name); }
 
 void pop_range() { nvtxRangePop(); }
 
-kit::DeviceLimits limits() { return kit::device_limits(); }
+kit::DeviceLimits limits() { return pretended_limits ? *pretended_limits : kit::device_limits(); }
 
 void* allocate(std::size_t bytes, std::string_view where) {
   void* memory = nullptr;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string_view>
 
 #include "gridstride/device.hpp"
@@ -27,6 +28,9 @@ void restore_device(int device) noexcept;
 
 void push_range(const char* name);
 void pop_range();
+
+/// For tests: a smaller GPU, which this thread's `limits()` describes in place of the real one.
+inline thread_local std::optional<kit::DeviceLimits> pretended_limits;
 
 // These work on the current device.
 kit::DeviceLimits limits();

@@ -60,8 +60,10 @@ TEST_F(AtomicsOnGpu, EveryTermLandsAndNoNeighbourChanges) {
   Random random(1);
   for (const DType dtype : all_types) {
     for (const Form form : {Form::block, Form::device, Form::system, Form::warp, Form::adder}) {
-      for (const int bins : {1, 13, 101})
+      for (const int bins : {1, 13, 101}) {
+        if (few_cases() && bins != 13) continue;
         dispatch(dtype, [&]<class T>(T) { check_form<T>(form, bins, random); });
+      }
     }
   }
 }

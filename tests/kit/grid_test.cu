@@ -21,7 +21,7 @@ __global__ void count_and_read(kit::GridTicket ticket, std::int64_t blocks, int*
 
 TEST_F(GridOnGpu, EveryThreadReadsTheFullCount) {
   kit::GridLauncher launcher;
-  for (const std::int64_t blocks : {28, scaled(100000)}) {
+  for (const std::int64_t blocks : {28, scaled(100000, 250)}) {
     DeviceArray<int> counts(2);
     launcher.launch("count_and_read", count_and_read,
                     kit::plan_cooperative(count_and_read, blocks, 1024), blocks, counts.data(),

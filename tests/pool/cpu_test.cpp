@@ -7,7 +7,14 @@
 namespace gridstride::test {
 namespace {
 
-ON_EVERY_BACKEND(PoolTraversals);
+class PoolTraversals : public OnEveryBackend {
+ protected:
+  void SetUp() override {
+    OnEveryBackend::SetUp();
+    if (few_cases() && device().is_cuda()) GTEST_SKIP() << "too large for slow tools";
+  }
+};
+INSTANTIATE_ON_EVERY_BACKEND(PoolTraversals);
 
 void check_all(const std::vector<PoolCase>& cases, std::uint64_t seed, Device device) {
   Random random(seed);

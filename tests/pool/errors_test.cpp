@@ -93,6 +93,7 @@ TEST_P(PoolErrors, IndicesOutsideTheirWindows) {
     if (pooling.rank() == 1) faults.emplace_back(0, 1);  // between two dilated taps
     for (const Arrangement arrangement : arrangements) {
       for (const auto& [output, index] : faults) {
+        if (few_cases() && !takes_next(7)) continue;
         SCOPED_TRACE(testing::Message()
                      << to_string(pooling) << ", arrangement " << static_cast<int>(arrangement)
                      << ", index " << index << " at output " << output);

@@ -79,7 +79,7 @@ TEST_P(PoolKnown, DilationCanLeaveNoTap) {
   expect_max({1, 1}, windows, DType::float32, device(), {7}, {-infinity}, {1});
   expect_max({1, 1}, windows, DType::int32, device(), {7}, {-0x1p31}, {1});
   Random random(1);
-  for (const DType dtype : all_types) {
+  for (const DType dtype : std::span(all_types).first(scaled(all_types.size()))) {
     check_pooling({{2, 8, 1}, windows, dtype}, device(), random);
     check_pooling({{2, 8, 9, 2}, StridedWindows{{3, 2}, {2, 1}, {1, 1}, {1, 3}}, dtype}, device(),
                   random);
@@ -90,6 +90,7 @@ TEST_P(PoolKnown, DilationCanLeaveNoTap) {
 }
 
 TEST_P(PoolKnown, MorePlanesThanAGridAxis) {
+  if (few_cases()) GTEST_SKIP() << "too large for slow tools";
   Random random(2);
   for (const auto& [shape, windows] :
        {std::pair{Dims{70000, 1, 4, 4, 4}, FractionalWindows{{2, 2, 2}, {2, 2, 2}}},
@@ -114,6 +115,7 @@ TEST_P(PoolKnown, MorePlanesThanAGridAxis) {
 }
 
 TEST_P(PoolKnown, AdaptiveBoundsPast32Bits) {
+  if (few_cases()) GTEST_SKIP() << "too large for slow tools";
   Random random(3);
   for (const bool is_mean : {false, true})
     check_pooling({{1, 70001}, AdaptiveWindows{{70000}}, DType::float32, is_mean}, device(),
@@ -121,6 +123,7 @@ TEST_P(PoolKnown, AdaptiveBoundsPast32Bits) {
 }
 
 TEST_P(PoolKnown, NoBufferGrowsWithASize) {
+  if (few_cases()) GTEST_SKIP() << "too large for slow tools";
   Random random(4);
   for (const PoolCase& pooling : std::vector<PoolCase>{
            {{1, 4099, 3, 4}, StridedWindows{{2, 2}, {1, 1}}, DType::float16, true},
@@ -147,10 +150,11 @@ TEST_P(PoolKnown, KernelsFarLargerThanTheInput) {
 
 TEST_P(PoolKnown, LongMeansDoNotDrift) {
   EXPECT_EQ(mean_of_constant(96, 1, DType::float16, device()), 1);
-  EXPECT_NEAR(mean_of_constant(4096, 0.1, DType::float32, device()), 0.1F, 4 * 0x1p-27);
+  EXPECT_NEAR(mean_of_constant(scaled(4096), 0.1, DType::float32, device()), 0.1F, 4 * 0x1p-27);
 }
 
 TEST_P(PoolKnown, ManyGradientsMeetInOneElement) {
+  if (few_cases()) GTEST_SKIP() << "too large for slow tools";
   const Array dy(dense({1, 70000}), DType::bfloat16, device(),
                  Values(70000, encode(1, DType::bfloat16)));
   const Array indices(dense({1, 70000}), DType::int64, device(), Values(70000, 0));

@@ -79,7 +79,7 @@ std::optional<PoolCase> draw_case(const Family& family, Rule rule, int rank, Ran
 }
 
 void check_family(const Family& family, std::uint64_t seed, Device device) {
-  for (int index = 0; index < scaled(family.cases) && !testing::Test::HasFailure(); ++index) {
+  for (int index = 0; index < scaled(family.cases, 15) && !testing::Test::HasFailure(); ++index) {
     Random random(seed * 100000 + index);
     const Rule rule = family.rules[index % family.rules.size()];
     const auto rank = static_cast<int>(random.integer(rule == Rule::fractional ? 2 : 1, 3));
@@ -190,6 +190,7 @@ TEST_P(PoolRandom, ManyChannelsOfSeveralTiles) {
            {{2, 700, 8, 8}, FractionalWindows{{2, 2}, {5, 5}}},
            {{2, 700, 7, 7}, AdaptiveWindows{{1, 1}}, DType::float16, true}}) {
     check_pooling(pooling, device(), random);
+    if (few_cases()) break;
   }
 }
 

@@ -49,7 +49,7 @@ Taps taps_of(const PoolCase& pooling, std::int64_t plane, int axis, std::int64_t
     const auto [kernel, stride, padding, dilation] = Strided(*windows, axis);
     const std::int64_t start = o * stride - padding;
     Taps taps{start, std::min(start + (kernel - 1) * dilation + 1, size), dilation};
-    while (taps.first < 0) taps.first += dilation;
+    if (start < 0) taps.first += (dilation - 1 - start) / dilation * dilation;
     taps.divisor = windows->count_include_pad ? std::min(start + kernel, size + padding) - start
                                               : taps.end - taps.first;
     return taps;
@@ -99,8 +99,9 @@ void for_windows(const PoolCase& pooling, const std::function<void(const Window&
     }
     const auto fill = [&](const Taps& z, const Taps& y, const Taps& x) {
       window.origin = plane * sizes[0] * sizes[1] * sizes[2];
-      window.first = (z.first * sizes[1] + y.first) * sizes[2] + x.first;
-      window.divisor = z.divisor * y.divisor * x.divisor;
+      window.first = static_cast<std::int64_t>(
+          (static_cast<Bits>(z.first) * sizes[1] + y.first) * sizes[2] + x.first);
+      window.divisor = static_cast<long double>(z.divisor) * y.divisor * x.divisor;
       if (strided != nullptr) window.divisor = strided->divisor_override.value_or(window.divisor);
       window.taps.clear();
       for (std::int64_t d = z.first; d < z.end; d += z.step) {

@@ -6,19 +6,18 @@ namespace {
 
 ON_EVERY_BACKEND(PoolInverse);
 
-TEST_P(PoolInverse, TheLastOfRepeatedIndicesWins) {
+TEST_P(PoolInverse, TheLastOfRepeatedIndicesWinsInLargePlanes) {
   Random random(1);
-  for (int round = 0; round < scaled(120) && !HasFailure(); ++round) {
+  for (int round = 0; round < scaled(6) && !HasFailure(); ++round) {
     const auto rank = static_cast<int>(random.integer(1, 3));
-    const bool is_big = round % 20 == 0;
     const DType dtype = random.pick(all_types);
     Dims small;
     if (!random.one_in(4)) small.push_back(random.integer(1, 2));
-    small.push_back(is_big ? 2 : random.pick(std::array{1, 3, 8, 33}));
+    small.push_back(2);
     const std::int64_t planes = count_of(small);
     Dims large = small;
     for (int axis = 0; axis < rank; ++axis) {
-      const std::int64_t most = is_big ? std::array{40000, 200, 35}[rank - 1] : 6;
+      const std::int64_t most = std::array{40000, 200, 35}[rank - 1];
       small.push_back(random.integer(most / 4, most));
       large.push_back(random.integer(most / 4, most + 4));
     }

@@ -8,7 +8,17 @@ namespace gridstride::test {
 namespace {
 
 constexpr std::int64_t guard_elements = 256;
-constexpr std::byte poison{0x5a};
+
+/// Calls `visit` with the size of an element as a constant, which makes copying one fast.
+template <class Visit>
+void with_size(DType dtype, Visit visit) {
+  dispatch(dtype, [&]<class T>(T) { visit(std::integral_constant<int, sizeof(T)>()); });
+}
+
+/// Vectors of `std::byte` compare one byte at a time.
+bool same_bytes(const std::vector<std::byte>& a, const std::vector<std::byte>& b) {
+  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
+}
 
 }  // namespace
 
@@ -51,19 +61,19 @@ std::int64_t count_of(const Dims& shape) {
 }
 
 std::vector<std::int64_t> offsets_of(const Dims& shape, const Dims& strides) {
-  std::vector<std::int64_t> offsets{0};
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    std::vector<std::int64_t> longer;
-    longer.reserve(offsets.size() * shape[axis]);
-    for (const std::int64_t offset : offsets) {
-      for (std::int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * strides[axis]);
-    }
-    offsets = std::move(longer);
+  std::vector<std::int64_t> offsets(count_of(shape));
+  std::int64_t* const data = offsets.data();
+  std::int64_t done = 1;
+  for (int axis = shape.size() - 1; axis >= 0 && !offsets.empty(); done *= shape[axis--]) {
+    const std::int64_t stride = strides[axis];
+    for (std::int64_t i = done, end = done * shape[axis]; i < end; ++i)
+      data[i] = data[i - done] + stride;
   }
   return offsets;
 }
 
 Values broadcast(const Values& values, const Dims& from, const Dims& to) {
+  if (from == to) return values;
   Dims strides = to;
   for (int axis = 0; axis < to.size(); ++axis) {
     const int own = axis - (to.size() - from.size());
@@ -78,17 +88,19 @@ Array::Array(const Layout& layout, DType dtype, Device device, const Values& val
     : layout_(layout), dtype_(dtype), offsets_(offsets_of(layout.shape, layout.strides)) {
   std::int64_t lowest = 0;
   std::int64_t highest = 0;
-  for (const std::int64_t offset : offsets_) {
-    lowest = std::min(lowest, offset);
-    highest = std::max(highest, offset);
+  for (int axis = 0; axis < layout.shape.size() && !offsets_.empty(); ++axis) {
+    const std::int64_t reach = (layout.shape[axis] - 1) * layout.strides[axis];
+    (reach < 0 ? lowest : highest) += reach;
   }
   origin_ = guard_elements + layout.shift - lowest;
   const int size = size_of(dtype);
   const std::int64_t words = (origin_ + highest + guard_elements) * size / 8;
-  initial_.assign(words * 8, poison);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    std::memcpy(&initial_[(origin_ + offsets_.at(i)) * size], &values[i], size);
-  }
+  initial_.resize(words * 8);
+  std::memset(initial_.data(), static_cast<int>(poison), initial_.size());
+  with_size(dtype, [&](auto bytes) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      std::memcpy(&initial_[(origin_ + offsets_.at(i)) * bytes], &values[i], bytes);
+  });
   memory_ = Tensor::from(ConstView(initial_.data(), DType::int64, {words}, {1}), device);
 }
 
@@ -97,26 +109,31 @@ View Array::view() {
           layout_.shape, layout_.strides, memory_.device()};
 }
 
+std::span<std::byte> Array::memory() {
+  return {static_cast<std::byte*>(memory_.view().data()), initial_.size()};
+}
+
 std::vector<std::byte> Array::download() const {
-  const std::vector<std::int64_t> words = memory_.to_vector<std::int64_t>();
-  const auto* const bytes = reinterpret_cast<const std::byte*>(words.data());
+  std::vector<std::int64_t> words;
+  if (memory_.device().is_cuda()) words = memory_.to_vector<std::int64_t>();
+  const auto* const bytes =
+      static_cast<const std::byte*>(words.empty() ? memory_.view().data() : words.data());
   return {bytes, bytes + initial_.size()};
 }
 
-Values Array::read() const {
-  std::vector<std::byte> bytes = download();
-  const int size = size_of(dtype_);
+Values Array::elements_of(std::vector<std::byte> bytes) const {
   Values values(offsets_.size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    std::memcpy(&values[i], &bytes[(origin_ + offsets_[i]) * size], size);
-  }
-  for (const std::int64_t offset : offsets_) {
-    std::memcpy(&bytes[(origin_ + offset) * size], &initial_[(origin_ + offset) * size], size);
-  }
-  EXPECT_TRUE(bytes == initial_) << "memory outside " << to_string(layout_) << " was written";
+  with_size(dtype_, [&](auto size) {
+    for (std::size_t i = 0; i < values.size(); ++i)
+      std::memcpy(&values[i], &bytes[(origin_ + offsets_[i]) * size], size);
+    for (const std::int64_t offset : offsets_)
+      std::memcpy(&bytes[(origin_ + offset) * size], &initial_[(origin_ + offset) * size], size);
+  });
+  EXPECT_TRUE(same_bytes(bytes, initial_))
+      << "memory outside " << to_string(layout_) << " was written";
   return values;
 }
 
-bool Array::untouched() const { return download() == initial_; }
+bool Array::untouched() const { return same_bytes(download(), initial_); }
 
 }  // namespace gridstride::test

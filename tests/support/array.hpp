@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "gridstride/tensor.hpp"
@@ -38,6 +39,8 @@ Values broadcast(const Values& values, const Dims& from, const Dims& to);
 /// Every byte that is not an element, around the tensor and between its rows, holds poison.
 class Array {
  public:
+  static constexpr std::byte poison{0x5a};
+
   /// With no values, the elements are poison too.
   Array(const Layout& layout, DType dtype, Device device, const Values& values = {});
 
@@ -46,7 +49,11 @@ class Array {
   operator ConstView() const { return const_cast<Array*>(this)->view(); }
 
   /// The elements in row-major order. Fails the test if any other byte has changed.
-  Values read() const;
+  Values read() const { return elements_of(download()); }
+
+  /// All the memory, guards included, and what `read` makes of a copy of it.
+  std::span<std::byte> memory();
+  Values elements_of(std::vector<std::byte> bytes) const;
 
   /// Whether every byte is as it was made.
   bool untouched() const;

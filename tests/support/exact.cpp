@@ -11,10 +11,6 @@ namespace {
 /// Holds a product of two float64 values, and is far more than a result keeps.
 constexpr int work_bits = 127;
 
-std::uint64_t extended(Bits bits, DType dtype) {
-  return dtype == DType::int32 ? static_cast<Bits>(static_cast<std::int32_t>(bits)) : bits;
-}
-
 /// Uses `value` up.
 Bits rounded(mpfr_ptr value, DType dtype) {
   if (mpfr_regular_p(value) != 0) {
@@ -48,12 +44,12 @@ void Exact::clear() {
 
 void Exact::add(Bits a) {
   if (is_float(dtype_)) return add_scaled(a, 1);
-  wrapped_ += extended(a, dtype_);
+  wrapped_ += signed_value(a, dtype_);
 }
 
 void Exact::add(Bits a, Bits b) {
   if (is_float(dtype_)) return add_scaled(a, decode(b, dtype_));
-  wrapped_ += extended(a, dtype_) * extended(b, dtype_);
+  wrapped_ += static_cast<Bits>(signed_value(a, dtype_)) * signed_value(b, dtype_);
 }
 
 void Exact::add_scaled(Bits a, double factor) {
@@ -68,7 +64,7 @@ void Exact::add_scaled(Bits a, double factor) {
 }
 
 Bits Exact::result(DType type, Statistic statistic) {
-  if (!is_float(type)) return type == DType::int32 ? wrapped_ & 0xffffffff : wrapped_;
+  if (!is_float(type)) return wrapped(wrapped_, type);
   // Cut off, and then set one more bit if anything was lost: that rounds as the true value does.
   mpfr_set_prec(work_, work_bits - 1);
   const int lost = statistic == Statistic::sum    ? mpfr_set(work_, total_, MPFR_RNDZ)
@@ -129,10 +125,15 @@ std::vector<std::int64_t> destinations_of(const Values& index, const Dims& index
 }
 
 Values exact_scatter(const Values& input, const std::vector<std::int64_t>& destinations,
-                     const Values& terms, double alpha, DType dtype) {
+                     const Values& terms, const Scalar& alpha, DType dtype) {
   std::vector<Values> received(input.size());
   for (std::size_t i = 0; i < terms.size(); ++i) received.at(destinations[i]).push_back(terms[i]);
-  const double factor = dtype == DType::float64 ? alpha : static_cast<float>(alpha);
+  const double factor = std::visit(
+      [&](auto value) {
+        return dtype == DType::float64 ? static_cast<double>(value) : static_cast<float>(value);
+      },
+      alpha.value());
+  const Bits whole = is_float(dtype) ? 0 : std::get<std::int64_t>(alpha.value());
   Exact total(dtype);
   Values results = input;
   for (std::size_t i = 0; i < input.size(); ++i) {
@@ -140,7 +141,7 @@ Values exact_scatter(const Values& input, const std::vector<std::int64_t>& desti
     total.clear();
     total.add(input[i]);
     for (const Bits term : received[i])
-      is_float(dtype) ? total.add_scaled(term, factor) : total.add(term, encode(alpha, dtype));
+      is_float(dtype) ? total.add_scaled(term, factor) : total.add(term, whole);
     results[i] = total.result(dtype);
   }
   return results;

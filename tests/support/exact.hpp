@@ -5,6 +5,7 @@
 
 #include "gridstride/dims.hpp"
 #include "gridstride/partial_sum.hpp"
+#include "gridstride/scalar.hpp"
 #include "support/numbers.hpp"
 
 namespace gridstride::test {
@@ -55,8 +56,8 @@ Values exact_along(const Values& a, const Values* b, const Dims& shape, const Di
 std::vector<std::int64_t> destinations_of(const Values& index, const Dims& index_shape, int axis,
                                           const Dims& shape);
 
-/// `input` plus `alpha` times each term at its destination. For integers `alpha` is whole.
+/// `input` plus `alpha` times each term at its destination.
 Values exact_scatter(const Values& input, const std::vector<std::int64_t>& destinations,
-                     const Values& terms, double alpha, DType dtype);
+                     const Values& terms, const Scalar& alpha, DType dtype);
 
 }  // namespace gridstride::test

@@ -33,6 +33,14 @@ double decode(Bits bits, DType dtype);
 Bits encode(double value, DType dtype);
 Values encode(const std::vector<double>& values, DType dtype);
 
+/// For the integer types.
+inline std::int64_t signed_value(Bits bits, DType dtype) {
+  return dtype == DType::int32 ? static_cast<std::int32_t>(bits) : static_cast<std::int64_t>(bits);
+}
+inline Bits wrapped(Bits bits, DType dtype) {
+  return dtype == DType::int32 ? static_cast<std::uint32_t>(bits) : bits;
+}
+
 /// Equal bits, except that all NaNs are equal.
 testing::AssertionResult same_values(const Values& actual, const Values& expected, DType dtype);
 

@@ -1,17 +1,40 @@
-// The ways by which an exact sum can reach its one answer.
+// The ways by which an operator can reach its one answer.
 #pragma once
 
-#include <span>
+#include <gtest/gtest.h>
+
+#include <utility>
 
 #include "reduce/reduction.hpp"
+#include "runtime/cuda.hpp"
 
 namespace gridstride::test {
 
-/// The usual way, the exact pass alone, and on a GPU both planned for a small one without clusters.
-inline std::span<const detail::ReductionOverrides> roads_on(Device device) {
-  static const std::array<detail::ReductionOverrides, 4> roads{
-      {{}, {true}, {false, kit::DeviceLimits{3}}, {true, kit::DeviceLimits{1}}}};
-  return std::span(roads).first(device.is_cuda() ? 4 : 2);
+/// While it lives, this thread's calls are planned for such a GPU.
+class Pretending {
+ public:
+  explicit Pretending(std::optional<kit::DeviceLimits> limits)
+      : before_(std::exchange(detail::cuda::pretended_limits, limits)) {}
+  ~Pretending() { detail::cuda::pretended_limits = before_; }
+  Pretending(const Pretending&) = delete;
+  Pretending& operator=(const Pretending&) = delete;
+
+ private:
+  std::optional<kit::DeviceLimits> before_;
+};
+
+/// Calls `check(overrides)` for the usual way to a sum and for the exact pass alone. On a GPU it
+/// then plans both for a small one without clusters.
+template <class Check>
+void by_every_road(Device device, Check check) {
+  using Limits = std::optional<kit::DeviceLimits>;
+  const std::array<Limits, 4> limits{Limits(), Limits(), kit::DeviceLimits{3},
+                                     kit::DeviceLimits{1}};
+  for (int road = 0; road < (device.is_cuda() ? 4 : 2); ++road) {
+    SCOPED_TRACE("road " + std::to_string(road));
+    const Pretending pretending(limits[road]);
+    check(detail::ReductionOverrides{road % 2 == 1, limits[road]});
+  }
 }
 
 }  // namespace gridstride::test
