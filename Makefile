@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
-        bench bench-cpp bench-pooling bench-sums bench-sweep pitfalls module lint format configure clean
+        fuzz bench bench-cpp bench-pooling bench-sums bench-sweep pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -14,7 +14,7 @@ demo: configure
 test: test-cpp test-python
 
 test-cpp: configure
-	@cmake --build $(BUILD) --target gridstride_tests examples
+	@cmake --build $(BUILD) --target tests examples
 	@ctest --preset dev
 
 test-python: module
@@ -38,6 +38,13 @@ sanitize: configure
 	@cmake --preset sanitize > /dev/null
 	@cmake --build --preset sanitize
 	@ctest --preset sanitize
+
+# CALLS and SEED choose the calls.
+fuzz: configure
+	@cmake --preset sanitize > /dev/null
+	@cmake --build --preset sanitize --target gridstride_tests
+	@GRIDSTRIDE_FUZZ_CALLS=$(or $(CALLS),1000000) GRIDSTRIDE_FUZZ_SEED=$(or $(SEED),0) \
+	  build/sanitize/tests/gridstride_tests --gtest_filter='Fuzz.*/cpu*'
 
 sanitize-gpu: configure
 	@cmake --build $(BUILD) --target gridstride_tests
@@ -83,7 +90,8 @@ module: configure .venv/ready
 	@cmake --build $(BUILD) --target _native
 
 configure:
-	@scripts/need.sh g++ cmake ninja-build libhwy-dev libgtest-dev libmpfr-dev libopenblas-dev
+	@scripts/need.sh g++ cmake ninja-build libhwy-dev libgtest-dev libmpfr-dev libopenblas-dev \
+	  libopenmpi-dev openmpi-bin
 	@test -f $(BUILD)/build.ninja || cmake --preset dev
 
 .venv/ready: requirements-dev.txt
