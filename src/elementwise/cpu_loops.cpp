@@ -1,6 +1,9 @@
 // The built-in functors' dense loops, compiled once for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "elementwise/cpu_loops.cpp"
+#include <cmath>
+#include <cstring>
+
 #include "elementwise/backends.hpp"
 #include "gridstride/detail/transform_cpu.hpp"
 
@@ -9,6 +12,34 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace gridstride::detail::HWY_NAMESPACE {
+
+/// Takes bfloat16 elements in pairs. Each is then widened and narrowed within its pair's 32 bits,
+/// and no lanes have to move.
+template <class Functor, int... Input>
+HWY_INLINE void apply_to_pairs(const Functor functor, void* out, const void* const* inputs,
+                               std::int64_t count, std::integer_sequence<int, Input...>) {
+  const BFloat16* const sources[] = {static_cast<const BFloat16*>(inputs[Input])...};
+  auto* const results = static_cast<BFloat16*>(out);
+  const auto load_pair = [](const BFloat16* pair) {
+    std::uint32_t bits;
+    std::memcpy(&bits, pair, sizeof bits);
+    return bits;
+  };
+  const auto apply = [&](auto... bits) {
+    // As `kit::narrow` rounds, but the result stays in the upper half.
+    const float value = functor(kit::bit_cast<float>(bits)...);
+    const auto wide = kit::bit_cast<std::uint32_t>(value);
+    return std::isnan(value) ? wide | 0x400000 : wide + 0x7fff + (wide >> 16 & 1);
+  };
+  for (std::int64_t i = 0; i < count / 2; ++i) {
+    const std::uint32_t pair =
+        apply(load_pair(sources[Input] + 2 * i) << 16 ...) >> 16 |
+        (apply(load_pair(sources[Input] + 2 * i) & 0xffff0000 ...) & 0xffff0000);
+    std::memcpy(results + 2 * i, &pair, sizeof pair);
+  }
+  if (count % 2 != 0)
+    results[count - 1] = kit::narrow<BFloat16>(functor(kit::widen(sources[Input][count - 1])...));
+}
 
 template <class Functor>
 void vector_loop(const void* functor, void* out, const void* const* inputs, std::int64_t count) {
@@ -27,6 +58,8 @@ void vector_loop(const void* functor, void* out, const void* const* inputs, std:
       apply_dense<float, Functor>(functor, wide[0], sources, size, each_input);
       narrow_all(wide[0], static_cast<T*>(out) + done, size);
     }
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    apply_to_pairs(*static_cast<const Functor*>(functor), out, inputs, count, each_input);
   } else {
     apply_dense<T, Functor>(functor, out, inputs, count, each_input);
   }

@@ -1,9 +1,10 @@
 // Walks a nest tile by tile. An operand's tile is used where it lies if it is contiguous, and goes
-// through a buffer in the first-level cache if not, so that one dense loop serves every layout.
+// through a buffer in the cache if not, so that one dense loop serves every layout.
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "elementwise/cpu_square.hpp"
 #include "gridstride/detail/transform_cpu.hpp"
 #include "runtime/streaming.hpp"
 #include "runtime/threads.hpp"
@@ -11,15 +12,19 @@
 namespace gridstride::detail {
 namespace {
 
-constexpr std::int64_t buffer_bytes = 16384;
+/// More moves longer runs of a transposed tile; less stays closer to the core.
+constexpr std::int64_t buffer_bytes = 32768;
 /// Short runs keep loads and streaming stores in flight together.
 constexpr std::int64_t streaming_run_bytes = 256;
 /// The width of a tile with a transposed operand, which reads that many cache lines in turn.
-constexpr std::int64_t turned_columns = 64;
+constexpr std::int64_t turned_columns = 128;
+/// How many rows or columns of a tile ahead to prefetch.
+constexpr std::int64_t lines_ahead = 8;
 
 /// One operand's part of a tile.
 template <class Bits>
 struct Patch {
+  static constexpr std::int64_t size = sizeof(Bits);
   std::byte* data;
   std::int64_t columns;
   std::int64_t rows;
@@ -33,18 +38,17 @@ struct Patch {
   }
 
   std::byte* at(std::int64_t row, std::int64_t column) const {
-    return data + (row * row_stride + column * column_stride) * std::int64_t{sizeof(Bits)};
+    return data + (row * row_stride + column * column_stride) * size;
   }
 
+  /// It may write a vector past the patch's end.
   void gather(std::byte* __restrict buffer) const {
-    constexpr std::int64_t size = sizeof(Bits);
-    constexpr std::int64_t lines_ahead = 8;
     const auto move = [&](std::int64_t row, std::int64_t column, const void* source) {
       std::memcpy(buffer + (row * columns + column) * size, source, size);
     };
     if (row_stride != 0 && rows > 1 && std::abs(row_stride) < std::abs(column_stride)) {
-      for (std::int64_t column = 0; column < columns; ++column) {
-        prefetch(at(0, column), lines_ahead * column_stride * size, rows * size);
+      for (auto column = row_stride == 1 ? turn(buffer) : 0; column < columns; ++column) {
+        prefetch_column(column + lines_ahead);
         for (std::int64_t row = 0; row < rows; ++row) move(row, column, at(row, column));
       }
       return;
@@ -65,20 +69,52 @@ struct Patch {
   }
 
   void scatter(const std::byte* buffer, bool streaming) const {
-    for (std::int64_t row = 0; row < rows; ++row, buffer += columns * sizeof(Bits)) {
-      if (column_stride == 1) {
-        const std::int64_t bytes = columns * sizeof(Bits);
-        if (streaming && bytes >= 2 * cache_line_bytes) {
-          stream_copy(at(row, 0), buffer, bytes);
-        } else {
-          std::memcpy(at(row, 0), buffer, bytes);
-        }
-        continue;
-      }
-      for (std::int64_t column = 0; column < columns; ++column) {
-        std::memcpy(at(row, column), buffer + column * sizeof(Bits), sizeof(Bits));
+    const std::int64_t bytes = columns * size;
+    for (std::int64_t row = 0; row < rows; ++row, buffer += bytes) {
+      if (column_stride != 1) {
+        for (std::int64_t column = 0; column < columns; ++column)
+          std::memcpy(at(row, column), buffer + column * size, size);
+      } else if (streaming && bytes >= 2 * cache_line_bytes) {
+        // A row that ends within a cache line has to read that line.
+        const std::int64_t to_later_end = lines_ahead * row_stride * size + bytes;
+        if ((reinterpret_cast<std::uintptr_t>(at(row, 0)) + to_later_end) % cache_line_bytes != 0)
+          prefetch(at(row, 0), to_later_end, 1);
+        stream_copy(at(row, 0), buffer, bytes);
+      } else {
+        std::memcpy(at(row, 0), buffer, bytes);
       }
     }
+  }
+
+  [[gnu::always_inline]] void prefetch_column(std::int64_t column) const {
+    prefetch(data, column * column_stride * size, rows * size);
+  }
+
+  /// Gathers contiguous columns by squares, and returns how many it took.
+  std::int64_t turn(std::byte* __restrict buffer) const {
+    constexpr int side = Square<Bits>::side;
+    const auto move = [&](std::int64_t row, std::int64_t column, int lines_in, int lines_out) {
+      Square<Bits>(at(row, column), column_stride * size, lines_in)
+          .store_turned(buffer + (row * columns + column) * size, columns * size, lines_out);
+    };
+    std::int64_t column = 0;
+    if (rows < side) {  // a load runs on into the next columns, so they must follow without a gap
+      for (; column_stride == rows && column + 2 * side <= columns; column += side)
+        move(0, column, side, rows);
+      return column;
+    }
+    // The last square along each side overlaps the one before it.
+    for (; column < columns; column += side) {
+      for (int i = 0; i < side; ++i) prefetch_column(column + i + lines_ahead);
+      for (std::int64_t row = 0; row < rows; row += side) {
+        if (columns < side) {  // a store runs on into the next rows, which come later
+          move(std::min(row, rows - side), 0, columns, side);
+        } else {
+          move(std::min(row, rows - side), std::min(column, columns - side), side, side);
+        }
+      }
+    }
+    return columns;
   }
 };
 
@@ -106,7 +142,7 @@ class Traversal {
   std::int64_t tiles() const { return static_cast<std::int64_t>(tiles_.space().count()); }
 
   void run(std::int64_t begin, std::int64_t end) const {
-    alignas(64) std::byte buffers[max_operands][buffer_bytes];
+    alignas(64) std::byte buffers[max_operands][buffer_bytes + cache_line_bytes];
     Patch<Bits> buffered[max_operands] = {};  // a broadcast operand repeats its tile
     for (std::int64_t tile = begin; tile < end; ++tile) {
       const auto at = tiles_.locate(tile);

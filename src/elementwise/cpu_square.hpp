@@ -1,0 +1,50 @@
+// Transposes small matrices with 16-byte vectors, which every instruction set has.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+namespace gridstride::detail {
+
+/// As many elements on a side as a vector holds.
+template <class Bits>
+class Square {
+ public:
+  static constexpr int side = 16 / sizeof(Bits);
+
+  /// Reads `count` lines that are `step` bytes apart. The last stands in for any others.
+  Square(const std::byte* first, std::int64_t step, int count) {
+    for (int i = 0; i < side; ++i)
+      std::memcpy(&lines_[i], first + std::min(i, count - 1) * step, 16);
+  }
+
+  /// Writes the first `count` lines of the transpose, in order and `step` bytes apart.
+  void store_turned(std::byte* first, std::int64_t step, int count) {
+    for (int done = 1; done < side; done *= 2) shuffle(std::make_integer_sequence<int, side>());
+    for (int i = 0; i < side; ++i) {
+      if (i < count) std::memcpy(first + i * step, &lines_[i], 16);
+    }
+  }
+
+ private:
+  using Line [[gnu::vector_size(16)]] = Bits;
+
+  /// A perfect shuffle rotates the bits of each element's position by one.
+  template <int... Lane>
+  void shuffle(std::integer_sequence<int, Lane...>) {
+    const Square old = *this;
+    for (int i = 0; i < side / 2; ++i) {
+      const Line a = old.lines_[i];
+      const Line b = old.lines_[i + side / 2];
+      lines_[2 * i] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * side)...);
+      lines_[2 * i + 1] = __builtin_shufflevector(a, b, (side / 2 + Lane / 2 + Lane % 2 * side)...);
+    }
+  }
+
+  Line lines_[side];
+};
+
+}  // namespace gridstride::detail
