@@ -24,7 +24,7 @@ struct Geometry {
   }
 
   /// Whether a max's gradient may be added in a plain sequence.
-  bool has_few_overlaps() const { return most_overlaps() <= 64; }
+  bool has_few_overlaps() const { return most_overlaps() <= 256; }
 
   /// Whether one byte can name a tap of any hull.
   bool allows_offsets() const {

@@ -142,9 +142,9 @@ TEST_P(PoolRandom, SingleLinesThatFold) {
 }
 
 TEST_P(PoolRandom, ManyOverlaps) {
-  // Their products lie on both sides of 32 and of 64.
+  // Their products lie on both sides of 32, of 64 and of 256.
   const std::array<std::vector<int>, 3> kernels{
-      {{5, 31, 33, 64, 65, 100}, {4, 5, 6, 7, 8, 9, 13}, {2, 3, 4, 4, 5}}};
+      {{5, 31, 33, 64, 65, 100, 256, 257}, {4, 5, 6, 7, 8, 9, 13, 16, 17, 20}, {2, 3, 4, 4, 5}}};
   const auto draw = [&](Random& random, int rank, int) {
     const std::int64_t kernel = random.pick(kernels[rank - 1]);
     const std::int64_t input = 2 * kernel + random.integer(0, 30 / rank / rank);
@@ -187,6 +187,13 @@ TEST_P(PoolRandom, ManyChannelsOfSeveralTiles) {
            {{1, 72, 37, 40}, FractionalWindows{{3, 2}, {20, 28}}, DType::float16},
            {{1, 32, 50, 56}, StridedWindows{{3, 3}, {1, 1}, {1, 1}}, DType::float32, true},
            {{1, 136, 30, 31}, AdaptiveWindows{{4, 3}}, DType::bfloat16, true},
+           {{1, 35, 7, 300}, StridedWindows{{5, 7}, {1, 2}, {2, 3}}, DType::bfloat16},
+           {{1, 2, 6, 1500}, StridedWindows{{2, 9}, {1, 1}, {1, 4}}, DType::float32, true},
+           {{1, 3, 7, 9, 70},
+            StridedWindows{{5, 5, 5}, {1, 1, 1}, {2, 2, 2}},
+            DType::float16,
+            true},
+           {{1, 1, 37, 36}, StridedWindows{{17, 16}, {1, 1}, {8, 8}}},
            {{2, 700, 8, 8}, FractionalWindows{{2, 2}, {5, 5}}},
            {{2, 700, 7, 7}, AdaptiveWindows{{1, 1}}, DType::float16, true}}) {
     check_pooling(pooling, device(), random);

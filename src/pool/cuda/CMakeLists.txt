@@ -3,5 +3,6 @@ target_sources(gridstride PRIVATE
   direct_mean.cu
   pointwise.cu
   pool.cpp
+  strips.cu
   team.cu
   tiles.cu)

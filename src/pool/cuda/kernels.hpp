@@ -16,6 +16,7 @@ struct PoolLaunch {
 
 void launch_direct_max(const PoolLaunch& launch, const DirectPlan& plan);
 void launch_direct_mean(const PoolLaunch& launch, const DirectPlan& plan);
+void launch_strips(const PoolLaunch& launch, const StripPlan& plan);
 template <class Int>
 void launch_teams(const PoolLaunch& launch, const TeamPlan<Int>& plan);
 void launch_tiles(const PoolLaunch& launch, const TilePlan& plan);

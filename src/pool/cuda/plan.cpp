@@ -81,6 +81,19 @@ Extents extents_of(const Geometry& geometry, Get get) {
   return {get(geometry.axes[0]), get(geometry.axes[1]), get(geometry.axes[2])};
 }
 
+/// The largest box of terms that one result has: in a mean's gradient, outputs.
+Extents box_of(const Pooling& pooling) {
+  return extents_of(pooling.geometry, [&](const AxisRule& axis) {
+    return pooling.pass == PoolPass::mean_backward ? axis.most_reached() : axis.most_taps();
+  });
+}
+
+Extents results_of(const Pooling& pooling) {
+  return extents_of(pooling.geometry, [&](const AxisRule& axis) {
+    return pooling.pass == PoolPass::mean_backward ? axis.input : axis.output;
+  });
+}
+
 template <class Int>
 Sites<Int> number_sites(const Pooling& pooling, std::int64_t batches, std::int64_t groups,
                         Extents size, int row_bits = 0, int depth_bits = 0) {
@@ -168,9 +181,7 @@ Sites<std::int64_t> number_points(const Pooling& pooling, std::int64_t AxisRule:
 std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceLimits& device) {
   const Geometry& geometry = pooling.geometry;
   const bool backward = pooling.pass == PoolPass::mean_backward;
-  const Extents window = extents_of(geometry, [&](const AxisRule& axis) {
-    return backward ? axis.most_reached() : axis.most_taps();
-  });
+  const Extents window = box_of(pooling);
   if (window.columns > direct_columns || window.depths * window.rows > Leaves<int>::most_lines)
     return {};
   // Neighbouring threads must read neighbouring memory, which wide steps along a row prevent.
@@ -182,8 +193,7 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   DirectPlan plan;
   plan.side = choose_side(pooling, window);
   plan.adjacent_taps = (backward ? pooling.output : pooling.input).strides[2] * row.dilation == 1;
-  Extents size = extents_of(
-      geometry, [&](const AxisRule& axis) { return backward ? axis.input : axis.output; });
+  Extents size = results_of(pooling);
   if (backward && shares_rows(plan.side)) plan.site_rows = choose_site_rows(pooling);
   size.rows = kit::ceil_div<std::int64_t>(size.rows, plan.site_rows);
 
@@ -223,6 +233,64 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   return plan;
 }
 
+std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLimits& device) {
+  const AxisRule* const axes = pooling.geometry.axes;
+  const AxisRule& row = axes[2];
+  const bool backward = pooling.pass == PoolPass::mean_backward;
+  const Extents window = box_of(pooling);
+  const std::int64_t rounds =
+      kit::ceil_div<std::int64_t>(window.depths * window.rows, Leaves<int>::most_lines);
+  const bool pays = (window.columns >= 5 || rounds > 1) && (backward || row.most_reached() >= 3);
+  constexpr int most_rounds = 8;  // more would leave a round too few threads
+  if (!pays || rounds > most_rounds || !is_tuned(pooling.dtype) || pooling.is_fractional() ||
+      window.columns > Leaves<int>::fold_columns ||
+      std::any_of(axes, axes + 3, [](const AxisRule& axis) { return axis.dilation > 1; }))
+    return {};
+
+  const Extents size = results_of(pooling);
+  const std::int64_t row_columns = backward ? row.output : row.input;
+  // The columns under so many results, in whole groups of lanes.
+  const auto columns_under = [&](std::int64_t results) {
+    const std::int64_t start = row.kind == AxisRule::Kind::strided
+                                   ? (results - 1) * row.stride
+                                   : kit::ceil_div((results - 1) * row.input, row.output);
+    const std::int64_t columns = backward ? row.most_reached(results) : start + row.span;
+    return kit::ceil_div<std::int64_t>(std::clamp<std::int64_t>(columns, 1, row_columns),
+                                       pool_lanes) *
+           pool_lanes;
+  };
+  // In channels-last a warp goes across strips. In channels-first, strips share their lines.
+  const std::int64_t wanted_strips = pooling.channels_last ? kit::warp_size : 4;
+  std::int64_t results = size.columns;
+  while (results > window.columns &&
+         wanted_strips * rounds * columns_under(results) > most_strip_leaves)
+    results = kit::ceil_div<std::int64_t>(results, 2);
+  const std::int64_t columns = columns_under(results);
+  if (rounds * columns > most_strip_leaves) return {};
+
+  StripPlan plan{.sites = number_sites<std::int32_t>(pooling, pooling.batches, pooling.channels,
+                                                     {size.depths, size.rows, 1}),
+                 .row_results = static_cast<int>(size.columns),
+                 .row_columns = static_cast<int>(row_columns),
+                 .results = static_cast<int>(results),
+                 .column_tiles = kit::Divisor<std::uint32_t>(kit::ceil_div(size.columns, results)),
+                 .rounds = static_cast<int>(rounds),
+                 .lane_step = static_cast<int>(columns / pool_lanes)};
+  const std::int64_t to_fill_device = std::int64_t{plan.sites.count} * plan.column_tiles.value() /
+                                      (std::int64_t{4} * device.multiprocessors);
+  plan.strips = static_cast<int>(
+      std::min({most_strip_leaves / (rounds * columns), std::max(to_fill_device, wanted_strips),
+                std::int64_t{most_strips}}));
+  plan.column_step = pooling.channels_last ? plan.strips : 1;
+  plan.round_step = plan.column_step * static_cast<int>(columns);
+  plan.strip_step = pooling.channels_last ? 1 : plan.round_step * plan.rounds;
+  plan.leaf_items =
+      kit::Divisor<std::uint32_t>(pooling.channels_last ? plan.strips : plan.lane_step);
+  plan.result_items =
+      kit::Divisor<std::uint32_t>(pooling.channels_last ? plan.strips : plan.results);
+  return plan;
+}
+
 template <class Int>
 TeamPlan<Int> plan_teams(const Pooling& pooling, const kit::DeviceLimits& device) {
   TeamPlan<Int> plan;
@@ -236,12 +304,9 @@ TeamPlan<Int> plan_teams(const Pooling& pooling, const kit::DeviceLimits& device
   constexpr std::int64_t most_breadth = 16;
   const std::int64_t bundles = pooling.channels_last ? kit::ceil_div(groups, most_breadth) : groups;
   const std::int64_t breadth = kit::ceil_div(groups, bundles);
-  plan.sites = number_sites<Int>(
-      pooling, pooling.batches, bundles,
-      extents_of(pooling.geometry, [](const AxisRule& axis) { return axis.output; }));
+  plan.sites = number_sites<Int>(pooling, pooling.batches, bundles, results_of(pooling));
 
-  const Extents window =
-      extents_of(pooling.geometry, [](const AxisRule& axis) { return axis.most_taps(); });
+  const Extents window = box_of(pooling);
   const std::int64_t leaves =
       Leaves<std::int64_t>{window.depths, window.rows, window.columns}.count();
   // Small teams spend least on their trees. They grow, and then split, until the GPU is full.

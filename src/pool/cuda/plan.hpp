@@ -80,6 +80,44 @@ struct DirectPlan {
 /// Needs a part. There is no plan for windows that are too large.
 std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceLimits& device);
 
+inline constexpr int strip_threads = 256;
+/// What a block keeps in shared memory. More leaves have less rim; fewer leave room for more
+/// blocks.
+inline constexpr int most_strips = 128;
+inline constexpr int most_strip_leaves = 4096;
+
+/// Wide windows that overlap along a row. A strip is one row of results, or a part of one. This
+/// also serves a mean's gradient.
+struct StripPlan {
+  /// One site for each row.
+  Sites<std::int32_t> sites;
+  /// The length of a row, and of the rows that it is made from.
+  int row_results = 1;
+  int row_columns = 1;
+  /// A block takes so many strips, of so many results.
+  int strips = 1;
+  int results = 1;
+  kit::Divisor<std::uint32_t> column_tiles;
+  /// The leaves of one column. A thread's lanes are columns `lane_step` apart.
+  int rounds = 1;
+  int lane_step = 1;
+  /// Between leaves in shared memory.
+  int strip_step = 1;
+  int round_step = 1;
+  int column_step = 1;
+  /// The lengths of the faster axis of a block's two loops.
+  kit::Divisor<std::uint32_t> leaf_items;
+  kit::Divisor<std::uint32_t> result_items;
+
+  kit::LaunchPlan launch() const {
+    return {.blocks = kit::ceil_div<std::int64_t>(sites.count, strips) * column_tiles.value(),
+            .threads = strip_threads};
+  }
+};
+
+/// Needs a part. There is a plan only where it pays.
+std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLimits& device);
+
 inline constexpr int team_threads = 256;
 /// Each takes up to 16 bytes of scratch memory.
 inline constexpr int most_split_results = 1 << 15;

@@ -85,7 +85,8 @@ class TilePlanner {
     const bool splits_sectors = pooling_.channels * size_of(pooling_.dtype) % sector_bytes != 0;
     const bool wide_rim = plan_.ranks > plan_.row_ranks;
     const std::int64_t channels = (wide_rim ? 16 : 64) * (splits_sectors ? (wide_rim ? 3 : 2) : 1);
-    std::int64_t run = pooling_.channels_last ? channels : plan_.ranks > 1 ? 128 : 1024;
+    const std::int64_t columns = plan_.ranks > 32 ? 32 : plan_.ranks > 1 ? 128 : 1024;
+    std::int64_t run = pooling_.channels_last ? channels : columns;
     for (resize(axis(0), even_share(axis(0), run)); !fits(); resize(axis(0), run)) {
       if (run == 1) return false;
       run /= 2;

@@ -38,6 +38,7 @@ void launch_part(const PoolLaunch& launch, const kit::DeviceLimits& device) {
     if (const auto plan = plan_tiles(upright, device))
       return launch_tiles({launch.call, upright, launch.fault}, *plan);
   } else if (is_forward(part.pass) || part.pass == PoolPass::mean_backward) {
+    if (const auto plan = plan_strips(part, device)) return launch_strips(launch, *plan);
     if (const auto plan = plan_direct(part, device)) {
       return (part.pass == PoolPass::max ? launch_direct_max : launch_direct_mean)(launch, *plan);
     }
