@@ -27,6 +27,21 @@ bool allows_packs(const LoopNest& along, const LoopNest& across, int factors) {
   return true;
 }
 
+/// Whether rows are long enough to go by packs with elements left over, and the factors are always
+/// misaligned alike.
+bool allows_ragged_packs(const AxisReduction& reduction) {
+  const LoopNest& terms = reduction.terms;
+  const int last = terms.operands - 1;
+  std::int64_t differences = terms.data[last] - terms.data[0];
+  for (const LoopNest* nest : {&terms, &reduction.outputs}) {
+    for (const LoopNest::Axis& axis : nest->axes)
+      differences |= (axis.strides[last] - axis.strides[0]) * terms.element_sizes[0];
+  }
+  const LoopNest::Axis& row = terms.axes[0];
+  return row.strides[0] == 1 && row.strides[last] == 1 && differences % kit::pack_bytes == 0 &&
+         row.size * terms.element_sizes[0] >= std::int64_t{120} * kit::pack_bytes;
+}
+
 /// Whether neighbours in memory are terms of one output, rather than terms of neighbouring outputs.
 bool has_rows(const AxisReduction& reduction) {
   const auto step = [](const LoopNest& nest) {
@@ -68,36 +83,46 @@ Packing choose_packing(const AxisReduction& reduction) {
   const bool long_enough =
       terms.count() * terms.element_sizes[0] >= std::int64_t{4} * kit::pack_bytes;
   if (long_enough && allows_packs(terms, reduction.outputs, terms.operands)) return Packing::terms;
+  if (allows_ragged_packs(reduction)) return Packing::terms;
   return allows_packs(reduction.outputs, terms, terms.operands) ? Packing::outputs : Packing::none;
 }
 
 AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t resident_blocks) {
-  LoopNest terms = reduction.terms;
+  const LoopNest& terms = reduction.terms;
   const ThreadShape shape = thread_shape(packing, terms.element_sizes[0], terms.operands);
-  terms.axes[0].size /= shape.terms_per_load;
-  for (std::int64_t& stride : terms.axes[0].strides) stride *= shape.terms_per_load;
-  const int term_lanes = count_term_lanes(reduction, terms, shape, resident_blocks);
-  const std::int64_t loads_per_thread = terms.count() / term_lanes;
-
-  auto* const longest = std::max_element(
-      terms.axes.data(), terms.axes.data() + terms.rank,
-      [](const LoopNest::Axis& a, const LoopNest::Axis& b) { return a.size < b.size; });
-  const bool run_is_inner = longest == terms.axes.data();
-  const LoopNest::Axis run = std::exchange(*longest, {});
-  terms.simplify();
+  const bool is_ragged =
+      packing == Packing::terms && !allows_packs(terms, reduction.outputs, terms.operands);
+  LoopNest loads = terms;
+  loads.axes[0].size /= shape.terms_per_load;
+  int run_axis = 0;
+  for (int axis = 1; axis < loads.rank && !is_ragged; ++axis) {
+    if (loads.axes[axis].size > loads.axes[run_axis].size) run_axis = axis;
+  }
+  const bool run_is_inner = run_axis == 0;
+  LoopNest rest = terms;
+  const LoopNest::Axis run = std::exchange(rest.axes[run_axis], {});
+  rest.simplify();
   AxesPlan plan{.packing = packing,
                 .shape = shape,
                 .outputs = NestMap<3>(reduction.outputs),
                 .packs_results = has_packed_rows(reduction.outputs.data[AxisReduction::out],
                                                  terms.element_sizes[0], AxisReduction::out,
                                                  reduction.outputs, {}),
+                .run_is_inner = run_is_inner,
+                .is_ragged = is_ragged,
                 .run = run.size,
                 .run_strides = {run.strides[0], run.strides[1]},
-                .rest = NestMap<2>(terms)};
+                .rest = NestMap<2>(rest)};
 
-  const int full_run_lanes = std::max(lanes_at_most(run.size / shape.items), kit::warp_size);
+  const std::int64_t run_loads = loads.axes[run_axis].size;
+  const std::int64_t rest_loads = loads.count() / run_loads;
+  // A ragged row needs a lane for each element left over.
+  const int term_lanes = std::max(count_term_lanes(reduction, loads, shape, resident_blocks),
+                                  is_ragged ? 2 * shape.terms_per_load : 1);
+  const std::int64_t loads_per_thread = loads.count() / term_lanes;
+  const int full_run_lanes = std::max(lanes_at_most(run_loads / shape.items), kit::warp_size);
   plan.rest_lanes.count =
-      std::min(lanes_at_least(terms.count()),
+      std::min(lanes_at_least(rest_loads),
                run_is_inner ? std::max(term_lanes / full_run_lanes, 1) : term_lanes);
   plan.run_lanes.count = term_lanes / plan.rest_lanes.count;
   plan.output_lanes.count = axes_threads / term_lanes;
@@ -120,8 +145,9 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
                          ? 1
                          : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
   // Split the run first or the rest first, whichever leaves a thread fewer rounds.
-  const auto run_rounds = kit::ceil_div(run.size, std::int64_t{plan.run_lanes.count} * shape.items);
-  const auto rest_rounds = kit::ceil_div<std::int64_t>(terms.count(), plan.rest_lanes.count);
+  const auto run_rounds =
+      kit::ceil_div(run_loads, std::int64_t{plan.run_lanes.count} * shape.items);
+  const auto rest_rounds = kit::ceil_div<std::int64_t>(rest_loads, plan.rest_lanes.count);
   const auto rounds = [&](int of_run, int of_rest) {
     return kit::ceil_div<std::int64_t>(run_rounds, of_run) *
            kit::ceil_div<std::int64_t>(rest_rounds, of_rest);

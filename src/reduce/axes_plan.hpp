@@ -51,7 +51,10 @@ struct AxesPlan {
   NestMap<3> outputs;
   /// Whether a thread's results would be one aligned pack, if they had the type of the terms.
   bool packs_results;
-  /// The run and the rest count loads, and their strides elements.
+  /// Whether the run is the axis nearest in memory. If not, packs of terms lie along the rest.
+  bool run_is_inner;
+  /// Whether packs of terms leave elements over at the ends of a run.
+  bool is_ragged;
   std::int64_t run;
   std::int64_t run_strides[2];
   NestMap<2> rest;

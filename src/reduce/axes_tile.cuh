@@ -9,6 +9,7 @@
 #include "reduce/axes_plan.hpp"
 #include "reduce/bounds.cuh"
 #include "reduce/fixed_sum.cuh"
+#include "runtime/pinned.cuh"
 
 namespace gridstride::detail {
 
@@ -45,8 +46,9 @@ __device__ void add_across(Value (&values)[Count], unsigned mask) {
 template <int Lowest, int Ceiling>
 __device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
   if constexpr (FixedSum<Lowest, Ceiling>::in_registers) {
+    sum.carry();
     add_across(sum.words, mask);
-  } else {
+  } else {  // its amounts leave room, and most words are zero, which a carry of -1 would undo
 #pragma unroll 1
     for (std::int64_t& word : sum.words) {
       std::int64_t own[] = {word};
@@ -110,6 +112,50 @@ struct TileSums {
   }
 };
 
+template <class Sum, class Load, int Factors>
+__device__ void add_element(Sum& sum, const Load (&factors)[Factors], int i) {
+  if constexpr (Factors == 1) {
+    sum.add(factors[0].wide(i));
+  } else {
+    sum.add(factors[0].wide(i), factors[1].wide(i));
+  }
+}
+
+/// Adds this thread's share of `loads` loads from each of `starts`, which lie `strides` bytes
+/// apart. Each stream belongs to one sum, or else there is one stream.
+template <class T, int Width, int Items, class Sum, int Outputs, int Streams, int Factors>
+__device__ void add_run(Sum (&sums)[Outputs], const std::byte* const (&starts)[Streams][Factors],
+                        std::int64_t (&offsets)[Factors], const std::int64_t (&strides)[Factors],
+                        std::int64_t loads, const TermShare& share) {
+  using Load = kit::Pack<T, Width>;
+#pragma unroll
+  for (int k = 0; k < Factors; ++k) offsets[k] += share.run_first * strides[k];
+  const int reach = Items * share.run_step;
+  for (std::int64_t ahead = loads - share.run_first; ahead > 0; ahead -= reach) {
+    const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
+    Load loaded[Items][Streams][Factors] = {};  // or they would stay alive between rounds
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+#pragma unroll
+        for (int s = 0; s < Streams; ++s) {
+          if (item * share.run_step < left)
+            loaded[item][s][k] = Load::load(reinterpret_cast<const T*>(starts[s][k] + offsets[k]));
+        }
+        offsets[k] += share.run_step * strides[k];
+      }
+    }
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (item * share.run_step >= left) break;
+#pragma unroll
+      for (int i = 0; i < Streams * Width; ++i)
+        add_element(sums[i % Outputs], loaded[item][i % Streams], i / Streams);
+    }
+  }
+}
+
 /// The fast pass over the block's share of the terms. Every thread of the block must call it. The
 /// result is valid in those that lead their share.
 template <Packing Packed, class T, int Factors>
@@ -117,15 +163,12 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
                                           const TermShare& share) {
   constexpr ThreadShape shape = thread_shape(Packed, sizeof(T), Factors);
   constexpr int streams = Packed == Packing::none ? shape.outputs : 1;
-  using Load = kit::Pack<T, shape.outputs / streams * shape.terms_per_load>;
+  constexpr int width = shape.outputs / streams * shape.terms_per_load;
+  constexpr int size = sizeof(T);
   const AxesPlan& plan = problem.plan;
   TileSums<Packed, T> own;
-  auto& sums = own.sums;
   const std::int64_t first_output = tile * plan.tile_outputs();
-
-  // In bytes, so that an address is one addition.
-  constexpr int size = sizeof(T);
-  const std::byte* starts[streams][Factors];
+  const std::byte* starts[streams][Factors];  // in bytes, so that an address is one addition
 #pragma unroll
   for (int s = 0; s < streams; ++s) {
     // Lanes past the last output repeat the first, so that no load needs a test for it.
@@ -136,45 +179,39 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
       starts[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
   }
 
-  for (std::int64_t rest = share.rest_first; rest < plan.rest.count(); rest += share.rest_step) {
-    auto offsets = plan.rest.locate(rest);
+  const bool packs_run = Packed == Packing::terms && plan.run_is_inner;
+  const int rest_width = packs_run ? 1 : shape.terms_per_load;
+  for (std::int64_t rest = share.rest_first * rest_width; rest < plan.rest.count();
+       rest += share.rest_step * rest_width) {
+    const auto offsets = plan.rest.locate(rest);
+    std::int64_t at[Factors];
+    std::int64_t strides[Factors];
 #pragma unroll
-    for (int k = 0; k < Factors; ++k)
-      offsets.of[k] = (offsets.of[k] + share.run_first * plan.run_strides[k]) * size;
-    const int reach = shape.items * share.run_step;
-    for (std::int64_t ahead = plan.run - share.run_first; ahead > 0; ahead -= reach) {
-      const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
-      Load loads[shape.items][streams][Factors] = {};  // or they would stay alive between rounds
+    for (int k = 0; k < Factors; ++k) {
+      at[k] = offsets.of[k] * size;
+      strides[k] = packs_run ? kit::pack_bytes : plan.run_strides[k] * size;
+    }
+    std::int64_t loads = packs_run ? static_cast<std::uint64_t>(plan.run) / width : plan.run;
+    // The elements around a ragged row's aligned packs go to one lane each.
+    kit::Pack<T, 1> edge[Factors] = {};
+    const bool is_ragged = Packed == Packing::terms && plan.is_ragged;
+    if (is_ragged) {
+      const auto head = static_cast<int>(-reinterpret_cast<std::uintptr_t>(starts[0][0] + at[0]) %
+                                         kit::pack_bytes / size);
+      loads = static_cast<std::uint64_t>(plan.run - head) / width;
+      const std::int64_t own_edge = share.run_first + (share.run_first < head ? 0 : loads * width);
 #pragma unroll
-      for (int item = 0; item < shape.items; ++item) {
-#pragma unroll
-        for (int k = 0; k < Factors; ++k) {
-#pragma unroll
-          for (int s = 0; s < streams; ++s) {
-            if (item * share.run_step < left)
-              loads[item][s][k] =
-                  Load::load(reinterpret_cast<const T*>(starts[s][k] + offsets.of[k]));
-          }
-          offsets.of[k] += share.run_step * plan.run_strides[k] * size;
-        }
-      }
-#pragma unroll
-      for (int item = 0; item < shape.items; ++item) {
-        if (item * share.run_step >= left) break;
-#pragma unroll
-        for (int i = 0; i < streams * Load::width; ++i) {
-          const Load(&factors)[Factors] = loads[item][i % streams];
-          if constexpr (Factors == 1) {
-            sums[i % shape.outputs].add(factors[0].wide(i / streams));
-          } else {
-            sums[i % shape.outputs].add(factors[0].wide(i / streams), factors[1].wide(i / streams));
-          }
-        }
+      for (int k = 0; k < Factors; ++k) {
+        if (own_edge < plan.run)
+          edge[k] =
+              kit::Pack<T, 1>::load(reinterpret_cast<const T*>(starts[0][k] + at[k]) + own_edge);
+        at[k] += head * size;
       }
     }
+    add_run<T, width, shape.items>(own.sums, starts, at, strides, loads, share);
+    if (is_ragged) add_element(own.sums[0], edge, 0);
   }
-
-  add_across(sums, share.mask);
+  add_across(own.sums, share.mask);
   return own;
 }
 
@@ -187,10 +224,8 @@ __device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, s
   using Sum = FixedSumOf<T, Factors>;
   const AxesPlan& plan = problem.plan;
   const TermShare share(plan, split);
-  const int width = plan.shape.terms_per_load;
-  const std::int64_t terms =
-      width * kit::ceil_div<std::int64_t>(kit::max<std::int64_t>(plan.run - share.run_first, 0),
-                                          share.run_step);
+  const auto terms = kit::ceil_div<std::int64_t>(
+      kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
   struct Factor {
     kit::Pack<T, 1> loads[Factors];
   };
@@ -205,23 +240,21 @@ __device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, s
     for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
          rest += share.rest_step) {
       const T* cursors[Factors];
-      std::int64_t jumps[Factors];  // from the end of one load to the start of the next
+      std::int64_t steps[Factors];
       const auto first = plan.outputs.locate(output);
       const auto further = plan.rest.locate(rest);
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
-        cursors[k] =
-            problem.data[k] + first.of[k] + further.of[k] + share.run_first * plan.run_strides[k];
-        jumps[k] = share.run_step * plan.run_strides[k] - (width - 1);
+        cursors[k] = pinned(problem.data[k] + first.of[k] + further.of[k] +
+                            share.run_first * plan.run_strides[k]);
+        steps[k] = share.run_step * plan.run_strides[k];
       }
-      unsigned taken = 0;
-      const auto next = [&] {
-        Factor factor;
-        const bool ends_load = (++taken & (width - 1)) == 0;
+      const auto next = [&](bool exists) {
+        Factor factor{};
 #pragma unroll
         for (int k = 0; k < Factors; ++k) {
-          factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
-          cursors[k] += ends_load ? jumps[k] : 1;
+          if (exists) factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
+          cursors[k] = pinned(cursors[k] + steps[k]);
         }
         return factor;
       };
@@ -233,7 +266,7 @@ __device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, s
         }
       });
     }
-    Sum& sum = running.finish();
+    Sum& sum = running.sum;
     if (share.mask != 0) add_across(sum, share.mask);
     if (!wanted || !share.leads()) continue;
     if (totals != nullptr) {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "gridstride/kit/atomic.cuh"
-#include "reduce/fixed_sum.hpp"
+#include "reduce/bounds.cuh"
 
 namespace gridstride::detail {
 
@@ -18,8 +18,24 @@ __device__ Value take_first(Value (&values)[Count]) {
 }
 
 /// One copy a kernel, and out of the way of its fast pass.
-__device__ __noinline__ inline std::uint64_t round_leading(Leading sum, Rounding rounding) {
+__device__ __noinline__ inline std::uint64_t round_in_integers(Leading sum, Rounding rounding) {
   return rounding.apply(sum);
+}
+
+/// `rounding.apply(sum)`, with a short cut for the usual result.
+__device__ inline std::uint64_t round_leading(const Leading& sum, const Rounding& rounding) {
+  const Term<128>& term = sum.term;
+  const int exponent = term.exponent + 127;
+  if (rounding.statistic != Statistic::sum || rounding.dtype == DType::float64 ||
+      term.kind != Kind::finite || exponent < -1000 || exponent > 1000)
+    return round_in_integers(sum, rounding);
+  if (term.significand == 0) return 0;
+  // A float64 whose last bit says "inexact" rounds to a narrower type as the sum itself does.
+  const auto kept = static_cast<std::uint64_t>(term.significand >> 75);
+  const bool inexact = sum.inexact || term.significand << 53 != 0;
+  const std::uint64_t size = (std::uint64_t(exponent + 1022) << 52) + (kept | inexact);
+  return round_double(kit::bit_cast<double>(size | std::uint64_t{term.negative} << 63),
+                      rounding.dtype);
 }
 
 /// A thread's exact sum, which carries when it must.
@@ -28,32 +44,27 @@ struct RunningSum {
   Sum sum{};
   int rounds = 0;
 
-  /// Adds `term(next())` so many times, with a few of those loads in flight.
+  /// Adds so many terms, with a few loads in flight. `next(wanted)` moves to the next place and, if
+  /// it is wanted, loads from there. `make_term` takes what it returns.
   template <class Next, class MakeTerm>
-  __device__ void add(std::int64_t count, Next next, MakeTerm term) {
+  __device__ void add(std::int64_t count, Next next, MakeTerm make_term) {
     constexpr int items = 4;
     for (; count > 0; count -= items) {
       const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
-      decltype(next()) values[items] = {};
+      decltype(next(true)) values[items];
+#pragma unroll
+      for (int item = 0; item < items; ++item) values[item] = next(item < left);
 #pragma unroll
       for (int item = 0; item < items; ++item) {
-        if (item < left) values[item] = next();
+        auto term = make_term(values[item]);
+        if (item >= left) term.significand = 0, term.kind = Kind::finite;
+        sum.add(term);
       }
-      // Rolled, since an addition is long.
-#pragma unroll 1
-      for (int item = 0; item < left; ++item) sum.add(term(take_first(values)));
-      if (++rounds % (Sum::capacity / items) == 0) {
+      if (++rounds == Sum::capacity / items) {
         sum.carry();
         rounds = 0;
       }
     }
-  }
-
-  /// Makes room for a block's threads to merge their sums. A long sum is not carried: its amounts
-  /// have 32 bits, and its limbs are mostly zero, which a negative sum's carry would undo.
-  __device__ Sum& finish() {
-    if constexpr (Sum::in_registers) sum.carry();
-    return sum;
   }
 };
 

@@ -78,14 +78,12 @@ struct FixedSum {
 
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE void add(const Term<Bits>& term) {
+    // Once a count is set the limbs no longer matter, so in registers it saves a branch to go on.
+    if constexpr (in_registers) offer(term);
     if (term.kind != Kind::finite) {
       for_each<words_in_all - limbs>(
           [&](int i) { words[limbs + i] += count_for(term) == limbs + i ? 1 : 0; });
-      return;
-    }
-    if constexpr (in_registers) {
-      offer(term);
-    } else {
+    } else if constexpr (!in_registers) {
       const Pieces<Bits> pieces(term);
       GRIDSTRIDE_UNROLL
       for (int i = 0; i < pieces.count; ++i) words[pieces.first + i] += pieces.amounts[i];

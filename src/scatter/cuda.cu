@@ -9,6 +9,7 @@
 #include "reduce/fixed_sum.cuh"
 #include "runtime/checks.hpp"
 #include "runtime/nest_map.hpp"
+#include "runtime/pinned.cuh"
 #include "scatter/grouping.cuh"
 
 namespace gridstride::detail {
@@ -102,22 +103,33 @@ struct Piece {
       places = cargo + first * job.plan.cargo_bytes;
     } else {
       const auto [entry, repeat] = sorted.repeats.divmod_small(first);
-      source += place(job, cargo, entry) + repeat * job.step;
+      source += repeat * job.step + (job.plan.cargo_bytes == 4
+                                         ? reinterpret_cast<const std::uint32_t*>(cargo)[entry]
+                                         : reinterpret_cast<const std::int64_t*>(cargo)[entry]);
     }
   }
 
-  __device__ const T* row(const Summing<T>& job, std::int64_t i) const {
-    return source + (places != nullptr ? place(job, places, i) : i * job.step);
+  /// The offsets from `source` of so many rows from row `from` on. Past the end the last repeats.
+  template <int Count>
+  __device__ void find_rows(const Summing<T>& job, std::int64_t from,
+                            std::int64_t (&offsets)[Count]) const {
+    const auto last = static_cast<int>(kit::min<std::int64_t>(rows - from, Count)) - 1;
+    const auto read = [&](const auto* list) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) offsets[i] = __ldg(list + from + kit::min(i, last));
+    };
+    if (places == nullptr) {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) offsets[i] = (from + kit::min(i, last)) * job.step;
+    } else if (job.plan.cargo_bytes == 4) {
+      read(reinterpret_cast<const std::uint32_t*>(places));
+    } else {
+      read(reinterpret_cast<const std::int64_t*>(places));
+    }
   }
 
   __device__ auto* totals(const Summing<T>& job) const {
     return job.totals + job.pieces.sorted.total_of(first) * job.columns.count() + column;
-  }
-
- private:
-  __device__ static std::int64_t place(const Summing<T>& job, const void* places, std::int64_t i) {
-    return job.plan.cargo_bytes == 8 ? __ldg(static_cast<const std::int64_t*>(places) + i)
-                                     : __ldg(static_cast<const std::uint32_t*>(places) + i);
   }
 };
 
@@ -127,13 +139,17 @@ __device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t it
   const Piece piece(job, item);
   for (; open != 0; open &= open - 1) {
     const int i = __ffs(static_cast<int>(open)) - 1;
-    const std::int64_t offset = job.offset(i, Scatter::source);
-    RunningSum<ExactOf<T>> running;
+    const T* const column = pinned(piece.source + job.offset(i, Scatter::source));
     std::int64_t row = 0;
-    running.add(
-        piece.rows, [&] { return kit::Pack<T, 1>::load(piece.row(job, row++) + offset); },
-        [&](const kit::Pack<T, 1>& x) { return term_of(job.alpha, x.wide(0)); });
-    ExactOf<T>& sum = running.finish();
+    const auto next = [&](bool exists) {
+      std::int64_t offset[1];
+      piece.find_rows(job, exists ? row++ : 0, offset);
+      return kit::Pack<T, 1>::load(column + offset[0]);
+    };
+    RunningSum<ExactOf<T>> running;
+    running.add(piece.rows, next,
+                [&](const kit::Pack<T, 1>& x) { return term_of(job.alpha, x.wide(0)); });
+    ExactOf<T>& sum = running.sum;
     if (piece.is_whole) {
       T& out = piece.out[job.offset(i, Scatter::out)];
       sum.add(term_of(out));
@@ -169,25 +185,29 @@ __device__ unsigned add_to_totals(const Summing<T>& job, const Piece<T>& piece,
 template <int Loads, int Width, class T>
 __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) {
   using Load = kit::Pack<T, Width>;
-  constexpr int items = Loads * Width >= 8 || Loads > 1 ? 4 : 8;  // as the registers allow
-  std::int64_t offsets[Loads];  // a column that is missing repeats the last
+  constexpr int items =
+      Loads * Width * (sizeof(T) == 8 ? 2 : 1) >= 8 ? 4 : 8;  // as registers allow
+  const T* columns[Loads];  // one that is missing repeats the last
 #pragma unroll
-  for (int j = 0; j < Loads; ++j)
-    offsets[j] = j == 0 ? 0 : job.offset(kit::min(j, piece.width - 1), Scatter::source);
+  for (int j = 0; j < Loads; ++j) {
+    const std::int64_t offset =
+        j == 0 ? 0 : job.offset(kit::min(j, piece.width - 1), Scatter::source);
+    columns[j] = pinned(piece.source + offset);
+  }
 
   BoundsOf<T> sums[Loads * Width] = {};
   if (piece.is_whole) prefetch(piece.out);
   for (std::int64_t done = 0; done < piece.rows; done += items) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(piece.rows - done, items));
-    const T* rows[items];
+    std::int64_t offsets[items];
+    piece.find_rows(job, done, offsets);
     Load loads[items][Loads] = {};
 #pragma unroll
-    for (int item = 0; item < items; ++item)
-      rows[item] = piece.row(job, done + kit::min(item, left - 1));
+    for (int item = 0; item < items; ++item) {
 #pragma unroll
-    for (int i = 0; i < items * Loads; ++i) {
-      if (i / Loads < left)
-        loads[i / Loads][i % Loads] = Load::load(rows[i / Loads] + offsets[i % Loads]);
+      for (int j = 0; j < Loads; ++j) {
+        if (item < left) loads[item][j] = Load::load(columns[j] + offsets[item]);
+      }
     }
 #pragma unroll
     for (int item = 0; item < items; ++item) {

@@ -8,6 +8,7 @@
 
 #include "gridstride/kit/atomic.cuh"
 #include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/pack.cuh"
 #include "gridstride/kit/range.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/nest_map.hpp"
@@ -85,15 +86,34 @@ auto list_kernel_for(const ScatterPlan& plan, int element_size) {
                              : list_kernel<Index, uint64_t, uint64_t>;
 }
 
-/// A bit for each of the 32 rows from `first` on, set where a segment starts. For a whole warp.
+/// A bit for each of the 32 rows from `first` on, a multiple of 32, set where a segment starts.
 __device__ unsigned segment_starts(const SortedRows& sorted, std::int64_t first) {
-  return __ballot_sync(~0U, sorted.starts_segment(first + threadIdx.x % kit::warp_size));
+  unsigned starts = 0;
+  if (sorted.repeats.value() > 1 || first == 0 || first + 32 > sorted.rows) {
+#pragma unroll 1
+    for (int i = 0; i < 32; ++i) starts |= unsigned{sorted.starts_segment(first + i)} << i;
+    return starts;
+  }
+  using Keys = kit::Pack<std::uint32_t>;
+  Keys packs[32 / Keys::width];
+#pragma unroll
+  for (int i = 0; i < 32 / Keys::width; ++i)
+    packs[i] = Keys::load(sorted.keys + first + i * Keys::width);
+  std::uint32_t before = sorted.keys[first - 1];
+#pragma unroll
+  for (int i = 0; i < 32; ++i) {
+    const std::uint32_t key = packs[i / Keys::width][i % Keys::width];
+    starts |= unsigned{key != before} << i;
+    before = key;
+  }
+  return starts;
 }
 
 /// The first start of a piece from `first` on, a multiple of 32. For a whole warp.
 __device__ std::int64_t next_start(const SortedRows& sorted, std::int64_t first) {
   for (; first < sorted.rows && !sorted.is_cut(first); first += kit::warp_size) {
-    if (const unsigned starts = segment_starts(sorted, first); starts != 0)
+    const bool is_start = sorted.starts_segment(first + threadIdx.x % kit::warp_size);
+    if (const unsigned starts = __ballot_sync(~0U, is_start); starts != 0)
       return first + __ffs(static_cast<int>(starts)) - 1;
   }
   return kit::min(first, sorted.rows);
@@ -111,12 +131,7 @@ __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
   for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
     const std::int64_t own = thread * kit::warp_size;
     const std::int64_t first = own - std::int64_t{lane} * kit::warp_size;
-    unsigned starts = 0;
-#pragma unroll 8
-    for (int i = 0; i < kit::warp_size; ++i) {
-      const unsigned found = segment_starts(sorted, first + std::int64_t{i} * kit::warp_size);
-      starts = i == lane ? found : starts;
-    }
+    unsigned starts = segment_starts(sorted, own);
     if (own < sorted.rows && sorted.is_cut(own)) starts |= 1;
     const unsigned lanes_with_starts = warp.ballot(starts != 0);
     if (lanes_with_starts == 0) continue;

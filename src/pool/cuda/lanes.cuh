@@ -6,22 +6,9 @@
 #include "gridstride/kit/pack.cuh"
 #include "pool/cuda/plan.hpp"
 #include "runtime/faults.hpp"
+#include "runtime/pinned.cuh"
 
 namespace gridstride::detail {
-
-/// The same value, with its origin hidden. The compiler then keeps it in a register, where it would
-/// otherwise compute it again in a loop, or spread its terms over every address that it is part of.
-__device__ inline int pinned(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
-template <class T>
-__device__ T* pinned(T* pointer) {
-  asm("" : "+l"(pointer));
-  __builtin_assume(__isGlobal(pointer));
-  return pointer;
-}
 
 /// Reads one tap in each lane.
 template <class T, LaneKind Kind, int Lanes>
