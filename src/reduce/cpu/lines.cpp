@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "runtime/streaming.hpp"
+
 namespace gridstride::detail::cpu {
 namespace {
 
@@ -19,13 +21,31 @@ void with_size(int size, Visit visit) {
   visit(std::integral_constant<std::int64_t, 8>());
 }
 
-void gather(std::byte* __restrict line, const std::byte* origin, const std::int64_t* offsets,
-            int length, int element_size) {
+/// Longer than a line, so that the lines of a block fall into different sets of the cache.
+using LineBuffer = std::byte[gathered_length * sizeof(double) + cache_line_bytes];
+
+/// Copies `count` lines to buffers, and points `starts` at those.
+void gather(const void** starts, int count, const std::int64_t* offsets, int length,
+            int element_size, LineBuffer* __restrict buffers) {
   with_size(element_size, [&](auto size) {
-    if (length < most_lanes) std::memset(line, 0, most_lanes * size);
+    const auto move = [&](int line, int i) {
+      std::memcpy(buffers[line] + i * size,
+                  static_cast<const std::byte*>(starts[line]) + offsets[i] * size, size);
+    };
+    for (int line = 0; line < count && length < most_lanes; ++line)
+      std::memset(buffers[line], 0, most_lanes * size);
+    if (count == gathered_lines) {  // side by side, since they often share cache lines
+      for (int i = 0; i < length; ++i) {
+        for (int line = 0; line < gathered_lines; ++line) move(line, i);
+      }
+      return;
+    }
+    for (int line = 0; line < count; ++line) {
 #pragma GCC unroll 4
-    for (int i = 0; i < length; ++i) std::memcpy(line + i * size, origin + offsets[i] * size, size);
+      for (int i = 0; i < length; ++i) move(line, i);
+    }
   });
+  std::copy_n(buffers, count, starts);
 }
 
 /// Lists each place's offsets in the first `factors`.
@@ -62,7 +82,7 @@ void for_each_block(const Factors& factors, const Sequence& inner, const Sequenc
                     FunctionRef<void(const Lines&, std::int64_t, std::int64_t)> visit) {
   const int size = size_of(factors.dtype);
   const int operands = factors.distinct ? 2 : 1;
-  alignas(64) std::byte buffers[2][gathered_lines][gathered_length * sizeof(double) + 64];
+  alignas(cache_line_bytes) LineBuffer buffers[2][gathered_lines];
   std::int64_t in_line[2][gathered_length];
   std::int64_t of_line[2][most_lines + Lines::ahead];
   const void* starts[2][most_lines + Lines::ahead];
@@ -89,12 +109,10 @@ void for_each_block(const Factors& factors, const Sequence& inner, const Sequenc
       for (int k = 0; k < operands; ++k) {
         for (int i = 0; i < lines.count + Lines::ahead; ++i) {
           const std::int64_t offset = of_line[k][std::min<std::int64_t>(i, listed.count - 1)];
-          const std::byte* const origin = factors.data[k] + offset * size;
-          starts[k][i] = origin + stretch.offsets[k] * size;
-          if (in_place[k] || i >= lines.count) continue;
-          gather(buffers[k][i], origin, in_line[k], lines.length, size);
-          starts[k][i] = buffers[k][i];
+          starts[k][i] = factors.data[k] + (offset + (in_place[k] ? stretch.offsets[k] : 0)) * size;
         }
+        if (!in_place[k])
+          gather(starts[k], lines.count, in_line[k], lines.length, size, buffers[k]);
       }
       visit(lines, done, line);
     }

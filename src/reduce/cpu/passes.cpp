@@ -70,7 +70,7 @@ void add_term_by_term(const Summation& summation, const void* first, const void*
       const auto* const a = static_cast<const T*>(first);
       const auto* const b = static_cast<const T*>(second);
       if (summation.alpha) {
-        const auto alpha = static_cast<kit::Wide<T>>(summation.alpha->real);
+        const auto alpha = static_cast<kit::Wide<T>>(summation.real_alpha());
         for (int i = 0; i < count; ++i) total.add(term_of(alpha, kit::widen(a[i])));
       } else if (b != nullptr) {
         for (int i = 0; i < count; ++i) total.add(term_of(a[i], b[i]));
@@ -91,7 +91,7 @@ void add_line_exactly(const Summation& summation, const void* a, const void* b, 
     const int made =
         distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
     if (made >= 0 && !FloatFlags::underflow()) {
-      const double alpha = summation.alpha ? summation.alpha->real : 1;
+      const double alpha = summation.real_alpha();
       for (const double part : std::span(parts, made)) total.add(term_of(alpha, part));
       return;
     }

@@ -12,7 +12,7 @@ namespace gridstride::detail::cpu {
 namespace {
 
 /// The terms that share one error bound. More cost less to merge; fewer give tighter bounds.
-constexpr std::int64_t segment_size = 8192;
+constexpr std::int64_t segment_size = 32768;
 
 /// It covers what any number of products lose to underflow, and is no slow subnormal itself.
 constexpr double least_normal = std::numeric_limits<double>::min();
@@ -98,9 +98,9 @@ void Tile::allow_for_underflow() {
 }
 
 void Tile::add_old_values(const void* values) {
-  if (summation_.alpha->real != 1) {
+  if (summation_.real_alpha() != 1) {
     FloatFlags::clear();
-    multiply_estimates(sums(), count_, summation_.alpha->real);
+    multiply_estimates(sums(), count_, summation_.real_alpha());
     if (FloatFlags::underflow()) allow_for_underflow();
   }
   const DType dtype = summation_.factors.dtype;

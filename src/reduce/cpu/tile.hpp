@@ -23,6 +23,8 @@ struct Summation {
   std::optional<Alpha> alpha;
   /// Whether to distrust every estimate.
   bool force_exact;
+
+  double real_alpha() const { return alpha ? alpha->real : 1; }
 };
 
 /// Adds other sums of terms of type `dtype`, one to each.

@@ -27,9 +27,21 @@ void add_integers(const Batch& batch, double* heads) {
 
 /// Keeps each term's head as it found it. Its caller reads the float flags.
 [[gnu::noinline]] void add_plainly(const Batch& batch, double* heads, double* old) {
+  // Additions to one cell would queue behind each other's stores, so runs stay in a register.
+  const std::int64_t* const targets = batch.targets;
+  if (std::count(targets, targets + 8, targets[0]) == 8) {
+    for (int i = 0; i < batch.count;) {
+      const std::int64_t cell = targets[i];
+      double head = heads[cell];
+      for (; i < batch.count && targets[i] == cell; ++i)
+        old[i] = std::exchange(head, head + batch.terms[i]);
+      heads[cell] = head;
+    }
+    return;
+  }
   for (int i = 0; i < batch.count; ++i) {
-    __builtin_prefetch(heads + batch.targets[i + Batch::ahead]);
-    double& head = heads[batch.targets[i]];
+    __builtin_prefetch(heads + targets[i + Batch::ahead]);
+    double& head = heads[targets[i]];
     old[i] = std::exchange(head, head + batch.terms[i]);
   }
 }
@@ -130,7 +142,7 @@ class Table {
   /// Writes the results of the open cells. It reads the slab once for as many as `totals` holds.
   template <class T, class Total>
   void redo(const Slab& slab, std::int64_t positions, std::span<Total> totals) {
-    const auto alpha = static_cast<kit::Wide<T>>(summation_.alpha->real);
+    const auto alpha = static_cast<kit::Wide<T>>(summation_.real_alpha());
     double* const slots = cells_.tail;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
@@ -154,7 +166,7 @@ class Table {
           if (total == nullptr) continue;
           total->add(term_of(alpha, static_cast<kit::Wide<T>>(batch.terms[i])));
           // The head now counts the additions since the last carry.
-          if (++cells_.head[cell] >= Total::capacity / 2) {
+          if (++cells_.head[cell] == Total::capacity - 1) {
             total->carry();
             cells_.head[cell] = 0;
           }
