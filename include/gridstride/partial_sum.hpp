@@ -1,5 +1,5 @@
 // Sums of data that is in several places. A partial sum is a dense int64 vector of
-// `partial_sum_words` elements, on any device. Up to 2^30 of them merge by plain integer addition,
+// `partial_sum_words` elements, on any device. Up to 2^28 of them merge by plain integer addition,
 // element by element and in any order, so MPI, NCCL and Gloo can reduce them. The rounded result has
 // the bits that the operator of reduce.hpp gives for all the data at once.
 //

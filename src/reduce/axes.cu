@@ -143,9 +143,8 @@ template <Packing Packed, class T, int Factors>
 void launch_axes(const Call& call, const AxisReduction& reduction) {
   const auto kernel = axes_kernel<Packed, T, Factors>;
   const kit::KernelTraits traits = kit::kernel_traits(kernel, axes_threads);
-  const kit::DeviceLimits device = reduction.overrides.limits.value_or(cuda::limits());
   const std::int64_t resident =
-      std::int64_t{device.multiprocessors} * traits.blocks_per_multiprocessor;
+      std::int64_t{cuda::limits().multiprocessors} * traits.blocks_per_multiprocessor;
   AxesProblem<T, Factors> problem{.plan = plan_axes(reduction, Packed, resident),
                                   .out = reduction.outputs.data[AxisReduction::out],
                                   .rounding = reduction.rounding,

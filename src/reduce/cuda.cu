@@ -187,7 +187,7 @@ __global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fau
 template <class Accumulator, class Source>
 void launch_reduction(const Call& call, const Reduction& reduction, const Source& source) {
   const auto kernel = reduce_kernel<Accumulator, Source>;
-  const kit::DeviceLimits device = reduction.overrides.limits.value_or(cuda::limits());
+  const kit::DeviceLimits device = cuda::limits();
   const kit::KernelTraits traits = kit::kernel_traits(kernel, reduction_threads);
   const bool has_clusters = kit::min(traits.architecture, device.compute_capability) >= 90;
   const kit::LaunchPlan plan = plan_reduction(

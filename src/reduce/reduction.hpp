@@ -1,7 +1,7 @@
 // Checked reductions, and the back ends that run them.
 #pragma once
 
-#include <optional>
+#include <array>
 
 #include "gridstride/detail/call.hpp"
 #include "gridstride/detail/loop_nest.hpp"
@@ -10,12 +10,10 @@
 
 namespace gridstride::detail {
 
-/// Ways to reach the same bits by another road, for tests.
+/// A way to reach the same bits by another road, for tests.
 struct ReductionOverrides {
   /// Distrust the fast pass, so that the exact pass gives the result.
   bool force_exact = false;
-  /// Plan for this GPU in place of the real one.
-  std::optional<kit::DeviceLimits> limits;
 };
 
 /// Where the one sum of a reduction goes: rounded to `out`, or as it is to `partial`.

@@ -280,7 +280,7 @@ __global__ void __launch_bounds__(scatter_threads)
 
 template <class T>
 void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) {
-  const kit::DeviceLimits device = scatter.overrides.limits.value_or(cuda::limits());
+  const kit::DeviceLimits device = cuda::limits();
   const ScatterPlan plan = plan_scatter(scatter, sizeof(typename TotalOf<T>::type), device);
   const auto sum = plan.packed       ? sum_kernel<1, kit::Pack<T>::width, T>
                    : plan.width == 1 ? sum_kernel<1, 1, T>

@@ -33,7 +33,7 @@ void by_every_road(Device device, Check check) {
   for (int road = 0; road < (device.is_cuda() ? 4 : 2); ++road) {
     SCOPED_TRACE("road " + std::to_string(road));
     const Pretending pretending(limits[road]);
-    check(detail::ReductionOverrides{road % 2 == 1, limits[road]});
+    check(detail::ReductionOverrides{road % 2 == 1});
   }
 }
 
