@@ -116,6 +116,32 @@ void large_vectors(Tour& tour) {
       [&] { gs::sum(c, total); }, [&] { return total.item<float>() == count; });
 }
 
+void rows_and_bins(Tour& tour) {
+  // Each row is 10^30, 1022 ones and -10^30.
+  constexpr std::int64_t rows = 1 << 14;
+  constexpr std::int64_t length = 1024;
+  gs::Tensor x({rows, length}, gs::DType::float32, tour.device());
+  gs::fill(x, 1);
+  gs::fill(x.view().slice(1, 0, 1), 1e30);
+  gs::fill(x.view().slice(1, length - 1, 1), -1e30);
+  gs::Tensor sums({rows}, gs::DType::float32, tour.device());
+  tour.show(
+      "sums of rows, float32: 1e30 + 1022 ones - 1e30 = 1022", 4 * rows * length,
+      [&] { gs::sum(x, {1}, sums); },
+      [&] { return sums.to_vector<float>() == std::vector<float>(rows, length - 2); });
+
+  constexpr std::int64_t ones = 70000;
+  const gs::Tensor index = gs::Tensor::from(std::vector<int>(ones), tour.device());
+  const gs::Tensor source =
+      gs::Tensor::from(std::vector(ones, gs::kit::narrow<gs::BFloat16>(1)), tour.device());
+  const gs::Tensor zero = gs::Tensor::from(std::vector<gs::BFloat16>(1), tour.device());
+  gs::Tensor bin({1}, gs::DType::bfloat16, tour.device());
+  tour.show(
+      "index_add, bfloat16: 70000 ones give 70144; atomics stop at 256", 6 * ones,
+      [&] { gs::index_add(zero, 0, index, source, 1, bin); },
+      [&] { return gs::kit::widen(bin.item<gs::BFloat16>()) == 70144; });
+}
+
 void pooling(Tour& tour) {
   // Each value is its position in its plane, so a window's max is its last tap and that tap's
   // index.
@@ -167,6 +193,7 @@ int main() try {
   Tour tour;
   small_vectors(tour);
   large_vectors(tour);
+  rows_and_bins(tour);
   pooling(tour);
   division(tour);
   return tour.failed() ? 1 : 0;

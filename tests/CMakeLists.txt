@@ -48,6 +48,7 @@ add_executable(gridstride_tests
   runtime_test.cpp
   scatter_test.cpp
   sums_cpu_test.cpp
+  sums_plan_test.cpp
   transform_test.cpp)
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride_tests PRIVATE
