@@ -44,7 +44,7 @@ fuzz: configure
 	@cmake --preset sanitize > /dev/null
 	@cmake --build --preset sanitize --target gridstride_tests
 	@GRIDSTRIDE_FUZZ_CALLS=$(or $(CALLS),1000000) GRIDSTRIDE_FUZZ_SEED=$(or $(SEED),0) \
-	  build/sanitize/tests/gridstride_tests --gtest_filter='Fuzz.*/cpu*'
+	  OMP_WAIT_POLICY=passive build/sanitize/tests/gridstride_tests --gtest_filter='Fuzz.*/cpu*'
 
 sanitize-gpu: configure
 	@cmake --build $(BUILD) --target gridstride_tests

@@ -72,6 +72,8 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS "${GRIDSTRIDE_SANITIZER_FLAGS}")
 target_link_libraries(gridstride_tests PRIVATE test_support GTest::gtest_main)
 add_test(NAME library COMMAND gridstride_tests --gtest_brief=1 --gtest_filter=-Large*)
+# Idle threads would spin while the references are computed.
+set_tests_properties(library PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 add_custom_target(tests DEPENDS gridstride_tests)
 
