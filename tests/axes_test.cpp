@@ -300,6 +300,12 @@ TEST_P(Axes, KnownMeansAndNorms) {
   EXPECT_EQ(of(means, {0x1p-149, 0x1p-148}, DType::float32), 0x1p-148);
   EXPECT_TRUE(std::signbit(of(means, {-0x1p-149, 0, 0}, DType::float32)));
   EXPECT_EQ(of(means, std::vector(96 * 96, 1.0), DType::float16), 1);
+  // Just past a tie, by a bit that is near the last which the division sees.
+  for (int exponent = -129; exponent <= -123 && !few_cases(); ++exponent) {
+    const double nudge = std::ldexp(1, exponent);
+    EXPECT_EQ(of(means, {3, 3 * 0x1p-24, nudge}, DType::float32), 1 + 0x1p-23);
+    EXPECT_EQ(of(means, {3, 3 * 0x1p-53, nudge}, DType::float64), 1 + 0x1p-52);
+  }
   EXPECT_EQ(of(sums, {3e38, 3e38, -3e38}, DType::float32), 3e38F);
   EXPECT_EQ(of(sums, {1, 0x1p-24, 0x1p-100}, DType::float32), 1 + 0x1p-23);
   for (const DType dtype : float_types) {
