@@ -330,6 +330,25 @@ TEST_P(Axes, ALongMeanDoesNotDrift) {
   EXPECT_EQ(columns.to_vector<float>(), std::vector(side, 0.1F));
 }
 
+TEST_P(Axes, EqualProductsDoNotOverflowALimb) {
+  // All ones, and a product that lies as high in its limbs as any can. Only a GPU's block adds the
+  // limbs of many threads, and one multiprocessor gives each of them over 2^14 terms.
+  const std::int64_t count = device().is_cuda() ? scaled(16'000'000, 1000) : 40'000;
+  const auto repeated = [&](double value) {
+    return Array({{2, count}, {0, 0}}, DType::float64, device(),
+                 encode(std::vector{value}, DType::float64));
+  };
+  const Array a = repeated(0x1.fffffffffffffp+3);
+  const Array b = repeated(0x1.fffffffffffffp+0);
+  Tensor out({2}, DType::float64, device());
+  const Dims rows{1};
+  const Pretending pretending(kit::DeviceLimits{1});
+  detail::reduce("vecdot", {a, b}, Statistic::sum, &rows, out, {}, {.force_exact = true});
+  // The product is 32 - 2^-47 + 2^-101, and that last part is far too small to matter.
+  const double wanted = (32 - 0x1p-47) * static_cast<double>(count);
+  EXPECT_EQ(out.to_vector<double>(), std::vector(2, wanted));
+}
+
 TEST_P(Axes, BadArgumentsLeaveOutUntouched) {
   Array x(dense({3, 4}), DType::float32, device());
   const Array integers(dense({3, 4}), DType::int32, device());

@@ -41,6 +41,8 @@ __device__ inline std::uint64_t round_leading(const Leading& sum, const Rounding
 /// A thread's exact sum, which carries when it must.
 template <class Sum>
 struct RunningSum {
+  /// A long sum leaves room for a block's threads to add their words without a carry.
+  static constexpr int capacity = kit::min(Sum::capacity, 1 << 13);
   Sum sum{};
   int rounds = 0;
 
@@ -60,7 +62,7 @@ struct RunningSum {
         if (item >= left) term.significand = 0, term.kind = Kind::finite;
         sum.add(term);
       }
-      if (++rounds == Sum::capacity / items) {
+      if (++rounds == capacity / items) {
         sum.carry();
         rounds = 0;
       }
