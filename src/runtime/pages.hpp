@@ -8,7 +8,7 @@
 
 namespace gridstride::detail {
 
-/// For memory that is about to be written from end to end, so that no more of it becomes resident.
+/// For memory that will be written densely from its start, so that little more becomes resident.
 void ask_for_huge_pages(void* data, std::int64_t bytes);
 
 /// Uninitialised host memory for the length of one call.

@@ -79,13 +79,13 @@ Stretch NestPlaces::operator()(std::int64_t position) const {
 }
 
 void for_each_block(const Factors& factors, const Sequence& inner, const Sequence& outer,
-                    FunctionRef<void(const Lines&, std::int64_t, std::int64_t)> visit) {
+                    FunctionRef<void(const TermLines&, std::int64_t, std::int64_t)> visit) {
   const int size = size_of(factors.dtype);
   const int operands = factors.distinct ? 2 : 1;
   alignas(cache_line_bytes) LineBuffer buffers[2][gathered_lines];
   std::int64_t in_line[2][gathered_length];
-  std::int64_t of_line[2][most_lines + Lines::ahead];
-  const void* starts[2][most_lines + Lines::ahead];
+  std::int64_t of_line[2][most_lines + TermLines::ahead];
+  const void* starts[2][most_lines + TermLines::ahead];
 
   for (std::int64_t done = 0; done < inner.count;) {
     const Stretch stretch = inner.find(inner.first + done);
@@ -102,12 +102,12 @@ void for_each_block(const Factors& factors, const Sequence& inner, const Sequenc
     const int step = gathers ? gathered_lines : most_lines;
     for (std::int64_t line = 0; line < outer.count; line += step) {
       Sequence listed = outer.part(line, step);
-      const Lines lines{starts[0], starts[operands - 1], static_cast<int>(listed.count),
-                        static_cast<int>(length)};
-      listed.count = std::min(listed.count + Lines::ahead, outer.horizon - listed.first);
+      const TermLines lines{starts[0], starts[operands - 1], static_cast<int>(listed.count),
+                            static_cast<int>(length)};
+      listed.count = std::min(listed.count + TermLines::ahead, outer.horizon - listed.first);
       list_offsets(listed, operands, of_line);
       for (int k = 0; k < operands; ++k) {
-        for (int i = 0; i < lines.count + Lines::ahead; ++i) {
+        for (int i = 0; i < lines.count + TermLines::ahead; ++i) {
           const std::int64_t offset = of_line[k][std::min<std::int64_t>(i, listed.count - 1)];
           starts[k][i] = factors.data[k] + (offset + (in_place[k] ? stretch.offsets[k] : 0)) * size;
         }

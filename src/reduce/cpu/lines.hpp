@@ -76,7 +76,7 @@ struct Factors {
 /// runs through `inner`, block by block. Lines that are contiguous stay where they are, and the
 /// others are gathered.
 void for_each_block(const Factors& factors, const Sequence& inner, const Sequence& outer,
-                    FunctionRef<void(const Lines&, std::int64_t, std::int64_t)> visit);
+                    FunctionRef<void(const TermLines&, std::int64_t, std::int64_t)> visit);
 
 /// Copies elements of `size` bytes, with strides in elements.
 void copy_strided(void* to, std::int64_t to_stride, const void* from, std::int64_t from_stride,

@@ -42,7 +42,7 @@ enum class Method {
 };
 
 /// Lines of contiguous factors. A line that is shorter than `most_lanes` is padded with zeros.
-struct Lines {
+struct TermLines {
   /// The lists go on for so many lines past `count`. Those are only prefetched.
   static constexpr int ahead = 8;
 
@@ -55,9 +55,9 @@ struct Lines {
 
 struct AddLoops {
   /// Adds all of line i to sum i.
-  void (*along)(const Lines&, Estimates);
+  void (*along)(const TermLines&, Estimates);
   /// Adds term i of each line to sum i.
-  void (*across)(const Lines&, Estimates);
+  void (*across)(const TermLines&, Estimates);
 };
 
 /// `dtype` is float64 for `compensated`, and any other for `plain`.

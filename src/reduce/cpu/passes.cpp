@@ -151,7 +151,7 @@ void run_by(Method method, const Sums& sums) {
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms) {
   if (outputs.count < most_lanes) return terms.count > outputs.count;
   // Below this, joining the lanes of each sum costs more than a gather.
-  if (terms.count < (summation.rounding.dtype == DType::float64 ? 96 : 16)) return false;
+  if (terms.count < (summation.rounding.dtype == DType::float64 ? 32 : 16)) return false;
   const std::int64_t between_sums = std::abs(outputs.strides[0]);
   const std::int64_t between_terms = std::abs(terms.strides[0]);
   const bool sums_are_closer =
@@ -175,7 +175,7 @@ void Sums::add_exactly(std::span<ExactSum> totals) const {
     ExactSum storage[exact_outputs];
     const std::span own(storage, totals.size());
     std::fill(own.begin(), own.end(), ExactSum{});
-    const auto add_lines = [&](const Lines& lines, std::int64_t, std::int64_t first) {
+    const auto add_lines = [&](const TermLines& lines, std::int64_t, std::int64_t first) {
       for (int i = 0; i < lines.count; ++i) {
         add_line_exactly(summation, lines.a[i], summation.factors.products ? lines.b[i] : nullptr,
                          lines.length, own[first + i]);

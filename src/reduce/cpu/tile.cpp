@@ -77,7 +77,7 @@ void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method me
   const AddLoops loops = find_add_loops(factors.dtype, factors.products, method);
   FloatFlags::clear();
   for_each_block(factors, along ? terms : outputs, along ? outputs : terms,
-                 [&](const Lines& lines, std::int64_t inner, std::int64_t outer) {
+                 [&](const TermLines& lines, std::int64_t inner, std::int64_t outer) {
                    along ? loops.along(lines, sums() + outer) : loops.across(lines, sums() + inner);
                  });
   const bool rounded = FloatFlags::inexact();
@@ -106,7 +106,7 @@ void Tile::add_old_values(const void* values) {
   const DType dtype = summation_.factors.dtype;
   double padded[most_lanes] = {};
   if (count_ < most_lanes) values = std::memcpy(padded, values, count_ * size_of(dtype));
-  std::array<const void*, 1 + Lines::ahead> starts;
+  std::array<const void*, 1 + TermLines::ahead> starts;
   starts.fill(values);
   find_add_loops(dtype, false, Method::audited)
       .across({starts.data(), starts.data(), 1, count_}, sums());

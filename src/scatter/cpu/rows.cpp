@@ -103,7 +103,8 @@ class Groups {
     const auto find_row = [&](std::int64_t row) {
       if (repeats == 1) {
         // The loops look a few rows ahead, which is too little time where rows are short.
-        const Entry& later = entries_[std::min(row + 4 * Lines::ahead, std::ssize(entries_) - 1)];
+        const Entry& later =
+            entries_[std::min(row + 4 * TermLines::ahead, std::ssize(entries_) - 1)];
         prefetch(scatter_.source_data, later.source * size, 2 * cache_line_bytes);
         return Stretch{{entries_[row].source}, 1};
       }

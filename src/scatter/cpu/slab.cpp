@@ -45,8 +45,8 @@ Slab::Slab(const Lanes& lanes, std::int64_t first, int width)
   }
 }
 
-/// Calls `read(slot, lane, offset)` on `rows` positions of an operand. The longer side is the inner
-/// loop.
+/// Calls `read(slot, lane, offset)` on `rows` positions of an operand. Slots follow the loops,
+/// whose inner one must not be short.
 template <class Read>
 void Slab::for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
                          Read read) const {
