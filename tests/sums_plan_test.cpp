@@ -69,7 +69,7 @@ TEST(ScatterPlan, ScratchKeepsItsPromiseAtAnySize) {
     scatter.keys.add_axis({keys, {0, columns}});
     const int total_bytes = scatter.dtype == DType::float32 ? 184 : 1096;
     const detail::ScatterPlan plan = plan_scatter(scatter, total_bytes, {132, 2048});
-    const __int128_t sorted = __int128_t{entries} * 2 * (4 + plan.cargo_bytes);
+    const __int128_t sorted = __int128_t{entries} * plan.sorted_bytes();
     const __int128_t totals = __int128_t{plan.cuts / 2} * columns * total_bytes;
     const __int128_t promised = 32 * (entries + __int128_t{keys} * columns) + (4 << 20);
     // The sort's own workspace is left a byte an entry and half a mebibyte.

@@ -121,29 +121,51 @@ __device__ void add_element(Sum& sum, const Load (&factors)[Factors], int i) {
   }
 }
 
-/// Adds this thread's share of `loads` loads from each of `starts`, which lie `strides` bytes
-/// apart. Each stream belongs to one sum, or else there is one stream.
+/// Where a thread reads each factor of each of its streams. They move together, in bytes.
+template <int Streams, int Factors>
+struct Cursors {
+  const std::byte* at[Streams][Factors];
+  /// From the first term of their outputs.
+  std::int64_t moved[Factors] = {};
+
+  template <class T>
+  __device__ const T* get(int stream, int factor) const {
+    __builtin_assume(__isGlobal(at[stream][factor]));
+    return reinterpret_cast<const T*>(at[stream][factor]);
+  }
+
+  __device__ void advance(int factor, std::int64_t bytes) {
+#pragma unroll
+    for (int s = 0; s < Streams; ++s) at[s][factor] = pinned(at[s][factor] + bytes);
+    moved[factor] += bytes;
+  }
+  __device__ void move_to(int factor, std::int64_t bytes) {
+    advance(factor, bytes - moved[factor]);
+  }
+};
+
+/// Adds this thread's share of `loads` loads from the cursors on, which lie `strides` bytes apart.
+/// Each stream belongs to one sum, or else there is one stream.
 template <class T, int Width, int Items, class Sum, int Outputs, int Streams, int Factors>
-__device__ void add_run(Sum (&sums)[Outputs], const std::byte* const (&starts)[Streams][Factors],
-                        std::int64_t (&offsets)[Factors], const std::int64_t (&strides)[Factors],
-                        std::int64_t loads, const TermShare& share) {
+__device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors,
+                        const std::int64_t (&strides)[Factors], std::int64_t loads,
+                        const TermShare& share) {
   using Load = kit::Pack<T, Width>;
 #pragma unroll
-  for (int k = 0; k < Factors; ++k) offsets[k] += share.run_first * strides[k];
+  for (int k = 0; k < Factors; ++k) cursors.advance(k, share.run_first * strides[k]);
   const int reach = Items * share.run_step;
   for (std::int64_t ahead = loads - share.run_first; ahead > 0; ahead -= reach) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
     Load loaded[Items][Streams][Factors] = {};  // or they would stay alive between rounds
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
+      if (item * share.run_step >= left) break;
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
 #pragma unroll
-        for (int s = 0; s < Streams; ++s) {
-          if (item * share.run_step < left)
-            loaded[item][s][k] = Load::load(reinterpret_cast<const T*>(starts[s][k] + offsets[k]));
-        }
-        offsets[k] += share.run_step * strides[k];
+        for (int s = 0; s < Streams; ++s)
+          loaded[item][s][k] = Load::load(cursors.template get<T>(s, k));
+        cursors.advance(k, share.run_step * strides[k]);
       }
     }
 #pragma unroll
@@ -168,7 +190,7 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
   const AxesPlan& plan = problem.plan;
   TileSums<Packed, T> own;
   const std::int64_t first_output = tile * plan.tile_outputs();
-  const std::byte* starts[streams][Factors];  // in bytes, so that an address is one addition
+  Cursors<streams, Factors> cursors;
 #pragma unroll
   for (int s = 0; s < streams; ++s) {
     // Lanes past the last output repeat the first, so that no load needs a test for it.
@@ -176,7 +198,7 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
     const auto at = plan.outputs.locate(output < plan.outputs.count() ? output : first_output);
 #pragma unroll
     for (int k = 0; k < Factors; ++k)
-      starts[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
+      cursors.at[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
   }
 
   const bool packs_run = Packed == Packing::terms && plan.run_is_inner;
@@ -184,11 +206,10 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
   for (std::int64_t rest = share.rest_first * rest_width; rest < plan.rest.count();
        rest += share.rest_step * rest_width) {
     const auto offsets = plan.rest.locate(rest);
-    std::int64_t at[Factors];
     std::int64_t strides[Factors];
 #pragma unroll
     for (int k = 0; k < Factors; ++k) {
-      at[k] = offsets.of[k] * size;
+      cursors.move_to(k, offsets.of[k] * size);
       strides[k] = packs_run ? kit::pack_bytes : plan.run_strides[k] * size;
     }
     std::int64_t loads = packs_run ? static_cast<std::uint64_t>(plan.run) / width : plan.run;
@@ -196,19 +217,18 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
     kit::Pack<T, 1> edge[Factors] = {};
     const bool is_ragged = Packed == Packing::terms && plan.is_ragged;
     if (is_ragged) {
-      const auto head = static_cast<int>(-reinterpret_cast<std::uintptr_t>(starts[0][0] + at[0]) %
+      const auto head = static_cast<int>(-reinterpret_cast<std::uintptr_t>(cursors.at[0][0]) %
                                          kit::pack_bytes / size);
       loads = static_cast<std::uint64_t>(plan.run - head) / width;
       const std::int64_t own_edge = share.run_first + (share.run_first < head ? 0 : loads * width);
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
         if (own_edge < plan.run)
-          edge[k] =
-              kit::Pack<T, 1>::load(reinterpret_cast<const T*>(starts[0][k] + at[k]) + own_edge);
-        at[k] += head * size;
+          edge[k] = kit::Pack<T, 1>::load(cursors.template get<T>(0, k) + own_edge);
+        cursors.advance(k, head * size);
       }
     }
-    add_run<T, width, shape.items>(own.sums, starts, at, strides, loads, share);
+    add_run<T, width, shape.items>(own.sums, cursors, strides, loads, share);
     if (is_ragged) add_element(own.sums[0], edge, 0);
   }
   add_across(own.sums, share.mask);

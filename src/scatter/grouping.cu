@@ -32,8 +32,8 @@ struct Listing {
   FaultReporter fault;
 };
 
-/// Writes each entry's key and cargo. `Bits` is an unsigned type of a term's size, or void if the
-/// cargo is the place.
+/// Writes each entry's key and, if it has room, its cargo. `Bits` is an unsigned type of a term's
+/// size, or void if the cargo is the place.
 template <class Index, class Word, class Bits>
 __global__ void __launch_bounds__(scatter_threads)
     list_kernel(const __grid_constant__ Listing listing) {
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(scatter_threads)
     const std::int64_t first = tile * tile_size + threadIdx.x;
     NestMap<4>::Offsets at[listing_items];
     Index indices[listing_items];
-    Word cargo[listing_items];
+    Word cargo[listing_items] = {};
 #pragma unroll
     for (int item = 0; item < listing_items; ++item)
       at[item] = listing.entries.locate(kit::min(first + item * scatter_threads, count - 1));
@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(scatter_threads)
       indices[item] = static_cast<const Index*>(listing.index)[at[item].of[Scatter::index]];
       if constexpr (std::is_void_v<Bits>) {
         cargo[item] = static_cast<Word>(at[item].of[Scatter::source] - listing.lowest_place);
-      } else {
+      } else if (listing.cargo != nullptr) {
         cargo[item] = static_cast<const Bits*>(listing.source)[at[item].of[Scatter::source]];
       }
     }
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(scatter_threads)
       const std::int64_t entry = first + item * scatter_threads;
       if (entry >= count) continue;
       listing.keys[entry] = kit::min(key, std::uint64_t{keys_per_sort});
-      static_cast<Word*>(listing.cargo)[entry] = cargo[item];
+      if (listing.cargo != nullptr) static_cast<Word*>(listing.cargo)[entry] = cargo[item];
     }
     if (!all_valid) listing.fault.report();
   }
@@ -167,7 +167,8 @@ Grouping::Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& 
 
 void Grouping::place(ScratchLayout& layout) {
   for (std::uint32_t*& keys : keys_) layout.place(keys, plan_.entries);
-  for (std::byte*& cargo : cargo_) layout.place(cargo, plan_.entries * plan_.cargo_bytes);
+  for (int i = plan_.sorts_source ? 1 : 0; i < 2; ++i)
+    layout.place(cargo_[i], plan_.entries * plan_.cargo_bytes);
   layout.place(ranges_, plan_.pieces);
   layout.place(piece_count_, 1);
   layout.place(workspace_, static_cast<std::int64_t>(workspace_bytes_));
@@ -201,9 +202,16 @@ SortedRows Grouping::sort(void* workspace, std::size_t& bytes) const {
     cub::DoubleBuffer<std::uint32_t> keys(keys_[0], keys_[1]);
     cub::DoubleBuffer<Word> cargo(reinterpret_cast<Word*>(cargo_[0]),
                                   reinterpret_cast<Word*>(cargo_[1]));
-    kit::check_cuda(cub::DeviceRadixSort::SortPairs(workspace, bytes, keys, cargo, plan_.entries, 0,
-                                                    key_bits, call_.stream().handle),
-                    call_.name());
+    const cudaStream_t stream = call_.stream().handle;
+    const auto* const source = static_cast<const Word*>(scatter_.source_data);
+    keys.selector = cargo.selector = plan_.sorts_source ? 1 : 0;
+    kit::check_cuda(
+        plan_.sorts_source
+            ? cub::DeviceRadixSort::SortPairs(workspace, bytes, keys_[0], keys.Current(), source,
+                                              cargo.Current(), plan_.entries, 0, key_bits, stream)
+            : cub::DeviceRadixSort::SortPairs(workspace, bytes, keys, cargo, plan_.entries, 0,
+                                              key_bits, stream),
+        call_.name());
     return SortedRows{keys.Current(), cargo.Current(), kit::Divisor<std::int64_t>(scatter_.repeats),
                       plan_.rows,     plan_.cuts,      plan_.cut_bits};
   };

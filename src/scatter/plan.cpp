@@ -32,6 +32,8 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   plan.cargo = columns == 1 && scatter.repeats == 1 ? Cargo::term : Cargo::place;
   const bool wide = plan.cargo == Cargo::term ? size_of(scatter.dtype) == 8 : span > UINT32_MAX;
   plan.cargo_bytes = wide ? 8 : 4;
+  plan.sorts_source = plan.cargo == Cargo::term && size_of(scatter.dtype) == plan.cargo_bytes &&
+                      scatter.entries.is_flat(Scatter::source);
   plan.columns_first =
       plan.entries == 1 || std::abs(scatter.columns.axes[0].strides[Scatter::source]) <=
                                std::abs(scatter.entries.axes[0].strides[Scatter::source]);
@@ -49,8 +51,8 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   plan.cut_bits =
       std::clamp(kit::bit_width(plan.rows * columns / resident), fewest_cut_bits, most_cut_bits);
   // They are longer still where their totals would break the promise on scratch memory. The sort
-  // takes two copies of keys and cargo, and under 2 bytes more; each key may start a piece.
-  const double room = static_cast<double>(plan.entries) * (32 - 2 * (4 + plan.cargo_bytes) - 2) +
+  // takes under 2 bytes an entry more than its copies; each key may start a piece.
+  const double room = static_cast<double>(plan.entries) * (32 - plan.sorted_bytes() - 2) +
                       static_cast<double>(keys) * (32 * static_cast<double>(columns) - 16) +
                       (3 << 20);
   const double cut_bytes = 16 + static_cast<double>(columns) * total_bytes / 2;

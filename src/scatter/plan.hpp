@@ -31,6 +31,8 @@ struct ScatterPlan {
   Cargo cargo;
   int cargo_bytes;
   std::int64_t lowest_place;
+  /// Whether the source is a list of cargo already, so that the sort can start from it.
+  bool sorts_source;
   /// Whether rows are read and written in 16-byte packs.
   bool packed;
   /// A thread takes up to `width` columns: one pack, or else columns `row_lanes` apart. A piece has
@@ -45,6 +47,9 @@ struct ScatterPlan {
   std::int64_t cuts;
   /// The most pieces that there can be.
   std::int64_t pieces;
+
+  /// The copies of one entry's key and cargo. Sorting from the source takes a third key.
+  int sorted_bytes() const { return 2 * (4 + cargo_bytes) + (sorts_source ? 4 : 0); }
 };
 
 /// `total_bytes` is the size of one column's exact total.
