@@ -17,6 +17,9 @@ set(GRIDSTRIDE_SANITIZER_FLAGS "")
 if(GRIDSTRIDE_SANITIZE)
   set(GRIDSTRIDE_SANITIZER_FLAGS
     -O1 -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # inline checks make the vector loops 3 times slower to compile
+    list(APPEND GRIDSTRIDE_SANITIZER_FLAGS --param=asan-instrumentation-with-call-threshold=0)
+  endif()
 endif()
 
 # For targets that see the library's internals. Highway's targets are cut to those that differ

@@ -225,7 +225,8 @@ TEST_P(Scatter, ManyEqualIndices) {
       const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
       EXPECT_EQ(total(many, 1, value, dtype, overrides), encode(value * many, dtype));
       if (!device().is_cuda()) continue;
-      EXPECT_EQ(total(many / 10, 64, value, dtype, overrides), encode(value * (many / 10), dtype));
+      const std::int64_t rows = many / 10;
+      EXPECT_EQ(total(rows, 64, value, dtype, overrides), encode(value * rows, dtype));
     }
     if (few_cases()) return;
     EXPECT_EQ(total(70000, 1, 1, DType::bfloat16, overrides), encode(70144, DType::bfloat16));

@@ -10,6 +10,7 @@ namespace gridstride::test {
 std::vector<Backend> all_backends() {
   std::vector<Backend> backends;
   const std::vector<std::int64_t> targets = hwy::SupportedAndGeneratedTargets();
+  backends.reserve(targets.size() + 1);
   for (const std::int64_t target : targets) {
     backends.push_back({std::string("cpu_") + hwy::TargetName(target), Device::cpu(), target,
                         static_cast<int>(backends.size()), static_cast<int>(targets.size())});

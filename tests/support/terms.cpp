@@ -55,7 +55,8 @@ Values ties(std::int64_t count, DType dtype, Random& random, Statistic statistic
     // The legs of a right triangle whose hypotenuse is odd and has one bit too many. Times 3 it
     // rounds the other way.
     const std::int64_t times = random.one_in(2) ? 1 : 3;
-    const auto k = static_cast<std::int64_t>(std::sqrt(0.75 * static_cast<double>(top / times)));
+    const auto k = static_cast<std::int64_t>(
+        std::sqrt(0.75 * static_cast<double>(top) / static_cast<double>(times)));
     last = {static_cast<double>(times * (2 * k + 1)) * unit,
             static_cast<double>(times * 2 * k * (k + 1)) * unit, nudge};
     values.resize(2 * pairs_in(count));
