@@ -102,7 +102,8 @@ void for_windows(const PoolCase& pooling, const std::function<void(const Window&
       window.first = static_cast<std::int64_t>(
           (static_cast<Bits>(z.first) * sizes[1] + y.first) * sizes[2] + x.first);
       window.divisor = static_cast<long double>(z.divisor) * y.divisor * x.divisor;
-      if (strided != nullptr) window.divisor = strided->divisor_override.value_or(window.divisor);
+      if (strided != nullptr && strided->divisor_override)
+        window.divisor = *strided->divisor_override;
       window.taps.clear();
       for (std::int64_t d = z.first; d < z.end; d += z.step) {
         for (std::int64_t h = y.first; h < y.end; h += y.step) {
