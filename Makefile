@@ -7,6 +7,10 @@ PYTHON := .venv/bin/python
 MINDSPORE := build/mindspore
 SOURCES = $(shell git ls-files '*.cpp' '*.hpp' '*.cu' '*.cuh')
 
+# The environments are installed without bytecode. Unless Python may keep what it compiles, each
+# process that a test starts compiles PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 demo: configure
 	@cmake --build $(BUILD) --target demo
 	@$(BUILD)/examples/demo

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,15 +7,8 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "pooling.py"
 
 
 def test_the_pooling_table_runs_and_agrees_with_pytorch():
-    run = subprocess.run(
-        [sys.executable, SCRIPT, "table", "--odd", "--megabytes", "0.1", "--filter", "2-D bf16"],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("| backward |") == 6
+    table = run_python(SCRIPT, "table", "--odd", "--megabytes", "0.1", "--filter", "2-D bf16")
+    assert table.count("| backward |") == 6
 
 
 def test_the_sums_table_runs_and_its_results_are_right():

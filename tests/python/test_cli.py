@@ -3,7 +3,7 @@ import tomllib
 from pathlib import Path
 
 import gridstride as gs
-from gridstride._cli import check, main
+from gridstride._cli import bench, check, main
 from kinds import need
 
 
@@ -36,7 +36,8 @@ def test_check_notices_a_difference(monkeypatch, capsys):
     assert "differs from the CPU" in capsys.readouterr().out
 
 
-def test_bench_table_json_and_plot(tmp_path, capsys):
+def test_bench_table_json_and_plot(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(bench, "BATCH_SECONDS", 1e-4)
     report, picture = tmp_path / "rows.json", tmp_path / "rows.png"
     assert (
         main(["bench", "cpu", "--size", "12", "--json", str(report), "--plot", str(picture)]) == 0

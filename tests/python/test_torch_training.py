@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from dropin import run_python
 
 ROOT = Path(__file__).parents[2]
@@ -16,13 +18,8 @@ def test_the_digits_train_twice_to_the_same_useful_weights():
     assert float(first[1]) > 95
 
 
-def test_the_model_benchmark_trains_to_identical_weights():
-    options = ["3-D", "float32", "--tiny", "--rounds", "1", "--steps", "1"]
-    table = run_python(ROOT / "benchmarks" / "models.py", *options)
-    assert table.count(", identical, identical |") == 2
-
-
-def test_the_graph_network_trains_to_identical_weights():
-    options = ["Graph", "--tiny", "--rounds", "1", "--steps", "1"]
+@pytest.mark.parametrize("words", ["3-D float32", "Graph"])
+def test_the_model_benchmark_trains_to_identical_weights(words):
+    options = [*words.split(), "--tiny", "--rounds", "1", "--steps", "1"]
     table = run_python(ROOT / "benchmarks" / "models.py", *options)
     assert table.count(", identical, identical |") == 2
