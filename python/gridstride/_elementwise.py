@@ -39,9 +39,9 @@ def new_result(where: str, framework: Framework, operands: Sequence[Any]) -> Arr
 def _run(where: str, arguments: dict[str, Any], out: Array, *options: float) -> Array:
     framework, operands = admit(where, arguments, out, "a" in arguments)
     if framework.records(where, operands, out):
-        from . import _autograd
+        from . import _elementwise_operators
 
-        return _autograd.elementwise(where, operands, out, *options)
+        return _elementwise_operators.elementwise(where, operands, out, *options)
     if out is None:
         out = new_result(where, framework, operands)
     return framework.run(getattr(_native, where), operands, (out,), *options)[0]
@@ -57,9 +57,9 @@ def fill(out: Array, value: float) -> Array:
     framework, _ = admit("fill", {"out": out})
     value = number("fill", "value", value)
     if framework.records("fill", (), out):
-        from . import _autograd
+        from . import _elementwise_operators
 
-        return _autograd.elementwise("fill", (), out, value)
+        return _elementwise_operators.elementwise("fill", (), out, value)
     return framework.run(_native.fill, (), (out,), value)[0]
 
 

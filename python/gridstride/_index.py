@@ -1,5 +1,6 @@
 """Index arithmetic on int32 and int64 arrays, as in NumPy."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import SupportsIndex
 
@@ -17,8 +18,10 @@ def _check_integers(where: str, name: str, array: Array) -> None:
 
 
 def admit_integers(where: str, name: str, value: Array) -> tuple[Framework, Array]:
-    if isinstance(value, list | tuple) and not value:
-        value = np.empty(0, np.int64)  # or it would become a float array
+    if isinstance(value, list | tuple | range):
+        with contextlib.suppress(ValueError):  # `admit` explains a ragged one
+            value = np.asarray(value)
+            value = value if value.size else value.astype(np.int64)  # NumPy guesses float64
     if hasattr(value, "dtype"):  # or `admit` would suggest the float types too
         _check_integers(where, name, value)
     framework, (array,) = admit(where, {name: value})

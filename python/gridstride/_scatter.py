@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _native
 from ._arguments import number, one_axis
-from ._frameworks import Array, admit
+from ._frameworks import Array, admit, other_kind
 from ._index import admit_integers
 from ._tracing import traceable
 
@@ -16,14 +16,11 @@ def _scatter(
     where: str, arrays: dict[str, Any], dim: int, index: Array, out: Array, *alpha: float
 ) -> Array:
     framework, (input, source) = admit(where, arrays, out)
-    own, index = admit_integers(where, "index", index)
+    own, positions = admit_integers(where, "index", index)
     if own is not framework:
-        raise TypeError(
-            f"{where}: expected index to be a {framework.name} array like the others, "
-            f"got a {own.name} array; convert them to one kind"
-        )
+        raise other_kind(where, "index", index, framework)
     dim = one_axis(where, "dim", dim, max(input.ndim, 1))
-    operands = input, index, source
+    operands = input, positions, source
     if framework.records(where, operands, out):
         from . import _scatter_operators
 

@@ -42,6 +42,10 @@ def _launch(name: str, out: Array, input: Array, index: Array, source: Array, *r
     TORCH.run(getattr(_native, name), (input, index, source), (out,), *rest)
 
 
+def _launch_into(name: str, no_results: None, *arguments: Any) -> None:
+    _launch(name, *arguments)
+
+
 def _save(
     context: Any, out: Array, input: Array, index: Array, source: Array, dim: int, alpha: float = 1
 ) -> None:
@@ -88,7 +92,7 @@ WRITING = {
     name: register(
         f"{name}_out(Tensor(a!) out, {arguments}) -> ()",
         allocate=lambda *_: None,
-        launch=partial(lambda name, _, *rest: _launch(name, *rest), name),
+        launch=partial(_launch_into, name),
     )
     for name, arguments in _ARGUMENTS.items()
 }

@@ -65,6 +65,9 @@ def check_bits(kind, group, rank, size):
     if size > 1:
         with pytest.raises(ValueError, match="sum: expected every rank to ask for a float"):
             distributed.sum(mixed[rank == 0], group=group)
+        function, factors = (distributed.dot, [last] * 2) if rank else (distributed.sum, [last])
+        with pytest.raises(ValueError, match=f"ask for a float32 {function.__name__}"):
+            function(*factors, group=group)
 
 
 def check_gradients(kind, group, rank, size):

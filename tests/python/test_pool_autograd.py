@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
 import gridstride as gs
+from dropin import deterministic
 from kinds import FLOATS, assert_same, every_torch_device, make, need, random
 from poolings import (
     MAX_FAMILIES,
@@ -166,11 +167,8 @@ def test_deterministic_mode_changes_nothing(device, name):
         return torch.autograd.grad(FUNCTIONS[name](x).square().sum(), x)[0]
 
     usual = gradient()
-    torch.use_deterministic_algorithms(True)
-    try:
+    with deterministic():
         assert_same(gradient(), usual)
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 @every_torch_device

@@ -80,6 +80,8 @@ def test_scattered_sums(kind, dtype, index_dtype):
 def test_an_index_lends_no_type_to_a_list():
     assert_same(gs.index_add([0.5, 1], 0, np.int32([1]), [0.25]), np.array([0.5, 1.25]))
     assert_same(gs.index_add(np.ones(1, np.float32), 0, [], []), np.float32([1]))
+    assert_same(gs.index_add([1.0], 0, range(0), []), np.ones(1))
+    assert_same(gs.scatter_add([[1.0]], 1, [[]], [[2.0]]), np.ones((1, 1)))
 
 
 ONES = np.ones((2, 3), np.float32)
@@ -100,6 +102,13 @@ ONES = np.ones((2, 3), np.float32)
             TypeError,
             "index_add: expected index to be int32",
             lambda: gs.index_add(ONES, 0, [0.0], 1),
+        ),
+        (TypeError, "be int32 or int64, got bool", lambda: gs.index_add(ONES, 0, [True], ONES)),
+        (ValueError, "index to be rectangular", lambda: gs.scatter_add(ONES, 0, [[0], []], ONES)),
+        (
+            TypeError,
+            "index_add: expected index to be a PyTorch array.*got list",
+            lambda: gs.index_add(torch.ones(1), 0, [0], torch.ones(1)),
         ),
         (ValueError, "index_add: expected source", lambda: gs.index_add(ONES, 0, [0], ONES)),
         (

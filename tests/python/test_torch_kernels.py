@@ -18,6 +18,7 @@ from dropin import (
     step,
     to_cpu,
 )
+from gridstride.distributed import round_sum
 from kinds import assert_same, every_torch_device, need
 
 aten = torch.ops.aten
@@ -190,6 +191,13 @@ def test_bad_data_is_not_handed_to_pytorch(device):
             )
         with pytest.raises(IndexError, match="max_unpool2d"):
             finish(functional.max_unpool2d, x, torch.full_like(x, 144, dtype=torch.int64), 2)
+
+
+def test_an_open_partial_sum_is_not_swallowed_by_the_next_kernel(monkeypatch):
+    """On a GPU, that kernel is what raises it."""
+    monkeypatch.setattr(gs._native, "avg_pool", lambda *_: round_sum(torch.arange(280), float))
+    with replaced("cpu"), pytest.raises(ValueError, match="round_sum"):
+        functional.avg_pool2d(torch.ones(1, 2, 2), 2)
 
 
 @every_torch_device

@@ -115,9 +115,8 @@ def test_loss_samples(device, name):
 def test_scatter_samples(device, name):
     info, reached = SCATTERS[name], 0
     for sample in samples_of(info, device, torch.float64):
-        if (
-            sample.kwargs.get("sparse") or "max_norm" in sample.kwargs
-        ):  # a sparse gradient, or a write
+        # One gives a sparse gradient, and the other writes to its input.
+        if sample.kwargs.get("sparse") or "max_norm" in sample.kwargs:
             continue
         wanted = run(info, sample)
         with replaced(device) as calls:

@@ -115,6 +115,8 @@ SUBSCRIPTS = {
     "apart": (ALL, ROWS, ALL, COLUMNS),
     "every axis": (ROWS, ROWS, COLUMNS, COLUMNS),
     "expanded": (ROWS.expand(3, 2),),
+    "expanded vector": (ALL, ROWS[1].expand(4)),
+    "mask of one axis": (ALL, ALL, MASK[0]),
     "mask": (ALL, MASK),
     "mask and integers": (torch.tensor([-1]), MASK),
     "none": (ALL, COLUMNS[:0]),
@@ -192,6 +194,9 @@ def test_the_rest_stays_with_pytorch(device):
             x.index_add(1, rows, x)
         with pytest.raises(IndexError, match="shape of the mask"):
             x.index_put_((x[:1] > 0,), x[0].clone(), accumulate=True)
+        for index in rows, rows[None]:
+            with pytest.raises(RuntimeError, match="shape mismatch"):
+                x.cpu().index_put_((index.cpu(),), torch.ones(3), accumulate=True)
     assert not calls
 
 

@@ -85,6 +85,8 @@ def test_switching():
             print(1 / is_on())
         with pytest.raises(ValueError, match=r"expected devices among .*cuda:0"):
             gridstride.torch.enable(("cuda:0",))
+        with pytest.raises(ValueError, match=r"expected devices among .*device\(type"):
+            gridstride.torch.enable(torch.device("cpu"))
         assert is_on()
         gridstride.torch.disable()
         assert not is_on()

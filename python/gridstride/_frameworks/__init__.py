@@ -8,7 +8,7 @@ from .._arguments import is_number, number
 from .base import Array, Framework
 from .numpy import NUMPY, from_python
 
-__all__ = ["Array", "Framework", "admit", "register"]
+__all__ = ["Array", "Framework", "admit", "other_kind", "register"]
 
 _ARRAY_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 
@@ -27,6 +27,14 @@ def _look_up(value: object) -> Framework | None:
             found = getattr(importlib.import_module(f"{__name__}.{module}"), module.upper())
     _by_type[type(value)] = found
     return found
+
+
+def other_kind(where: str, name: str, value: object, framework: Framework) -> TypeError:
+    own = _by_type.get(type(value))
+    return TypeError(
+        f"{where}: expected {name} to be a {framework.name} array like the others, "
+        f"got {f'a {own.name} array' if own else type(value).__name__}; convert them to one kind"
+    )
 
 
 def admit(
@@ -52,10 +60,7 @@ def admit(
             framework = own
             value = own.admit(where, name, value, name == "out")
         else:
-            raise TypeError(
-                f"{where}: expected {name} to be a {framework.name} array like the others, "
-                f"got a {own.name} array; convert them to one kind"
-            )
+            raise other_kind(where, name, value, framework)
         admitted.append(value)
     framework = framework or NUMPY
     if not all_arrays:

@@ -40,8 +40,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
 
 def stored(tensor: Array) -> Array:
     """The view with one position along each axis that is expanded."""
-    sizes = zip(tensor.shape, tensor.stride(), strict=True)
-    return tensor.as_strided([n if step else min(n, 1) for n, step in sizes], tensor.stride())
+    strides = tensor.stride()
+    if 0 not in strides:
+        return tensor
+    sizes = zip(tensor.shape, strides, strict=True)
+    return tensor.as_strided([n if step else min(n, 1) for n, step in sizes], strides)
 
 
 def _make(factory: Any, *arguments: Any, **options: Any) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._arguments import DTYPES, dtype_name, integer, is_sequence, unsupported_dtype
-from .._frameworks import Array, admit
+from .._frameworks import Array, admit, other_kind
 
 
 class Call:
@@ -58,10 +58,7 @@ class Call:
         """Admits an array of the input's kind that has a type of its own."""
         framework, (array,) = admit(self.where, {name: value})
         if framework is not self.framework:
-            raise TypeError(
-                f"{self.where}: expected {name} to be a {self.framework.name} array like input, "
-                f"got {type(value).__name__}; convert them to one kind"
-            )
+            raise other_kind(self.where, name, value, self.framework)
         if (dtype := dtype_name(array.dtype)) not in dtypes:
             hint = ", under jax.enable_x64" if framework.name == "JAX" and dtype == "int32" else ""
             raise TypeError(

@@ -8,6 +8,8 @@ from .._frameworks import Array
 from ._groups import Group
 from ._partial import STATISTICS, Shards, round_partial
 
+_FUNCTIONS = (*STATISTICS, "dot")
+
 
 def _new_outputs(shards: Shards, dtype: str) -> tuple[Array, Array]:
     """The result, and the flag that says whether bounds left it open."""
@@ -35,13 +37,13 @@ def _through_the_host(shards: Shards, dtype: str, group: Group) -> tuple[Array, 
     def merged(partial: Array) -> Array:
         # Ranks that differ in these could disagree on a second round, and hang. They all have one
         # code just if the sums of it and of its square are what that would make them.
-        code = statistic * len(DTYPES) + DTYPES.index(dtype)
+        code = _FUNCTIONS.index(shards.where) * len(DTYPES) + DTYPES.index(dtype)
         own = np.array([1, code, code**2], np.int64)
         words = np.concatenate([framework.to_numpy(partial), own])
         group.add(words)
         if not np.array_equal(words[-3:], words[-3] * own):
             raise ValueError(
-                f"{shards.where}: expected every rank to ask for a {dtype} {shards.statistic}, as "
+                f"{shards.where}: expected every rank to ask for a {dtype} {shards.where}, as "
                 "this one did; give empty shards the others' type, or pass dtype"
             )
         return framework.from_numpy(partial, words[:-3])

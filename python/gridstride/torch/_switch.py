@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from ._table import INSTALLERS
 
@@ -22,7 +23,8 @@ def enable(devices: str | Iterable[str] = ("cuda",)) -> None:
     tensor([[3., 2.]])
     >>> gridstride.torch.disable()
     """
-    chosen = list(dict.fromkeys([devices] if isinstance(devices, str) else devices))
+    is_one = isinstance(devices, str) or not isinstance(devices, Iterable)
+    chosen: list[Any] = list(dict.fromkeys([devices] if is_one else devices))
     if not all(device in ("cuda", "cpu") for device in chosen):
         raise ValueError(f"enable: expected devices among 'cuda' and 'cpu', got {chosen}")
     disable()

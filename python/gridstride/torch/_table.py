@@ -21,8 +21,8 @@ Installer: TypeAlias = Callable[[Sequence[str], contextlib.ExitStack], None]
 
 INSTALLERS: list[Installer] = []
 
-# Marks a ValueError that is about data. On a GPU it may belong to an earlier call.
-_BAD_DATA = " to lie in "
+# Each marks a ValueError that is about data. On a GPU it may belong to an earlier call.
+_BAD_DATA = " to lie in ", " to settle the result"
 
 
 def is_plain(tensor: Array) -> bool:
@@ -52,7 +52,7 @@ def _override(name: str, key: str, function: Callable[..., Any], undo: Any) -> N
             if result is not NotImplemented:
                 return result
         except (TypeError, ValueError) as error:
-            if _BAD_DATA in str(error):
+            if any(mark in str(error) for mark in _BAD_DATA):
                 raise
         return original.call_boxed(keys, *arguments, **options)
 
