@@ -6,17 +6,21 @@ filter=${2:-'*gpu:*Gpu*:Streams.*:-Large*:*NearTheMaximum:*EveryDividend*:*AMiss
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 
-tools=(memcheck racecheck initcheck synccheck)
+# The tools keep a core busy, so each gets its share of them.
+export GTEST_TOTAL_SHARDS=$((($(nproc) + 3) / 4)) GTEST_BRIEF=${GTEST_BRIEF:-1}
+export GRIDSTRIDE_REQUIRE_GPU=1 GRIDSTRIDE_FEW_CASES=1 OMP_NUM_THREADS=1
 declare -A jobs
-for tool in "${tools[@]}"; do
-  GRIDSTRIDE_REQUIRE_GPU=1 GRIDSTRIDE_FEW_CASES=1 compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
-    "$tests" --gtest_brief=1 --gtest_filter="$filter" > "$logs/$tool" 2>&1 &
-  jobs[$tool]=$!
+for tool in memcheck racecheck initcheck synccheck; do
+  for ((shard = 0; shard < GTEST_TOTAL_SHARDS; ++shard)); do
+    GTEST_SHARD_INDEX=$shard compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
+      "$tests" --gtest_filter="$filter" > "$logs/$tool-$shard" 2>&1 &
+    jobs[$tool-$shard]=$!
+  done
 done
 failed=0
-for tool in "${tools[@]}"; do
-  wait "${jobs[$tool]}" || failed=1
-  echo "== $tool"
-  cat "$logs/$tool"
+for job in $(printf '%s\n' "${!jobs[@]}" | sort); do
+  wait "${jobs[$job]}" || failed=1
+  echo "== $job"
+  cat "$logs/$job"
 done
 exit $failed
