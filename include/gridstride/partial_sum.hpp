@@ -1,7 +1,7 @@
 // Sums of data that is in several places. A partial sum is a dense int64 vector of
 // `partial_sum_words` elements, on any device. Up to 2^28 of them merge by plain integer addition,
-// element by element and in any order, so MPI, NCCL and Gloo can reduce them. The rounded result has
-// the bits that the operator of reduce.hpp gives for all the data at once.
+// element by element and in any order, so MPI, NCCL and Gloo can reduce them. The rounded result
+// has the bits that the operator of reduce.hpp gives for all the data at once.
 //
 // A partial sum is exact, or holds only bounds, which come at the speed of memory:
 //

@@ -60,7 +60,8 @@ TransformPlan plan_mapped(const LoopNest& nest) {
   const std::int64_t head = plan.packs.head;
   const bool within_rows = nest.rank == 1 || (nest.axes[0].size % width == 0 && head % width == 0);
   for (int k = 1; k < nest.operands; ++k) {
-    const auto start = reinterpret_cast<std::uintptr_t>(nest.data[k]) + head * nest.element_sizes[0];
+    const auto start =
+        reinterpret_cast<std::uintptr_t>(nest.data[k]) + head * nest.element_sizes[0];
     if (nest.is_flat(k) ? start % kit::pack_bytes == 0
                         : within_rows && has_whole_packs(nest, k, 0, head)) {
       plan.access[k] = Access::whole;

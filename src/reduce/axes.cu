@@ -22,11 +22,10 @@ struct Meeting {
   unsigned* any_open;
 };
 
-/// The rest of the work on split terms, once each block has left its bounds. Every thread of the
-/// grid must call it.
+/// Joins the bounds that the blocks have left, stores the results and marks those that are open.
+/// Every thread of the grid must call it, and learns whether any is.
 template <class T, int Factors>
-__device__ __noinline__ void join_splits(const AxesProblem<T, Factors>& problem,
-                                         Meeting<T, Factors> meeting) {
+__device__ bool settle_splits(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting) {
   const auto grid = cooperative_groups::this_grid();
   const AxesPlan& plan = problem.plan;
   const std::int64_t outputs = plan.outputs.count();
@@ -54,17 +53,20 @@ __device__ __noinline__ void join_splits(const AxesProblem<T, Factors>& problem,
     }
   }
 
-  if constexpr (kit::is_float<T>) {
-    grid.sync();
-    if (*meeting.any_open == 0) return;
-    const unsigned tile = blockIdx.x % static_cast<unsigned>(plan.tiles);
-    redo_tile(problem, tile, static_cast<int>(blockIdx.x / static_cast<unsigned>(plan.tiles)),
-              meeting.open + std::int64_t{tile} * plan.tile_outputs(), meeting.totals);
-    grid.sync();
-    for (const std::int64_t output : kit::grid_stride(outputs)) {
-      if (!meeting.open[output]) continue;
-      problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
-    }
+  if constexpr (!kit::is_float<T>) return false;
+  __syncwarp();
+  grid.sync();
+  return *meeting.any_open != 0;
+}
+
+/// Every thread of the grid must call it, once its block has added to the totals.
+template <class T, int Factors>
+__device__ void round_totals(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting) {
+  __syncwarp();
+  cooperative_groups::this_grid().sync();
+  for (const std::int64_t output : kit::grid_stride(problem.plan.outputs.count())) {
+    if (!meeting.open[output]) continue;
+    problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
   }
 }
 
@@ -109,7 +111,6 @@ __device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t firs
   return any_open;
 }
 
-/// Nothing outlives a call of the two long functions, so the fast pass keeps all its registers.
 template <Packing Packed, class T, int Factors>
 __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
@@ -123,6 +124,8 @@ __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
   const TermShare share(plan, split);
   const TileSums<Packed, T> own = bound_tile<Packed>(problem, tile, share);
 
+  __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
+  [[maybe_unused]] bool any_open = false;
   if (is_split) {
 #pragma unroll
     for (int i = 0; i < own.count; ++i) {
@@ -130,12 +133,14 @@ __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
       if (share.leads() && output < plan.outputs.count())
         meeting.bounds[output * plan.splits() + split] = own.sums[i];
     }
-    return join_splits(problem, meeting);
+    any_open = settle_splits(problem, meeting);
+  } else if (share.leads()) {
+    any_open = settle(problem, first_output, own, open);
   }
-  __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
-  [[maybe_unused]] const bool any_open = share.leads() && settle(problem, first_output, own, open);
   if constexpr (kit::is_float<T>) {
-    if (__syncthreads_or(any_open) != 0) redo_tile(problem, tile, 0, open, {});
+    if (__syncthreads_or(any_open) == 0) return;
+    redo_tile(problem, tile, share, is_split ? meeting.open + first_output : open, meeting.totals);
+    if (is_split) round_totals(problem, meeting);
   }
 }
 

@@ -238,12 +238,11 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
 /// The exact pass, for the outputs of the tile that are `open`. It rounds and stores them, or else
 /// adds the block's share to `totals`. Every thread of the block must call it.
 template <class T, int Factors>
-__device__ __noinline__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
-                                       int split, const bool* open,
-                                       SharedSum<FixedSumOf<T, Factors>>* totals) {
+__device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
+                          const TermShare& share, const bool* open,
+                          SharedSum<FixedSumOf<T, Factors>>* totals) {
   using Sum = FixedSumOf<T, Factors>;
   const AxesPlan& plan = problem.plan;
-  const TermShare share(plan, split);
   const auto terms = kit::ceil_div<std::int64_t>(
       kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
   struct Factor {

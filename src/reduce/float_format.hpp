@@ -72,10 +72,10 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
   // A subnormal has the smallest normal exponent, and no hidden bit.
   const int steps = kit::max(static_cast<int>(magnitude >> (format.precision - 1)) - 1, 0);
   return Term<format.precision>{magnitude - (static_cast<Bits>(steps) << (format.precision - 1)),
-                    format.lowest_exponent() + steps, bits != magnitude,
-                    magnitude < infinity    ? Kind::finite
-                    : magnitude == infinity ? Kind::infinite
-                                            : Kind::nan};
+                                format.lowest_exponent() + steps, bits != magnitude,
+                                magnitude < infinity    ? Kind::finite
+                                : magnitude == infinity ? Kind::infinite
+                                                        : Kind::nan};
 }
 
 /// The exact product.
@@ -84,8 +84,8 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
   using Product = Term<2 * format_of(dtype_of<T>).precision>;
   const auto x = term_of(a);
   const auto y = term_of(b);
-  Product product{typename Product::Significand{x.significand} * y.significand, x.exponent + y.exponent,
-                        x.negative != y.negative, Kind::finite};
+  Product product{typename Product::Significand{x.significand} * y.significand,
+                  x.exponent + y.exponent, x.negative != y.negative, Kind::finite};
   if (x.kind != Kind::finite || y.kind != Kind::finite) {
     const bool invalid = x.kind == Kind::nan || y.kind == Kind::nan || product.significand == 0;
     product.kind = invalid ? Kind::nan : Kind::infinite;

@@ -35,7 +35,8 @@ Dims select(const Dims& dims, AxisSet set) {
 }
 
 ConstView select(const ConstView& view, AxisSet set, const void* data) {
-  return {data, view.dtype(), select(view.shape(), set), select(view.strides(), set), view.device()};
+  return {data, view.dtype(), select(view.shape(), set), select(view.strides(), set),
+          view.device()};
 }
 
 /// Checks the shape of `out`, and returns it without the axes that are summed.
@@ -92,9 +93,8 @@ ConstView lined_up(const ConstView& view, int axis, const Dims& rest) {
 
 }  // namespace
 
-std::array<const char*, 2> check_terms(const char* where, const Terms& terms) {
-  // A norm has one argument, which is both factors.
-  const bool two = terms.b && std::string_view(where) != "norm";
+std::array<const char*, 2> check_terms(const char* where, const Terms& terms, Statistic statistic) {
+  const bool two = terms.b && statistic != Statistic::norm;
   const Argument a{two ? "a" : "x", terms.a};
   check_view(where, a.name, a.view);
   if (two) {
@@ -112,7 +112,8 @@ void check_result_type(const char* where, DType input, Statistic statistic, DTyp
     fail<ValueError>(where, "expected a statistic, got ", static_cast<int>(statistic));
   }
   if (is_float(input)) {
-    if (!is_float(result)) fail<TypeError>(where, "expected out to have a float type, got ", result);
+    if (!is_float(result))
+      fail<TypeError>(where, "expected out to have a float type, got ", result);
   } else if (statistic != Statistic::sum) {
     fail<TypeError>(where, "expected a float type for a mean or a norm, got ", input);
   } else if (result != DType::int64) {
@@ -135,7 +136,7 @@ void run(const Call& call, const Reduction& reduction) {
 
 void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
             const View& out, Stream stream, const ReductionOverrides& overrides) {
-  const auto names = check_terms(where, terms);
+  const auto names = check_terms(where, terms, statistic);
   const Dims& shape = terms.a.shape();
   const AxisSet summed = axes != nullptr ? checked_axes(where, *axes, shape) : ~AxisSet{0};
   const ConstView result = out;
@@ -178,7 +179,8 @@ void vecdot(const ConstView& a, const ConstView& b, int axis, const View& out, S
   check_view(where, "b", b);
   const int of_a = checked_axis(where, axis, a.shape());
   const int of_b = checked_axis(where, axis, b.shape());
-  const auto rest = try_broadcast(select(a.shape(), ~(1U << of_a)), select(b.shape(), ~(1U << of_b)));
+  const auto rest =
+      try_broadcast(select(a.shape(), ~(1U << of_a)), select(b.shape(), ~(1U << of_b)));
   if (!rest || a.shape()[of_a] != b.shape()[of_b]) {
     fail<ValueError>(where, "expected a and b to have one length along axis ", axis,
                      " and to broadcast along the others, got ", a.shape(), " and ", b.shape());

@@ -53,10 +53,12 @@ struct AxisReduction {
 void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
             const View& out, Stream stream, const ReductionOverrides& overrides = {});
 
-/// Checks that `terms` has valid views of one type, device and shape. Returns their names.
-std::array<const char*, 2> check_terms(const char* where, const Terms& terms);
+/// Checks that `terms` has valid views of one type, device and shape. Returns their names. A norm
+/// has one argument, which is both factors.
+std::array<const char*, 2> check_terms(const char* where, const Terms& terms,
+                                       Statistic statistic = Statistic::sum);
 
-/// Checks that the view can hold a statistic of terms of type `input`, but for its shape.
+/// Checks that type `result` can hold the statistic of terms of type `input`.
 void check_result_type(const char* where, DType input, Statistic statistic, DType result);
 
 /// The nest of checked terms.

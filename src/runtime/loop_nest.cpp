@@ -16,7 +16,8 @@ bool continues(const LoopNest::Axis& inner, const LoopNest::Axis& outer) {
 
 /// An axis that the leader does not move along goes outermost, since it only repeats the rest.
 bool is_inside(const LoopNest::Axis& a, const LoopNest::Axis& b) {
-  return a.strides[0] != 0 && (b.strides[0] == 0 || std::abs(a.strides[0]) < std::abs(b.strides[0]));
+  return a.strides[0] != 0 &&
+         (b.strides[0] == 0 || std::abs(a.strides[0]) < std::abs(b.strides[0]));
 }
 
 }  // namespace

@@ -1,13 +1,12 @@
 #include "gridstride/tensor.hpp"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
 #include "gridstride/detail/call.hpp"
 #include "runtime/checks.hpp"
 #include "runtime/cuda.hpp"
+#include "runtime/pages.hpp"
 
 namespace gridstride {
 namespace {
@@ -23,9 +22,7 @@ void* allocate(const Dims& shape, DType dtype, Device device) {
   if (posix_memalign(&memory, large ? huge_page : 64, bytes) != 0) {
     detail::fail<MemoryError>(call.name(), "out of host memory for ", bytes, " bytes");
   }
-#ifdef MADV_HUGEPAGE
-  if (large) madvise(memory, bytes, MADV_HUGEPAGE);  // small pages cost a third of the bandwidth
-#endif
+  detail::ask_for_huge_pages(memory, static_cast<std::int64_t>(bytes));
   return memory;
 }
 

@@ -80,11 +80,9 @@ void detail::parallel_for(std::int64_t count, double bytes,
   {
     const DefaultFloatEnvironment environment;
     const std::int64_t team = omp_get_num_threads();
-    const auto start = [&](std::int64_t member) {
-      return count / team * member + std::min(member, count % team);
-    };
+    const int member = omp_get_thread_num();
     try {
-      body(start(omp_get_thread_num()), start(omp_get_thread_num() + 1));
+      body(part_start(count, team, member), part_start(count, team, member + 1));
     } catch (...) {
 #pragma omp critical(gridstride_failure)
       if (!failure) failure = std::current_exception();

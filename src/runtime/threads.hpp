@@ -1,6 +1,7 @@
 // CPU threads.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "gridstride/detail/function_ref.hpp"
@@ -12,6 +13,11 @@ inline constexpr std::int64_t bytes_per_thread = std::int64_t{128} << 10;
 
 /// The threads that so much traffic pays for: from 1 to `num_threads()`.
 int useful_threads(double bytes);
+
+/// Where part `part` begins, of `count` things in `parts` even parts.
+inline std::int64_t part_start(std::int64_t count, std::int64_t parts, std::int64_t part) {
+  return count / parts * part + std::min(part, count % parts);
+}
 
 /// Cuts [0, count) into one run a thread, and calls `body(begin, end)` on each, in the default
 /// float environment. `bytes` is about the traffic of the whole job. The first exception from a

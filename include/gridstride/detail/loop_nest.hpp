@@ -15,7 +15,8 @@ namespace gridstride::detail {
 inline constexpr int max_operands = 5;
 
 /// Operand 0 leads: the axes follow its memory order, innermost first, and `make_loop_nest`
-/// turns them so that its strides are not negative. There is always an axis; an empty nest has just one, of size 0.
+/// turns them so that its strides are not negative. There is always an axis; an empty nest has just
+/// one, of size 0.
 struct LoopNest {
   struct Axis {
     std::int64_t size = 1;

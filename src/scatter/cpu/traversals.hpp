@@ -25,9 +25,4 @@ void with_indices(const Scatter& scatter, Visit visit) {
   visit(static_cast<const std::int64_t*>(scatter.index_data));
 }
 
-/// Where part `part` begins, of `count` things in `parts` even parts.
-inline std::int64_t part_start(std::int64_t count, std::int64_t parts, std::int64_t part) {
-  return count / parts * part + std::min(part, count % parts);
-}
-
 }  // namespace gridstride::detail::cpu
