@@ -62,8 +62,7 @@ if(GRIDSTRIDE_WITH_CUDA)
 endif()
 gridstride_compile_options(gridstride_tests)
 # The references are naive loops, and gain little from a slower build.
-target_compile_options(gridstride_tests PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-O1> $<$<COMPILE_LANGUAGE:CUDA>:-O1>)
+target_compile_options(gridstride_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 # Only these run the library's headers to any depth. The rest stay the same in every build, so a
 # compiler cache serves them, and the references run at full speed.
 set_source_files_properties(
