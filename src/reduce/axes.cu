@@ -111,8 +111,9 @@ __device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t firs
   return any_open;
 }
 
+// With three blocks a multiprocessor, products and float64 would spill registers.
 template <Packing Packed, class T, int Factors>
-__global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 ? 2 : 3)
+__global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ? 2 : 3)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
                 Meeting<T, Factors> meeting) {
   const AxesPlan& plan = problem.plan;

@@ -31,7 +31,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int e
   const int width = kit::pack_bytes / element_size;
   if (packing == Packing::terms) return {1, width, 8 / factors};
   if (packing == Packing::outputs) return {width, 1, (element_size == 2 ? 4 : 8) / factors};
-  return {4, 1, element_size == 8 ? 4 / factors : factors == 1 ? 8 : 3};
+  return {4, 1, (element_size == 8 ? 4 : 8) / factors};
 }
 
 /// Some bits of a thread's index. `count` is a power of two.

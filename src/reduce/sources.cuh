@@ -37,10 +37,32 @@ struct FlatSource {
   /// Takes loads first, first + stride, ... unless they are beyond the end.
   template <int Items, class Visit>
   __device__ void visit_step(std::int64_t first, int stride, Visit visit) const {
-    const kit::PackReader<T> second(data[Factors - 1] + plan.head);
+    const T* const second = data[Factors - 1] + plan.head;
+    // Apart, or the shifts would slow aligned operands too.
+    if (Factors == 1 || reinterpret_cast<std::uintptr_t>(second) % kit::pack_bytes == 0) {
+      visit_packs<Items>(first, stride, AlignedReader{second}, visit);
+    } else if constexpr (Factors == 2) {
+      visit_packs<Items>(first, stride, kit::PackReader<T>(second), visit);
+    }
+  }
+
+ private:
+  struct AlignedReader {
+    using Fetched = kit::Pack<T>;
+    const T* start;
+
+    __device__ Fetched fetch(std::int64_t pack) const {
+      return Fetched::load(start + pack * terms_per_load);
+    }
+    __device__ Fetched finish(const Fetched& fetched) const { return fetched; }
+  };
+
+  template <int Items, class Reader, class Visit>
+  __device__ void visit_packs(std::int64_t first, int stride, const Reader& second,
+                              Visit visit) const {
     const auto left = static_cast<int>(kit::min<std::int64_t>(plan.packs - first, Items * stride));
-    kit::Pack<T> a[Items];
-    typename kit::PackReader<T>::Fetched fetched[Items];
+    kit::Pack<T> a[Items] = {};  // or both readers' would stay alive between steps
+    typename Reader::Fetched fetched[Items] = {};
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
       if (item * stride >= left) continue;

@@ -125,12 +125,16 @@ int choose_side(const Pooling& pooling, Extents window) {
   return pooling.pass == PoolPass::max ? std::max(side, 2) : side;
 }
 
+std::int64_t row_bytes(const Pooling& pooling) {
+  return std::abs(pooling.input.strides[1]) * size_of(pooling.dtype);
+}
+
 /// A thread that goes down the rows saves work, but its warp's stores then split at each row's
 /// ends. That pays if those are the ends of sectors or far apart, and sooner if there are weights.
 int choose_site_rows(const Pooling& pooling) {
-  const std::int64_t row_bytes = std::abs(pooling.input.strides[1]) * size_of(pooling.dtype);
+  const std::int64_t bytes = row_bytes(pooling);
   const int least_sectors = pooling.geometry.common_divisor == 0 ? 4 : 32;
-  if (row_bytes % sector_bytes != 0 && row_bytes / sector_bytes < least_sectors) return 1;
+  if (bytes % sector_bytes != 0 && bytes / sector_bytes < least_sectors) return 1;
   const AxisRule& rule = pooling.geometry.axes[1];
   const std::int64_t step =
       rule.kind == AxisRule::Kind::strided ? rule.stride : kit::ceil_div(rule.input, rule.output);
@@ -217,8 +221,12 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   const std::int64_t sites = batches * groups * size.depths * size.rows * size.columns;
   // Too few threads to hide their loops' waits: a team shares each window out.
   if (can_use_teams && window.columns > 4 && sites < resident_threads(device) / 2) return {};
-  const std::int64_t turns = std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1,
-                                                      pooling.pass == PoolPass::max ? 4 : 16);
+  // Where rows end inside sectors, a turn between two of them leaves a sector half written for
+  // long.
+  const bool splits_sectors = plan.site_rows > 1 && row_bytes(pooling) % sector_bytes != 0;
+  const int most_turns = splits_sectors ? 1 : pooling.pass == PoolPass::max ? 4 : 16;
+  const auto turns =
+      std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1, most_turns);
   std::int64_t& turned = pooling.channels_last ? batches : groups;
   turned = kit::ceil_div(turned, turns);
   (pooling.channels_last ? plan.batch_turn : plan.group_turn) = static_cast<int>(turned);
