@@ -224,7 +224,7 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   // Where rows end inside sectors, a turn between two of them leaves a sector half written for
   // long. Only 16-bit channels-last, which is short of instructions, loses more without turns.
   const bool splits_sectors = plan.site_rows > 1 && row_bytes(pooling) % sector_bytes != 0 &&
-                              !(pooling.channels_last && size_of(pooling.dtype) == 2);
+                              (!pooling.channels_last || size_of(pooling.dtype) > 2);
   const int most_turns = splits_sectors ? 1 : pooling.pass == PoolPass::max ? 4 : 16;
   const auto turns =
       std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1, most_turns);
