@@ -160,7 +160,7 @@ TEST_F(GuestOnGpu, EightThreadsOnEightStreamsWithFlatMemory) {
   });
   if (few_cases()) return;
   const std::size_t after = free_bytes_after([](Worker& worker) { worker.work(12000); });
-  EXPECT_LE(before, after + (64 << 20)) << "which is what the default pool may keep";
+  EXPECT_LE(before, after + (64 << 20)) << "free memory fell as the calls went on";
 }
 
 TEST_F(GuestOnGpu, RunningOutOfScratchRaisesAndTheNextCallWorks) {
