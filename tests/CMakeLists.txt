@@ -45,6 +45,7 @@ add_executable(gridstride_tests
   partial_test.cpp
   plan_test.cpp
   reduce_test.cpp
+  release_test.cpp
   runtime_test.cpp
   scatter_test.cpp
   sums_cpu_test.cpp
