@@ -4,7 +4,7 @@
 `torch.compile` respects too. Importing this package registers `torch.ops.gridstride`.
 """
 
-from .. import _elementwise_operators, _reduce_operators, _scatter_operators
+from .. import _elementwise_operators, _index_operators, _reduce_operators, _scatter_operators
 from .._pool import autograd as _pool_autograd
 from . import _index_put, _loss, _pooling, _routes, _scatter
 from ._modules import convert
@@ -13,5 +13,11 @@ from ._switch import disable, enable, enabled
 __all__ = ["convert", "disable", "enable", "enabled"]
 
 # Importing these registers their operators, or adds their kernels to the table of replacements.
-_OPERATORS = (_elementwise_operators, _reduce_operators, _scatter_operators, _pool_autograd)
+_OPERATORS = (
+    _elementwise_operators,
+    _index_operators,
+    _reduce_operators,
+    _scatter_operators,
+    _pool_autograd,
+)
 _REPLACEMENTS = (_index_put, _loss, _pooling, _routes, _scatter)
