@@ -1,9 +1,12 @@
 # The project's own compiler flags. Users' targets get none of them.
 function(gridstride_compile_options target)
-  # Contraction would let a compiler choose the bits; fma is called where it is meant.
+  # Contraction would let a compiler choose the bits; fma is called where it is meant. The other
+  # arithmetic flags undo a -ffast-math or --use_fast_math that comes from an enclosing project.
   target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers>
-    $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-ffp-contract=off,-Wall>)
+    $<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math -ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
+    $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false --ftz=false --prec-div=true --prec-sqrt=true>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-fast-math,-ffp-contract=off,-Wall>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # GCC 12 warns falsely inside std::string
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
   endif()

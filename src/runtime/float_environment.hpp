@@ -1,6 +1,12 @@
 // Shields host arithmetic from the caller's rounding mode, flush-to-zero setting and traps.
 #pragma once
 
+// The build switches these options off. This stops one that has got round it.
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__
+#error "gridstride needs IEEE 754 arithmetic; compile it without -ffast-math and its parts"
+#endif
+
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #else
