@@ -76,13 +76,16 @@ void detail::parallel_for(std::int64_t count, double bytes,
     return;
   }
   std::exception_ptr failure;
-#pragma omp parallel num_threads(threads)
+  // Always OpenMP's whole team, though some members may have no part. A smaller team would end
+  // threads of the pool that we share with PyTorch, and its next call would start them again.
+#pragma omp parallel num_threads(std::max(threads, omp_get_max_threads()))
   {
     const DefaultFloatEnvironment environment;
-    const std::int64_t team = omp_get_num_threads();
+    const std::int64_t parts = std::min(threads, omp_get_num_threads());
     const int member = omp_get_thread_num();
     try {
-      body(part_start(count, team, member), part_start(count, team, member + 1));
+      if (member < parts)
+        body(part_start(count, parts, member), part_start(count, parts, member + 1));
     } catch (...) {
 #pragma omp critical(gridstride_failure)
       if (!failure) failure = std::current_exception();
