@@ -48,13 +48,16 @@ target_link_libraries(gridstride
 set(architectures "")
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride PRIVATE
+    runtime/allocators.cu
     runtime/cuda.cu
+    runtime/stream_slots.cu
     elementwise/cuda.cu
     index/cuda.cu
     reduce/axes.cu
     reduce/cuda.cu
     scatter/cuda.cu
-    scatter/grouping.cu)
+    scatter/grouping.cu
+    scatter/positions.cu)
   add_subdirectory(pool/cuda)
   # The static runtime loads without a driver, so the CPU back end works on any machine.
   target_link_libraries(gridstride PRIVATE CUDA::cudart_static)

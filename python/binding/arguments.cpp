@@ -161,14 +161,16 @@ Stream Arguments::stream() {
 }
 
 void* Arguments::allocate(std::size_t bytes, Device device, CUstream_st*) {
-  const nb::gil_scoped_acquire held;
-  const nb::object block = allocate_(bytes, device.index());
-  return scratch_.emplace_back(pointer_from<void>(block[1]), block).first;
+  WithoutGil::call_python([&] {
+    const nb::object block = allocate_(bytes, device.index());
+    scratch_.emplace_back(pointer_from<void>(block[1]), block);
+  });
+  return scratch_.back().first;
 }
 
 void Arguments::deallocate(void* memory, Device, CUstream_st*) noexcept {
-  const nb::gil_scoped_acquire held;
-  std::erase_if(scratch_, [&](const auto& block) { return block.first == memory; });
+  WithoutGil::call_python(
+      [&] { std::erase_if(scratch_, [&](const auto& block) { return block.first == memory; }); });
 }
 
 }  // namespace gridstride::python

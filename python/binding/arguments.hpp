@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "gil.hpp"
 #include "gridstride/gridstride.hpp"
 
 namespace gridstride::python {
@@ -36,7 +37,7 @@ class Arguments : private Allocator {
   template <class Function, class... Values>
   void call(Function function, const std::tuple<Values...>& values) {
     const Stream chosen = stream();
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     std::apply([&](const Values&... value) { function(value..., chosen); }, values);
   }
 

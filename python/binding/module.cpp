@@ -3,19 +3,30 @@
 
 #include "operators.hpp"
 #include "runtime/cuda.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleasesGil = nb::call_guard<WithoutGil>;
+
+/// Raises an error about a call's arguments, with a mark by which the drop-in tells it from any
+/// other error of that type.
+void set_argument_error(PyObject* type, const Error& error) {
+  const nb::object raised = nb::handle(type)(error.what());
+  raised.attr("_refuses_arguments") = true;
+  PyErr_SetObject(type, raised.ptr());
+}
 
 void translate_errors(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const ValueError& error) {
+  } catch (const detail::BadValue& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const ValueError& error) {
+    set_argument_error(PyExc_ValueError, error);
   } catch (const TypeError& error) {
-    PyErr_SetString(PyExc_TypeError, error.what());
+    set_argument_error(PyExc_TypeError, error);
   } catch (const IndexError& error) {
     PyErr_SetString(PyExc_IndexError, error.what());
   } catch (const MemoryError& error) {
@@ -67,27 +78,11 @@ nb::dict describe_build() {
   return result;
 }
 
-/// Makes a GPU current. Unlike an operator's `Call`, it leaves a kernel's fault for later.
-class CurrentGpu {
- public:
-  explicit CurrentGpu(int gpu)
-      : gpu_(gpu), previous_(detail::cuda::exchange_device(gpu, "event")) {}
-  ~CurrentGpu() {
-    if (previous_ != gpu_) detail::cuda::restore_device(previous_);
-  }
-  CurrentGpu(const CurrentGpu&) = delete;
-  CurrentGpu& operator=(const CurrentGpu&) = delete;
-
- private:
-  int gpu_;
-  int previous_;
-};
-
 /// The point that a GPU's default stream has been queued to, for frameworks with other streams.
 class Event {
  public:
   explicit Event(int gpu) : gpu_(gpu) {
-    const CurrentGpu current(gpu_);
+    const detail::CurrentDevice current("event", Device::cuda(gpu_));
     event_ = detail::cuda::record_event(nullptr);
   }
   ~Event() { detail::cuda::destroy_event(event_); }
@@ -95,11 +90,14 @@ class Event {
   Event& operator=(const Event&) = delete;
 
   void hold_back(Object stream) const {
-    const CurrentGpu current(gpu_);
+    const detail::CurrentDevice current("event", Device::cuda(gpu_));
     detail::cuda::make_stream_wait(pointer_from<CUstream_st>(stream), event_);
   }
 
-  void wait() const { detail::cuda::synchronize_event(event_); }
+  void wait() const {
+    const detail::CurrentDevice current("event", Device::cuda(gpu_));
+    detail::cuda::synchronize_event(event_);
+  }
 
  private:
   int gpu_;
@@ -133,14 +131,19 @@ void define_module(nb::module_& module) {
   define_pooling(module);
   define_buffer(module);
   module.attr("version") = GRIDSTRIDE_VERSION;
+  module.attr("cuda_version") = detail::cuda::runtime_version();
+  module.attr("cuda_architectures") = nb::cast(detail::cuda::architectures()).attr("split")();
   module.def("info", describe_build);
+  module.def("print_faults", detail::print_faults);
+  module.def("has_recorded_fault", detail::has_recorded_fault);
+  module.def("raise_any_fault", detail::raise_any_fault);
   module.def("set_num_threads", set_num_threads);
   module.def(
-      "synchronize", [] { synchronize(); }, WithoutGil());
+      "synchronize", [] { synchronize(); }, ReleasesGil());
   nb::class_<Event>(module, "Event")
       .def(nb::init<int>())
       .def("hold_back", &Event::hold_back)
-      .def("wait", &Event::wait, WithoutGil());
+      .def("wait", &Event::wait, ReleasesGil());
 }
 
 }  // namespace

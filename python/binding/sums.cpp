@@ -3,6 +3,7 @@
 
 #include "operators.hpp"
 #include "reduce/partial.hpp"
+#include "scatter/positions.hpp"
 
 namespace gridstride::python {
 namespace {
@@ -36,6 +37,22 @@ void add_elements(Arguments& in, Object input, Object index, Object source, Obje
   in.call(scatter_add,
           std::tuple{in.view("input", input), nb::cast<int>(dim), in.view("index", index),
                      in.view("src", source), in.view("out", out)});
+}
+
+/// `rest` holds an index for each indexed axis, then `positions`, `out`, its axis, and a tuple with
+/// (axis, size, step) for each index.
+void put_slices(Object stream, Object allocate, Object values, const nb::args& rest) {
+  Arguments in("index_put", stream, allocate);
+  const std::size_t count = rest.size() - 4;
+  std::vector<detail::IndexedAxis> axes;
+  for (std::size_t k = 0; k < count; ++k) {
+    const Dims numbers = dims_from(nb::cast<nb::tuple>(rest[count + 3][k]));
+    axes.push_back(
+        {in.view("index", rest[k]), static_cast<int>(numbers[0]), numbers[1], numbers[2]});
+  }
+  in.call(detail::index_put,
+          std::tuple{in.view("input", rest[count + 1]), nb::cast<int>(rest[count + 2]), axes,
+                     in.view("positions", rest[count]), in.view("values", values)});
 }
 
 /// One call serves a whole list of tensors. `rest` holds `a` and `b` (or None) for each, a dense
@@ -93,6 +110,8 @@ void define_sums(nb::module_& module) {
   define(module, "vecdot", dots_along_axis);
   define(module, "index_add", add_slices);
   define(module, "scatter_add", add_elements);
+  module.def("index_put", put_slices, nb::arg().none(), nb::arg().none(), nb::arg(),
+             nb::arg("rest"));
   module.def("partial_sums", partial_sums, nb::arg().none(), nb::arg().none(), nb::arg().none(),
              nb::arg("rest"));
   define(module, "round_sum", round_partial);

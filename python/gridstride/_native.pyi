@@ -6,6 +6,8 @@ Operator: TypeAlias = Callable[..., None]
 Sizes: TypeAlias = tuple[int, ...]
 
 version: str
+cuda_version: int  # 13000 for 13.0, and 0 in a CPU-only build
+cuda_architectures: list[str]
 partial_sum_words: int
 count_word: int  # the one that holds a partial sum's number of terms
 fill: Operator
@@ -23,6 +25,7 @@ mean: Operator
 norm: Operator
 index_add: Operator
 scatter_add: Operator
+index_put: Operator
 partial_sums: Operator
 round_sum: Operator
 try_round_sum: Operator
@@ -38,6 +41,9 @@ max_unpool_backward: Operator
 def info() -> Any: ...
 def set_num_threads(count: int, /) -> None: ...
 def synchronize() -> None: ...
+def print_faults(on: bool, /) -> None: ...
+def has_recorded_fault() -> bool: ...
+def raise_any_fault() -> None: ...
 
 class Windows:
     @staticmethod

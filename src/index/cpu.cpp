@@ -18,21 +18,23 @@ void run(const Call& call, const Split& split, const Splitter& shared) {
     const auto outputs = std::to_array(split.outputs);
     const std::int64_t output_step = row.strides[0];
     const std::int64_t input_step = row.strides[1];
-    bool valid = true;
+    const auto report = [&](const BadData& data) {
+      raise_fault(call.name(), bad_flat_index, data);
+    };
     while (begin < end) {
       const auto at = map.locate(static_cast<std::uint32_t>(begin));
       const std::int64_t run = std::min(end - begin, row.size - at.coordinates[0]);
       const auto* const input =
           static_cast<const typename Splitter::Input*>(split.input) + at.offsets[1];
       for (std::int64_t i = 0; i < run; ++i) {
-        valid &= splitter(input[i * input_step], [&](int k, Output value) {
+        const auto store = [&](int k, Output value) {
           if (outputs[k] != nullptr)
             static_cast<Output*>(outputs[k])[at.offsets[0] + i * output_step] = value;
-        });
+        };
+        splitter(input[i * input_step], store, report);
       }
       begin += run;
     }
-    if (!valid) fail<ValueError>(call.name(), bad_flat_index_message);
   });
 }
 

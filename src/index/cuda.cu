@@ -1,6 +1,5 @@
 #include "gridstride/kit/launch.cuh"
 #include "index/splits.hpp"
-#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 namespace {
@@ -31,10 +30,10 @@ __global__ void __launch_bounds__(split_threads)
 #pragma unroll
   for (int item = 0; item < split_items; ++item) {
     if (first + item * split_threads >= count) return;
-    const bool valid = splitter(values[item], [&](int k, Output value) {
+    const auto store = [&](int k, Output value) {
       if (outputs.data[k] != nullptr) static_cast<Output*>(outputs.data[k])[places[item]] = value;
-    });
-    if (!valid) fault.report();
+    };
+    splitter(values[item], store, [&](const BadData& data) { fault.report(data); });
   }
 }
 
@@ -48,8 +47,7 @@ void launch_split(const Call& call, const Split& split, const Splitter& splitter
       {kit::ceil_div<std::int64_t>(nest.count(), split_items * split_threads), split_threads},
       call.stream().handle, splitter, static_cast<const typename Splitter::Input*>(split.input),
       kit::bit_cast<Outputs>(split.outputs), nest.offset_map<std::uint32_t, 2>(),
-      checks ? fault_reporter(call, FaultKind::bad_value, bad_flat_index_message)
-             : FaultReporter{});
+      checks ? fault_reporter(call, bad_flat_index) : FaultReporter{});
 }
 
 }  // namespace

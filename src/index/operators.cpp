@@ -90,7 +90,15 @@ AnySplitter unravelling(const Dims& shape) {
   return splitter;
 }
 
+std::string describe_flat_index(const BadData& data) {
+  return "expected each of indices to lie in the shape, which has " + std::to_string(data.high) +
+         " elements, got " + std::to_string(data.value);
+}
+
 }  // namespace
+
+const FaultKind bad_flat_index{FaultKind::value_error, describe_flat_index};
+
 }  // namespace detail
 
 void divmod(const ConstView& x, std::int64_t divisor, const View& quotient, const View& remainder,

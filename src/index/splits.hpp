@@ -7,10 +7,11 @@
 #include "gridstride/detail/call.hpp"
 #include "gridstride/detail/loop_nest.hpp"
 #include "gridstride/kit/divisor.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
-// A splitter calls `store(k, value)` for each output k, and returns false for bad data.
+// A splitter calls `store(k, value)` for each output k, and `report(bad_data)` for a bad input.
 
 template <class T>
 struct FloorDivision {
@@ -18,12 +19,11 @@ struct FloorDivision {
   using Output = T;
   kit::Divisor<T> divisor;
 
-  template <class Store>
-  GRIDSTRIDE_HOST_DEVICE bool operator()(T x, Store store) const {
+  template <class Store, class Report>
+  GRIDSTRIDE_HOST_DEVICE void operator()(T x, Store store, Report) const {
     const kit::DivMod<T> parts = divisor.floor_divmod(x);
     store(0, parts.quotient);
     store(1, parts.remainder);
-    return true;
   }
 };
 
@@ -36,21 +36,21 @@ struct Unravelling {
   /// 0 for an empty shape, which the space cannot be.
   std::uint64_t count;
 
-  template <class Store>
-  GRIDSTRIDE_HOST_DEVICE bool operator()(T x, Store store) const {
+  template <class Store, class Report>
+  GRIDSTRIDE_HOST_DEVICE void operator()(T x, Store store, Report report) const {
     const auto index = static_cast<std::uint64_t>(std::int64_t{x});
     space.decompose(index, [&](int axis, std::uint64_t coordinate) {
       store(axis, static_cast<Output>(coordinate));
     });
-    return index < count;
+    if (index >= count) report(BadData{x, 0, static_cast<std::int64_t>(count)});
   }
 };
 
 using AnySplitter = std::variant<FloorDivision<std::int32_t>, FloorDivision<std::int64_t>,
                                  Unravelling<std::int32_t>, Unravelling<std::int64_t>>;
 
-inline constexpr const char* bad_flat_index_message =
-    "expected each of indices to lie in the shape";
+/// Its `high` is the number of positions in the shape.
+extern const FaultKind bad_flat_index;
 
 /// Outputs that share their strides, and their input. Operand 0 of the nest stands for all those
 /// outputs, and operand 1 for the input. Only its axes count.

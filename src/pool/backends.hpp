@@ -3,14 +3,15 @@
 
 #include "gridstride/detail/call.hpp"
 #include "pool/problem.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
-inline constexpr const char* bad_sample_message = "expected random_samples to lie in [0, 1]";
-inline constexpr const char* bad_winner_message =
-    "expected each of indices to lie in its output's window";
-inline constexpr const char* bad_position_message =
-    "expected each of indices to lie in the unpooled plane";
+/// Its value is the bits of a float64.
+extern const FaultKind bad_sample;
+
+/// For the winners that a pass reads. `bad_winner` in pointwise.hpp gives the data.
+const FaultKind& winner_fault(PoolPass pass);
 
 /// Throws `ValueError` for a bad sample, before it writes, and `IndexError` for a bad index.
 void pool_cpu(const Call& call, const Pooling& pooling);

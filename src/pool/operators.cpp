@@ -173,7 +173,31 @@ void unpool(PoolPass pass, Argument large, Argument small, const ConstView& indi
       geometry, nullptr, stream);
 }
 
+std::string describe_sample(const BadData& data) {
+  return "expected random_samples to lie in [0, 1], got " +
+         shortest_text(kit::bit_cast<double>(data.value));
+}
+
+std::string describe_winner(const BadData& data) {
+  return "expected each of indices to lie in its output's window, got " +
+         std::to_string(data.value) + " for a window with taps from " + std::to_string(data.low) +
+         " to " + std::to_string(data.high);
+}
+
+std::string describe_position(const BadData& data) {
+  return "expected each of indices to lie in the unpooled plane, which has " +
+         std::to_string(data.high + 1) + " elements, got " + std::to_string(data.value);
+}
+
 }  // namespace
+
+const FaultKind bad_sample{FaultKind::value_error, describe_sample};
+
+const FaultKind& winner_fault(PoolPass pass) {
+  static constexpr FaultKind in_window{FaultKind::index_error, describe_winner};
+  static constexpr FaultKind in_plane{FaultKind::index_error, describe_position};
+  return is_unpooling(pass) ? in_plane : in_window;
+}
 
 bool allows_offsets(const Dims& input_shape, const Windows& windows) {
   const std::string name = operator_name(PoolPass::max, windows);

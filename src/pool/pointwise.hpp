@@ -6,6 +6,7 @@
 
 #include "pool/arithmetic.hpp"
 #include "pool/problem.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
@@ -39,17 +40,22 @@ GRIDSTRIDE_HOST_DEVICE inline std::int64_t stored_winner(const Pooling& pooling,
                                                  : output.in<std::int64_t>(pooling.winners);
 }
 
-/// The winner of `output`, which must be a tap of its hull, or for unpooling lie in the plane.
+/// Where the winner of `output` may lie along one axis: its hull, or for unpooling the plane.
+GRIDSTRIDE_HOST_DEVICE inline Run<std::int64_t> allowed_taps(const Pooling& pooling,
+                                                             const Point& output, int axis) {
+  const AxisRule& rule = pooling.geometry.axes[axis];
+  return is_unpooling(pooling.pass) ? Run<std::int64_t>{0, rule.input}
+                                    : rule.hull(output.position[axis]);
+}
+
+/// The winner of `output`, which must be one of its `allowed_taps`.
 GRIDSTRIDE_HOST_DEVICE inline Winner find_winner(const Pooling& pooling, const Point& output) {
-  const bool anywhere =
-      pooling.pass == PoolPass::unpool || pooling.pass == PoolPass::unpool_backward;
   auto code = static_cast<std::uint64_t>(stored_winner(pooling, output));
   Winner winner{Winner::Status::found, output};
   GRIDSTRIDE_UNROLL
   for (int axis = 2; axis >= 0; --axis) {
     const AxisRule& rule = pooling.geometry.axes[axis];
-    const auto hull =
-        anywhere ? Run<std::int64_t>{0, rule.input} : rule.hull(output.position[axis]);
+    const Run<std::int64_t> hull = allowed_taps(pooling, output, axis);
     if (hull.count == 0) return {Winner::Status::no_taps, output};
     const std::uint64_t higher = axis == 0 ? 0 : code / pooling.radix(axis);
     std::uint64_t step = code - higher * pooling.radix(axis);
@@ -62,6 +68,20 @@ GRIDSTRIDE_HOST_DEVICE inline Winner find_winner(const Pooling& pooling, const P
     winner.point.position[axis] = static_cast<std::int64_t>(hull.first + step);
   }
   return winner;
+}
+
+/// An invalid winner, with the first and the last that `output` could have had.
+GRIDSTRIDE_HOST_DEVICE inline BadData bad_winner(const Pooling& pooling, const Point& output) {
+  BadData data{stored_winner(pooling, output)};
+  GRIDSTRIDE_UNROLL
+  for (int axis = 0; axis < 3; ++axis) {
+    const Run<std::int64_t> taps = allowed_taps(pooling, output, axis);
+    const std::int64_t first = pooling.format == WinnerFormat::indices ? taps.first : 0;
+    data.low = data.low * pooling.radix(axis) + first;
+    data.high = data.high * pooling.radix(axis) + first +
+                (taps.count - 1) * pooling.geometry.axes[axis].dilation;
+  }
+  return data;
 }
 
 /// The box sum of `term(output)` over the outputs that reach `input`.

@@ -123,6 +123,10 @@ enum class PoolPass : std::uint8_t {
   unpool_backward,
 };
 
+GRIDSTRIDE_HOST_DEVICE inline bool is_unpooling(PoolPass pass) {
+  return pass == PoolPass::unpool || pass == PoolPass::unpool_backward;
+}
+
 /// No tensor is empty. In the backward passes and in `unpool`, `output` is read and `input`
 /// written.
 struct Pooling {

@@ -5,6 +5,7 @@
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "reduce/axes_tile.cuh"
+#include "reduce/resident_group.cuh"
 #include "runtime/scratch.hpp"
 
 namespace gridstride::detail {
@@ -15,6 +16,7 @@ template <class T, int Factors>
 struct Meeting {
   using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
 
+  GroupTicket ticket;
   /// `splits` of them an output.
   BoundsOf<T>* bounds;
   Total* totals;
@@ -22,53 +24,86 @@ struct Meeting {
   unsigned* any_open;
 };
 
+/// Calls `visit(i)` for this thread's share of [0, count) within the group.
+template <class Visit>
+__device__ void for_group_share(const ResidentGroup& group, std::int64_t count, Visit visit) {
+  for (std::int64_t i = group.rank() * axes_threads + threadIdx.x; i < count;
+       i += group.size() * axes_threads) {
+    visit(i);
+  }
+}
+
 /// Joins the bounds that the blocks have left, stores the results and marks those that are open.
-/// Every thread of the grid must call it, and learns whether any is.
+/// Every thread of the grid must call it. Returns whether the block has an exact pass to help with.
 template <class T, int Factors>
-__device__ bool settle_splits(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting) {
-  const auto grid = cooperative_groups::this_grid();
+__device__ bool settle_splits(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
+                              const ResidentGroup& group) {
   const AxesPlan& plan = problem.plan;
   const std::int64_t outputs = plan.outputs.count();
-  if (grid.thread_rank() == 0) *meeting.any_open = 0;
-  grid.sync();
+  if (blockIdx.x == 0 && threadIdx.x == 0) *meeting.any_open = 0;
+  if (!group.form()) return false;
 
   const int lane_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
   const int lanes = 1 << lane_bits;
   const std::int64_t warps = kit::ceil_div<std::int64_t>(outputs * lanes, kit::warp_size);
-  for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
+  for_group_share(group, warps * kit::warp_size, [&](std::int64_t thread) {
     const std::int64_t output = kit::min(thread >> lane_bits, outputs - 1);
     BoundsOf<T> sum[1] = {};
-#pragma unroll 4
-    for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits(); split += lanes)
-      sum[0] = sum[0] + meeting.bounds[output * plan.splits() + split];
+    constexpr int items = 4;  // loads in flight; more would take registers from the fast pass
+    const BoundsOf<T>* const own = meeting.bounds + output * plan.splits();
+    for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits();
+         split += items * lanes) {
+      BoundsOf<T> loaded[items] = {};
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        if (split + item * lanes < plan.splits()) loaded[item] = own[split + item * lanes];
+      }
+#pragma unroll
+      for (const BoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
+    }
     add_across(sum, lanes - 1);
-    if (thread != output << lane_bits) continue;
+    if (thread != output << lane_bits) return;
     const Verdict verdict = sum[0].verdict(problem.rounding);
     problem.store(output, verdict.bits);
     if constexpr (kit::is_float<T>) {
       meeting.open[output] = !verdict.decided || problem.force_exact;
-      if (!meeting.open[output]) continue;
+      if (!meeting.open[output]) return;
       meeting.totals[output] = {};
       atomicOr(meeting.any_open, 1);
     }
-  }
+  });
 
   if constexpr (!kit::is_float<T>) return false;
   __syncwarp();
-  grid.sync();
+  group.sync();
   return *meeting.any_open != 0;
 }
 
-/// Every thread of the grid must call it, once its block has added to the totals.
+/// Every thread of the group must call it, once its block has added to the totals.
 template <class T, int Factors>
-__device__ void round_totals(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting) {
+__device__ void round_totals(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
+                             const ResidentGroup& group) {
   __syncwarp();
-  cooperative_groups::this_grid().sync();
-  for (const std::int64_t output : kit::grid_stride(problem.plan.outputs.count())) {
-    if (!meeting.open[output]) continue;
+  group.sync();
+  for_group_share(group, problem.plan.outputs.count(), [&](std::int64_t output) {
+    if (!meeting.open[output]) return;
     problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
-  }
+  });
 }
+
+/// The part of the work that has one block number: a tile of outputs, and a split of their terms.
+struct BlockWork {
+  int split;
+  std::int64_t tile;
+  std::int64_t first_output;
+  TermShare share;
+
+  __device__ BlockWork(const AxesPlan& plan, std::int64_t first_tile, unsigned block)
+      : split(static_cast<int>(plan.splits() > 1 ? block / static_cast<unsigned>(plan.tiles) : 0)),
+        tile(first_tile + block - split * plan.tiles),
+        first_output(tile * plan.tile_outputs()),
+        share(plan, split) {}
+};
 
 /// Stores this thread's results, and marks those that are open. Returns whether any is.
 template <Packing Packed, class T, int Factors>
@@ -118,30 +153,41 @@ __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ?
                 Meeting<T, Factors> meeting) {
   const AxesPlan& plan = problem.plan;
   const bool is_split = plan.splits() > 1;
-  const auto split =
-      static_cast<int>(is_split ? blockIdx.x / static_cast<unsigned>(plan.tiles) : 0);
-  const std::int64_t tile = problem.first_tile + blockIdx.x - split * plan.tiles;
-  const std::int64_t first_output = tile * plan.tile_outputs();
-  const TermShare share(plan, split);
-  const TileSums<Packed, T> own = bound_tile<Packed>(problem, tile, share);
+  const ResidentGroup group(meeting.ticket);
 
+  // The fast pass: bound this block's share of each sum of its tile.
+  const BlockWork fast(plan, problem.first_tile, blockIdx.x);
+  const TileSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
+
+  // Store the results that the bounds decide.
   __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
   [[maybe_unused]] bool any_open = false;
   if (is_split) {
+    // Worked out again, or it would hold registers throughout the fast pass.
+    const auto [split, tile, first_output, share] =
+        BlockWork(plan, problem.first_tile, pinned(blockIdx.x));
 #pragma unroll
     for (int i = 0; i < own.count; ++i) {
       const std::int64_t output = first_output + own.place(plan, i);
       if (share.leads() && output < plan.outputs.count())
         meeting.bounds[output * plan.splits() + split] = own.sums[i];
     }
-    any_open = settle_splits(problem, meeting);
-  } else if (share.leads()) {
-    any_open = settle(problem, first_output, own, open);
+    any_open = settle_splits(problem, meeting, group);
+  } else if (fast.share.leads()) {
+    any_open = settle(problem, fast.first_output, own, open);
   }
+
+  // The exact pass. The blocks that are left also do the work of those that have gone.
   if constexpr (kit::is_float<T>) {
     if (__syncthreads_or(any_open) == 0) return;
-    redo_tile(problem, tile, share, is_split ? meeting.open + first_output : open, meeting.totals);
-    if (is_split) round_totals(problem, meeting);
+    unsigned block = is_split ? group.rank() : blockIdx.x;
+#pragma unroll 1
+    do {
+      const BlockWork work(plan, problem.first_tile, block);
+      redo_tile(problem, work.tile, work.share, is_split ? meeting.open + work.first_output : open,
+                meeting.totals);
+    } while (is_split && (block += group.size()) < gridDim.x);
+    if (is_split) round_totals(problem, meeting, group);
   }
 }
 
@@ -161,13 +207,17 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
   Meeting<T, Factors> meeting{};
   const int splits = problem.plan.splits();
   const std::int64_t outputs = problem.plan.outputs.count();
+  if (splits > 1) meeting.ticket.slot = stream_slot(call);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     if (splits == 1) return;
     layout.place(meeting.bounds, outputs * splits);
     layout.place(meeting.totals, outputs);
     layout.place(meeting.open, outputs);
     layout.place(meeting.any_open, 1);
+    if (meeting.ticket.slot < 0) layout.place(meeting.ticket.spare, 1);
   });
+  if (meeting.ticket.spare != nullptr)
+    cuda::clear(meeting.ticket.spare, sizeof(GroupCounters), call);
   for (; problem.first_tile < problem.plan.tiles; problem.first_tile += kit::max_grid_blocks) {
     kit::launch(call.name(), kernel, problem.plan.launch(problem.first_tile), call.stream().handle,
                 problem, meeting);

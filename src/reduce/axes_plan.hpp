@@ -68,11 +68,9 @@ struct AxesPlan {
   GRIDSTRIDE_HOST_DEVICE int splits() const { return run_splits * rest_splits; }
   GRIDSTRIDE_HOST_DEVICE int tile_outputs() const { return output_lanes.count * shape.outputs; }
 
-  /// Blocks that split terms wait for each other.
   kit::LaunchPlan launch(std::int64_t first_tile = 0) const {
     return {.blocks = kit::min((tiles - first_tile) * splits(), kit::max_grid_blocks),
-            .threads = axes_threads,
-            .cooperative = splits() > 1};
+            .threads = axes_threads};
   }
 };
 

@@ -1,7 +1,6 @@
 // One sum on the GPU, in one launch: a fast pass that proves its own rounding and, only when it
 // cannot, an exact pass over the same data.
-#include <cooperative_groups.h>
-
+#include <cstddef>
 #include <type_traits>
 
 #include "gridstride/kit/launch.cuh"
@@ -10,6 +9,7 @@
 #include "reduce/bounds.cuh"
 #include "reduce/fixed_sum.cuh"
 #include "reduce/reduction.hpp"
+#include "reduce/resident_group.cuh"
 #include "reduce/sources.cuh"
 #include "runtime/faults.hpp"
 #include "runtime/scratch.hpp"
@@ -17,63 +17,99 @@
 namespace gridstride::detail {
 namespace {
 
-namespace cg = cooperative_groups;
+/// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
+struct Workspace {
+  ExactSum total;
+  /// Room for an accumulator of any type for each block. In scratch memory it goes on further.
+  CompensatedSum partials[small_reduction_blocks];
+};
 
-/// The blocks of a launch: a cooperative grid that meets in scratch memory, or else one cluster
-/// that meets in its first block's shared memory.
+/// Small sums use these, and leave `total` at zero.
+__device__ Workspace slot_workspaces[stream_slot_count];
+
+/// The blocks of a launch. Every thread must call each member. Where one returns false, the block
+/// has nothing more to do, and must return.
 class Team {
  public:
-  template <class Accumulator>
-  static std::size_t scratch_bytes(const kit::LaunchPlan& plan) {
-    return plan.cooperative ? sizeof(ExactSum) + plan.blocks * sizeof(Accumulator) : 0;
-  }
+  /// `scratch` is null for a single block, and for a small sum that has a slot.
+  __device__ Team(Workspace* scratch, GroupTicket ticket)
+      : scratch_(scratch), slot_(ticket.slot), group_(ticket) {}
 
-  explicit Team(const Scratch& scratch) : scratch_(scratch.as<ExactSum>()) {}
+  __device__ unsigned rank() const { return has_formed_ ? group_.rank() : blockIdx.x; }
+  __device__ unsigned size() const { return has_formed_ ? group_.size() : gridDim.x; }
 
+  /// Replaces each thread's `value` by the sum of all.
   template <class Accumulator>
-  __device__ Accumulator all_reduce(Accumulator value) const {
+  __device__ bool all_reduce(Accumulator& value) {
+    static_assert(sizeof(Accumulator) <= sizeof(CompensatedSum));
     __shared__ kit::ReduceStorage<Accumulator> storage;
     const auto plus = [](const Accumulator& a, const Accumulator& b) { return a + b; };
-    if (scratch_ == nullptr) return kit::cluster_all_reduce(value, plus, storage);
-    return kit::grid_all_reduce(value, Accumulator{}, plus, storage,
-                                reinterpret_cast<Accumulator*>(scratch_ + 1));
+    if (gridDim.x > 1) {
+      auto* const partials = reinterpret_cast<Accumulator*>(workspace()->partials);
+      kit::detail::block_reduce(value, plus, storage);
+      if (threadIdx.x == 0) partials[blockIdx.x] = storage.block;
+      if (blockIdx.x == 0) clear(workspace()->total);
+      if (!sync()) return false;
+      value = {};
+      for (const unsigned block : kit::block_stride(gridDim.x)) value = value + partials[block];
+    }
+    value = kit::block_all_reduce(value, plus, storage);
+    return true;
   }
 
-  __device__ void sync() const {
-    if (scratch_ != nullptr) return cg::this_grid().sync();
-#if __CUDA_ARCH__ >= 900
-    cg::this_cluster().sync();
-#else
+  /// The one sum that all blocks add to. `own` is in this block's shared memory. It is zero after
+  /// the block's next barrier.
+  __device__ ExactSum& new_total(ExactSum& own) const {
+    clear(own);
+    return gridDim.x > 1 ? workspace()->total : own;
+  }
+
+  /// Once all blocks have added to that sum, this moves it to `own` in one of them.
+  __device__ bool collect_total(ExactSum& own) {
+    if (gridDim.x > 1) {
+      if (!sync() || rank() != 0) return false;
+      if (threadIdx.x < ExactSum::words_in_all)
+        own.words[threadIdx.x] = workspace()->total.words[threadIdx.x];
+      clear(workspace()->total);
+    }
     __syncthreads();
-#endif
-  }
-
-  /// The one sum that all blocks add to. `own` is in this block's shared memory.
-  __device__ ExactSum& common(ExactSum& own) const {
-    if (scratch_ != nullptr) return *scratch_;
-#if __CUDA_ARCH__ >= 900
-    return *cg::this_cluster().map_shared_rank(&own, 0);
-#else
-    return own;
-#endif
+    return true;
   }
 
  private:
-  ExactSum* scratch_;  // followed by one accumulator a block
+  /// A single block has none.
+  __device__ Workspace* workspace() const {
+    return scratch_ != nullptr ? scratch_ : &slot_workspaces[slot_];
+  }
+
+  __device__ bool sync() {
+    if (has_formed_) {
+      group_.sync();
+      return true;
+    }
+    has_formed_ = true;
+    return group_.form();
+  }
+
+  __device__ static void clear(ExactSum& sum) {
+    static_assert(ExactSum::words_in_all <= reduction_threads);
+    if (threadIdx.x < ExactSum::words_in_all) sum.words[threadIdx.x] = 0;
+  }
+
+  Workspace* scratch_;
+  int slot_;
+  ResidentGroup group_;
+  bool has_formed_ = false;
 };
 
-/// Every thread of the team must call it. Leaves the sum in `own`, in the first block's shared
-/// memory.
+/// Every thread of the team must call it. Returns true in one block, and leaves the sum in `own`,
+/// in that block's shared memory.
 template <class Source>
-__device__ void exact_pass(const Source& source, Team team, ExactSum& own) {
+__device__ bool exact_pass(const Source& source, Team& team, ExactSum& own) {
   using Digits = BlockDigits<typename Source::Element, Source::factors>;
   __shared__ Digits digits;
-  ExactSum& total = team.common(own);
-  static_assert(ExactSum::words_in_all <= reduction_threads);
-  const bool has_word = blockIdx.x == 0 && threadIdx.x < ExactSum::words_in_all;
-  if (has_word) total.words[threadIdx.x] = 0;
+  ExactSum& total = team.new_total(own);
   digits.clear();
-  team.sync();
 
   constexpr int items = 2;
   // One step's room is left for the edges.
@@ -81,15 +117,12 @@ __device__ void exact_pass(const Source& source, Team team, ExactSum& own) {
       Digits::capacity / (reduction_threads * items * Source::terms_per_load) - 1;
   int steps = 0;
   visit_terms<items>(
-      source, [&](auto... factors) { digits.add(term_of(factors...)); },
+      source, team.rank(), team.size(), [&](auto... factors) { digits.add(term_of(factors...)); },
       [&] {
         if (++steps % steps_per_flush == 0) digits.flush(total);
       });
   digits.flush(total);
-  team.sync();
-
-  if (has_word) own.words[threadIdx.x] = total.words[threadIdx.x];
-  __syncthreads();
+  return team.collect_total(own);
 }
 
 /// Every thread of a block must call it.
@@ -100,7 +133,7 @@ __device__ void copy_partial(Partial& to, const Partial& from) {
   __syncthreads();
 }
 
-/// Every thread of the first block must call it. `fill(partial, side)` is called by one thread for
+/// Every thread of one block must call it. `fill(partial, side)` is called by one thread for
 /// each bound of a partial sum that is zero, or where `exact` holds that sum.
 template <class Fill>
 __device__ void write_partial(Partial& out, const Rounding& rounding, const ExactSum* exact,
@@ -136,10 +169,9 @@ __device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
 template <class Accumulator, class Source>
 __global__ void __launch_bounds__(
     reduction_threads, std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2)
-    reduce_kernel(const __grid_constant__ Source source, Team team, Rounding rounding,
-                  Destination to) {
+    reduce_kernel(const __grid_constant__ Source source, Workspace* workspace, GroupTicket ticket,
+                  Rounding rounding, Destination to) {
   constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;
-  const bool writes = blockIdx.x == 0 && threadIdx.x == 0;
   if (to.wanted != nullptr && *to.wanted == 0) {
     if (blockIdx.x != 0) return;
     for (const int word : kit::block_stride(partial_sum_words))
@@ -147,28 +179,34 @@ __global__ void __launch_bounds__(
     return;
   }
 
+  // The fast pass: bound the sum, and stop if the bounds decide the result.
+  Team team(workspace, ticket);
   if (!has_exact_pass || !to.exact) {
     Accumulator sum{};
     visit_terms<reduction_loads / Source::factors>(
-        source, [&](auto... factors) { sum.add(kit::widen(factors)...); }, [] {});
-    sum = team.all_reduce(sum);
+        source, blockIdx.x, gridDim.x, [&](auto... factors) { sum.add(kit::widen(factors)...); },
+        [] {});
+    if (!team.all_reduce(sum)) return;
     if (to.partial != nullptr) {
-      if (blockIdx.x != 0) return;
+      if (team.rank() != 0) return;
       return write_partial(*to.partial, rounding, nullptr,
                            [&](Partial& partial, int side) { set_bound(partial, side, sum); });
     }
     const Verdict verdict = sum.verdict(rounding);  // the same in every thread
-    if (verdict.decided && writes) rounding.store(to.out, 0, verdict.bits);
-    if (verdict.decided) return;
+    if (verdict.decided) {
+      if (team.rank() == 0 && threadIdx.x == 0) rounding.store(to.out, 0, verdict.bits);
+      return;
+    }
   }
 
+  // The exact pass, by the blocks that are left.
   if constexpr (has_exact_pass) {
     __shared__ ExactSum total;
-    exact_pass(source, team, total);
-    if (to.partial == nullptr) {
-      if (writes) rounding.store(to.out, 0, round_leading(total.take_leading(), rounding));
-    } else if (blockIdx.x == 0) {
+    if (!exact_pass(source, team, total)) return;
+    if (to.partial != nullptr) {
       write_partial(*to.partial, rounding, &total, [](Partial&, int) {});
+    } else if (threadIdx.x == 0) {
+      rounding.store(to.out, 0, round_leading(total.take_leading(), rounding));
     }
   }
 }
@@ -181,22 +219,33 @@ __global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fau
   if (threadIdx.x < 2 && partial.unknown == 0)
     bits = partial.take_rounded(static_cast<int>(threadIdx.x), rounding.dtype, rounding.statistic);
   const std::uint64_t high = __shfl_sync(~0U, bits, 1);
-  if (threadIdx.x == 0 && !rounding.settle(bits, high)) fault.report();
+  if (threadIdx.x == 0 && !rounding.settle(bits, high)) fault.report(rounding.fault(bits, high));
 }
 
 template <class Accumulator, class Source>
 void launch_reduction(const Call& call, const Reduction& reduction, const Source& source) {
   const auto kernel = reduce_kernel<Accumulator, Source>;
-  const kit::DeviceLimits device = cuda::limits();
-  const kit::KernelTraits traits = kit::kernel_traits(kernel, reduction_threads);
-  const bool has_clusters = kit::min(traits.architecture, device.compute_capability) >= 90;
-  const kit::LaunchPlan plan = plan_reduction(
-      source.loads() * Source::factors, device,
-      {traits.blocks_per_multiprocessor, has_clusters ? kit::max_cluster_blocks : 1});
-  const Scratch scratch(call, Team::scratch_bytes<Accumulator>(plan));
+  const kit::LaunchPlan plan =
+      plan_reduction(source.loads() * Source::factors, cuda::limits(),
+                     kit::kernel_traits(kernel, reduction_threads).blocks_per_multiprocessor);
   Destination destination = reduction.destination;
   destination.exact |= reduction.overrides.force_exact;
-  kit::launch(call.name(), kernel, plan, call.stream().handle, source, Team(scratch),
+
+  GroupTicket ticket;
+  Workspace* workspace = nullptr;
+  if (plan.blocks > 1) ticket.slot = stream_slot(call);
+  const Scratch scratch(call, [&](ScratchLayout& layout) {
+    if (plan.blocks == 1 || (plan.blocks <= small_reduction_blocks && ticket.slot >= 0)) return;
+    if (ticket.slot < 0) layout.place(ticket.spare, 1);
+    std::byte* bytes = nullptr;
+    layout.place(bytes, offsetof(Workspace, partials) + plan.blocks * sizeof(Accumulator));
+    workspace = reinterpret_cast<Workspace*>(bytes);
+  });
+  if (ticket.spare != nullptr) cuda::clear(ticket.spare, sizeof(GroupCounters), call);
+  // Otherwise the fast pass clears it.
+  if (workspace != nullptr && destination.exact)
+    cuda::clear(&workspace->total, sizeof(ExactSum), call);
+  kit::launch(call.name(), kernel, plan, call.stream().handle, source, workspace, ticket,
               reduction.rounding, destination);
 }
 
@@ -241,10 +290,9 @@ void reduce_cuda(const Call& call, const Reduction& reduction) {
 }
 
 void round_partial_cuda(const Call& call, const PartialRounding& rounding) {
-  kit::launch(
-      call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle, rounding,
-      rounding.open != nullptr ? FaultReporter{}
-                               : fault_reporter(call, FaultKind::bad_value, open_partial_message));
+  kit::launch(call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle,
+              rounding,
+              rounding.open != nullptr ? FaultReporter{} : fault_reporter(call, open_partial));
 }
 
 }  // namespace gridstride::detail

@@ -3,6 +3,7 @@
 
 #include "gridstride/partial_sum.hpp"
 #include "reduce/fixed_sum.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
@@ -53,9 +54,14 @@ struct PartialRounding {
     if (open != nullptr) *open = settled ? 0 : 1;
     return settled || open != nullptr;
   }
+
+  /// For `open_partial`: the bits that the bounds round to, with their type as the value.
+  GRIDSTRIDE_HOST_DEVICE BadData fault(std::uint64_t low, std::uint64_t high) const {
+    return {partial->unknown != 0 ? -1 : static_cast<int>(dtype), static_cast<std::int64_t>(low),
+            static_cast<std::int64_t>(high)};
+  }
 };
 
-inline constexpr const char* open_partial_message =
-    "expected partial to be exact, or its bounds to settle the result";
+extern const FaultKind open_partial;
 
 }  // namespace gridstride::detail

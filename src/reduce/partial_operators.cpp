@@ -1,4 +1,6 @@
 // The operators on partial sums: their checks.
+#include <cstring>
+
 #include "reduce/reduction.hpp"
 #include "runtime/checks.hpp"
 #include "runtime/cuda.hpp"
@@ -68,16 +70,30 @@ void round_partial(const char* where, const ConstView& words, Statistic statisti
   const Call call(where, out.device(), stream);
   if (out.device().is_cpu()) {
     Partial own = *rounding.partial;
-    if (!rounding.settle(own.take_rounded(0, out.dtype(), statistic),
-                         own.take_rounded(1, out.dtype(), statistic))) {
-      fail<ValueError>(where, open_partial_message);
-    }
+    const std::uint64_t low = own.take_rounded(0, out.dtype(), statistic);
+    const std::uint64_t high = own.take_rounded(1, out.dtype(), statistic);
+    if (!rounding.settle(low, high)) raise_fault(where, open_partial, rounding.fault(low, high));
   } else if constexpr (cuda::built) {
     round_partial_cuda(call, rounding);
   }
 }
 
+std::string describe_open_partial(const BadData& data) {
+  const std::string expected = "expected partial to be exact, or its bounds to settle the result";
+  if (data.value < 0) return expected + ", got one with no bounds";
+  const auto number = [&](std::int64_t bits) {
+    return dispatch(static_cast<DType>(data.value), [&]<class T>(T value) {
+      std::memcpy(static_cast<void*>(&value), &bits, sizeof(T));
+      return shortest_text(kit::widen(value));
+    });
+  };
+  return expected + ", got bounds from " + number(data.low) + " to " + number(data.high);
+}
+
 }  // namespace
+
+const FaultKind open_partial{FaultKind::value_error, describe_open_partial};
+
 }  // namespace detail
 
 void partial_sum(const Terms& terms, const View& partial, Stream stream) {

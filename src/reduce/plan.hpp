@@ -14,31 +14,22 @@ inline constexpr int reduction_threads = 512;
 /// Loads that a thread issues before it adds. More hide more latency, and take more registers.
 inline constexpr int reduction_loads = 8;
 
-/// What the kernel allows on the device at hand.
-struct ReductionKernelLimits {
-  int blocks_per_multiprocessor;
-  int cluster_blocks;
-};
+/// The most blocks of a sum that needs no scratch memory. More make each stream's slot larger.
+inline constexpr int small_reduction_blocks = 16;
 
-/// A small input gets one cluster, which meets in shared memory and so needs no scratch. Any other
-/// gets a cooperative grid. `loads` counts packs or single elements, over all operands.
+/// `loads` counts packs or single elements, over all operands. No plan has clusters: a cluster can
+/// wait for a kernel on another stream while half of the GPU is idle.
 inline kit::LaunchPlan plan_reduction(std::int64_t loads, const kit::DeviceLimits& device,
-                                      ReductionKernelLimits kernel) {
+                                      int blocks_per_multiprocessor) {
   const auto blocks_at = [&](int loads_per_thread) {
     return std::max<std::int64_t>(
         kit::ceil_div<std::int64_t>(loads, std::int64_t{loads_per_thread} * reduction_threads), 1);
   };
-  // Up to here, going round again costs less than scratch memory and a grid barrier.
-  constexpr int small_loads = 2 * reduction_loads;
-  if (blocks_at(small_loads) <= kernel.cluster_blocks) {
-    const int blocks = blocks_at(2) == 1 ? 1 : kernel.cluster_blocks;
-    return {.blocks = blocks, .threads = reduction_threads, .cluster_blocks = blocks};
-  }
-  const std::int64_t resident =
-      std::int64_t{device.multiprocessors} * kernel.blocks_per_multiprocessor;
-  return {.blocks = std::min(blocks_at(reduction_loads), resident),
-          .threads = reduction_threads,
-          .cooperative = true};
+  // A small input is spread thinly, since its time is that of one trip to memory.
+  const std::int64_t wanted = std::max(std::min<std::int64_t>(blocks_at(2), small_reduction_blocks),
+                                       blocks_at(reduction_loads));
+  const std::int64_t resident = std::int64_t{device.multiprocessors} * blocks_per_multiprocessor;
+  return {.blocks = std::min(wanted, resident), .threads = reduction_threads};
 }
 
 }  // namespace gridstride::detail

@@ -25,7 +25,7 @@ struct FlatSource {
 
   template <class Visit>
   __device__ void visit_edges(Visit visit) const {
-    if (blockIdx.x != 0 || threadIdx.x >= plan.edges()) return;
+    if (threadIdx.x >= plan.edges()) return;
     const std::int64_t index = plan.edge_index(threadIdx.x);
     if constexpr (Factors == 1) {
       visit(data[0][index]);
@@ -124,13 +124,14 @@ struct StridedSource {
   }
 };
 
-/// Visits this thread's share of the terms, and calls `after_step()` in every thread of the block
-/// after each step.
+/// Visits this thread's share of the terms, where its block is number `block` of the `blocks` that
+/// share them. Calls `after_step()` in every thread of the block after each step.
 template <int Items, class Source, class Visit, class AfterStep>
-__device__ void visit_terms(const Source& source, Visit visit, AfterStep after_step) {
-  source.visit_edges(visit);
+__device__ void visit_terms(const Source& source, unsigned block, unsigned blocks, Visit visit,
+                            AfterStep after_step) {
+  if (block == 0) source.visit_edges(visit);
   constexpr std::int64_t tile = Items * reduction_threads;
-  for (std::int64_t first = blockIdx.x * tile; first < source.loads(); first += gridDim.x * tile) {
+  for (std::int64_t first = block * tile; first < source.loads(); first += blocks * tile) {
     source.template visit_step<Items>(first + threadIdx.x, reduction_threads, visit);
     after_step();
   }

@@ -16,39 +16,43 @@ std::vector<std::atomic<bool>>& used_devices() {
   return *used;
 }
 
-std::atomic<bool> any_device_used{false};
+std::atomic<std::uint64_t> gpu_calls{0};
 
 }  // namespace
 
 namespace detail {
 
+CurrentDevice::CurrentDevice(const char* where, Device device) {
+  if (device.is_cpu()) return;
+  const int count = cuda::device_count();
+  if (count == 0) fail<DeviceError>(where, "cannot use ", device, ": ", cuda::why_no_device());
+  if (device.index() < 0 || device.index() >= count) {
+    fail<DeviceError>(where, "expected a CUDA device from 0 to ", count - 1, ", got ", device);
+  }
+  // A thread with no context, such as a new one, counts as being on device 0.
+  previous_context_ = cuda::current_context();
+  const int current = cuda::current_device(where);
+  const int previous = previous_context_ != nullptr ? current : 0;
+  if (current == device.index() && previous == device.index()) return;
+  cuda::set_device(device.index(), where);
+  previous_device_ = previous;
+}
+
+CurrentDevice::~CurrentDevice() {
+  if (previous_device_ >= 0) cuda::restore_device(previous_device_, previous_context_);
+}
+
 Call::Call(const char* name, Device device, Stream stream)
-    : name_(name), device_(device), stream_(stream) {
+    : name_(name), device_(device), stream_(stream), current_(name, device) {
   if (device.is_cuda()) {
-    const int count = cuda::device_count();
-    if (count == 0) fail<DeviceError>(name, "cannot use ", device, ": ", cuda::why_no_device());
-    if (device.index() < 0 || device.index() >= count) {
-      fail<DeviceError>(name, "expected a CUDA device from 0 to ", count - 1, ", got ", device);
-    }
-    previous_device_ = cuda::exchange_device(device.index(), name);
     used_devices()[device.index()].store(true, std::memory_order_relaxed);
-    any_device_used.store(true, std::memory_order_relaxed);
-    try {
-      raise_stream_fault(device, stream.handle);
-    } catch (...) {
-      cuda::restore_device(previous_device_);
-      throw;
-    }
+    number_ = gpu_calls.fetch_add(1, std::memory_order_relaxed) + 1;
+    raise_stream_fault(device, stream.handle);
   }
   cuda::push_range(name);
 }
 
-Call::~Call() {
-  cuda::pop_range();
-  if (device_.is_cuda() && previous_device_ != device_.index()) {
-    cuda::restore_device(previous_device_);
-  }
-}
+Call::~Call() { cuda::pop_range(); }
 
 }  // namespace detail
 
@@ -60,7 +64,7 @@ void synchronize(Device device, Stream stream) {
 }
 
 void synchronize() {
-  if (!any_device_used) return;
+  if (gpu_calls == 0) return;
   for (int index = 0; index < cuda_device_count(); ++index) {
     if (!used_devices()[index]) continue;
     const detail::Call call("synchronize", Device::cuda(index), {});

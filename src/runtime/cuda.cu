@@ -1,69 +1,46 @@
 #include "runtime/cuda.hpp"
 
+#include <cuda.h>
+#include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include <cstdint>
-#include <map>
-#include <mutex>
+#include <future>
+#include <thread>
 
 #include "gridstride/kit/launch.cuh"
+#include "runtime/relaxed_capture.cuh"
 
 namespace gridstride::detail::cuda {
 namespace {
 
 using kit::check_cuda;
 
-/// Lets this thread make set-up calls that another stream's capture would otherwise forbid.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+/// The few driver functions that the runtime has no form of. The library does not link the driver,
+/// so that it loads without one. Use them only where `device_count()` is not 0.
+struct Driver {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
 
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  template <class Function>
+  Function* find(const char* name) const {
+    return reinterpret_cast<Function*>(dlsym(library, name));
+  }
+
+  decltype(&cuCtxGetCurrent) get_context = find<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set_context = find<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
+  decltype(&cuDevicePrimaryCtxGetState) get_state =
+      find<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
 };
 
-/// One pool a device. Under capture CUDA turns its calls into nodes, so the graph owns the memory.
-class PoolAllocator final : public Allocator {
- public:
-  void* allocate(std::size_t bytes, Device device, cudaStream_t stream) override {
-    const RelaxedCapture relaxed;
-    void* memory = nullptr;
-    check_cuda(cudaMallocFromPoolAsync(&memory, bytes, pool(device.index()), stream), "scratch");
-    return memory;
-  }
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
 
-  void deallocate(void* memory, Device, cudaStream_t stream) noexcept override {
-    const RelaxedCapture relaxed;
-    cudaFreeAsync(memory, stream);
-  }
-
- private:
-  cudaMemPool_t pool(int device) {
-    const std::scoped_lock lock(mutex_);
-    cudaMemPool_t& pool = pools_[device];
-    if (pool != nullptr) return pool;
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, device};
-    check_cuda(cudaMemPoolCreate(&pool, &properties), "scratch");
-    // Keep this much between calls: asking the driver again costs far more than a kernel.
-    std::size_t free_bytes = 0;
-    std::size_t total_bytes = 0;
-    check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes), "scratch");
-    std::uint64_t kept_bytes = total_bytes / 64;
-    check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes),
-               "scratch");
-    // Never make one stream wait for another in order to reuse its memory.
-    int off = 0;
-    check_cuda(cudaMemPoolSetAttribute(pool, cudaMemPoolReuseAllowInternalDependencies, &off),
-               "scratch");
-    return pool;
-  }
-
-  std::mutex mutex_;
-  std::map<int, cudaMemPool_t> pools_;
-};
+bool has_context(int device) {
+  unsigned flags = 0;
+  int active = 0;
+  return driver().get_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
 
 struct Census {
   int devices = 0;
@@ -100,13 +77,31 @@ int current_device(std::string_view where) {
   return device;
 }
 
-int exchange_device(int device, std::string_view where) {
-  const int previous = current_device(where);
-  if (previous != device) check_cuda(cudaSetDevice(device), where);
-  return previous;
+void set_device(int device, std::string_view where) { check_cuda(cudaSetDevice(device), where); }
+
+void* current_context() {
+  CUcontext context = nullptr;
+  driver().get_context(&context);
+  return context;
 }
 
-void restore_device(int device) noexcept { cudaSetDevice(device); }
+void restore_device(int device, void* context) noexcept {
+  if (has_context(device)) cudaSetDevice(device);  // which would otherwise make one
+  driver().set_context(static_cast<CUcontext>(context));
+}
+
+int runtime_version() { return CUDART_VERSION; }
+
+void wait_for_device(int device, std::chrono::seconds limit) {
+  if (!has_context(device)) return;
+  // CUDA has no wait with a time limit, so another thread waits.
+  std::packaged_task<void()> wait([device] {
+    if (cudaSetDevice(device) == cudaSuccess) cudaDeviceSynchronize();
+  });
+  const std::future<void> done = wait.get_future();
+  std::thread waiter(std::move(wait));
+  done.wait_for(limit) == std::future_status::ready ? waiter.join() : waiter.detach();
+}
 
 void push_range(const char* name) { nvtxRangePushA(name); }
 
@@ -141,11 +136,19 @@ bool is_capturing(cudaStream_t stream) {
   return status != cudaStreamCaptureStatusNone;
 }
 
-void* allocate_mapped(std::size_t bytes) {
+void clear(void* memory, std::size_t bytes, const Call& call) {
+  check_cuda(cudaMemsetAsync(memory, 0, bytes, call.stream().handle), call.name());
+}
+
+void* map_to_device(void* memory, std::size_t bytes) {
+  void* address = nullptr;
+  if (cudaHostGetDevicePointer(&address, memory, 0) == cudaSuccess) return address;
   const RelaxedCapture relaxed;
-  void* memory = nullptr;
-  check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped), "faults");
-  return memset(memory, 0, bytes);
+  // If another thread has just done the same, this fails and the next call succeeds.
+  cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped);
+  cudaGetLastError();
+  check_cuda(cudaHostGetDevicePointer(&address, memory, 0), "fault reports");
+  return address;
 }
 
 cudaEvent_t record_event(cudaStream_t stream) {
@@ -166,10 +169,5 @@ void synchronize_event(cudaEvent_t event) {
 }
 
 void destroy_event(cudaEvent_t event) noexcept { cudaEventDestroy(event); }
-
-Allocator& default_allocator() {
-  static auto* const allocator = new PoolAllocator;  // never destroyed: CUDA may go first at exit
-  return *allocator;
-}
 
 }  // namespace gridstride::detail::cuda

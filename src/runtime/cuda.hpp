@@ -1,11 +1,12 @@
 // What the runtime needs of CUDA. cuda.cu implements it; cuda_absent.cpp stands in without nvcc.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string_view>
 
-#include "gridstride/device.hpp"
+#include "gridstride/detail/call.hpp"
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/runtime.hpp"
 
@@ -22,9 +23,19 @@ std::string why_no_device();
 GpuInfo describe(int device);
 
 int current_device(std::string_view where);
-/// Makes `device` current, and returns the device that was.
-int exchange_device(int device, std::string_view where);
-void restore_device(int device) noexcept;
+void set_device(int device, std::string_view where);
+/// The driver's context for this thread, or null.
+void* current_context();
+/// Goes back to what `current_device` and `current_context` gave. It makes no context.
+void restore_device(int device, void* context) noexcept;
+/// The CUDA version that the library was built with: 13000 for 13.0, and 0 for none.
+int runtime_version();
+/// `Info::cuda_architectures`. Unlike `info()`, these two do not initialise CUDA.
+const char* architectures();
+
+/// Waits for all work on `device`, or until `limit` has passed. It makes no context, and ignores
+/// errors.
+void wait_for_device(int device, std::chrono::seconds limit);
 
 void push_range(const char* name);
 void pop_range();
@@ -41,8 +52,11 @@ void copy(void* destination, const void* source, std::size_t bytes, std::string_
 void synchronize_stream(CUstream_st* stream);
 void synchronize_device();
 bool is_capturing(CUstream_st* stream);
-/// Zeroed host memory that every GPU can write at the same address. It is never freed.
-void* allocate_mapped(std::size_t bytes);
+/// Queues the zeroing of device memory on the call's stream.
+void clear(void* memory, std::size_t bytes, const Call& call);
+/// The device's address for whole pages of host memory, which it registers with CUDA unless they
+/// still are. `cudaDeviceReset` ends the registration, but the memory stays valid for the host.
+void* map_to_device(void* memory, std::size_t bytes);
 
 /// An event that completes when the work now queued on `stream` has.
 CUevent_st* record_event(CUstream_st* stream);
@@ -50,7 +64,8 @@ void make_stream_wait(CUstream_st* stream, CUevent_st* event);
 void synchronize_event(CUevent_st* event);
 void destroy_event(CUevent_st* event) noexcept;
 
-/// The library's own stream-ordered pools.
+/// The library's own stream-ordered pools, or on a device without them `caching_allocator()`.
 Allocator& default_allocator();
+Allocator& caching_allocator();
 
 }  // namespace gridstride::detail::cuda

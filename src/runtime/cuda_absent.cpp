@@ -13,8 +13,11 @@ int device_count() { return 0; }
 std::string why_no_device() { return "this build is CPU-only; build again with nvcc on the PATH"; }
 GpuInfo describe(int) { absent(); }
 int current_device(std::string_view) { absent(); }
-int exchange_device(int, std::string_view) { absent(); }
-void restore_device(int) noexcept {}
+void set_device(int, std::string_view) { absent(); }
+void* current_context() { absent(); }
+void restore_device(int, void*) noexcept {}
+int runtime_version() { return 0; }
+void wait_for_device(int, std::chrono::seconds) {}
 void push_range(const char*) {}
 void pop_range() {}
 kit::DeviceLimits limits() { absent(); }
@@ -24,11 +27,13 @@ void copy(void*, const void*, std::size_t, std::string_view) { absent(); }
 void synchronize_stream(CUstream_st*) { absent(); }
 void synchronize_device() { absent(); }
 bool is_capturing(CUstream_st*) { absent(); }
-void* allocate_mapped(std::size_t) { absent(); }
+void clear(void*, std::size_t, const Call&) { absent(); }
+void* map_to_device(void*, std::size_t) { absent(); }
 CUevent_st* record_event(CUstream_st*) { absent(); }
 void make_stream_wait(CUstream_st*, CUevent_st*) { absent(); }
 void synchronize_event(CUevent_st*) { absent(); }
 void destroy_event(CUevent_st*) noexcept {}
 Allocator& default_allocator() { absent(); }
+Allocator& caching_allocator() { absent(); }
 
 }  // namespace gridstride::detail::cuda

@@ -5,10 +5,12 @@
 
 namespace gridstride {
 
+const char* detail::cuda::architectures() { return GRIDSTRIDE_CUDA_ARCHITECTURES; }
+
 Info info() {
   const auto usable = hwy::SupportedTargets() & HWY_TARGETS;
   Info result{.version = GRIDSTRIDE_VERSION,
-              .cuda_architectures = GRIDSTRIDE_CUDA_ARCHITECTURES,
+              .cuda_architectures = detail::cuda::architectures(),
               .gpus = {},
               .cpu_instruction_set = hwy::TargetName(usable & -usable),  // the lowest bit is best
               .num_threads = num_threads()};

@@ -71,7 +71,12 @@ void Tensor::read(const View& destination) const {
 
 void Tensor::Free::operator()(void* memory) const noexcept {
   if (device.is_cuda()) {
-    detail::cuda::free(memory);
+    try {
+      const detail::CurrentDevice current("Tensor", device);
+      detail::cuda::free(memory);
+    } catch (
+        const DeviceError&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, and freed it
+    }
   } else {
     std::free(memory);
   }

@@ -245,7 +245,7 @@ __global__ void __launch_bounds__(scatter_threads, sizeof(T) == 8 ? 2 : 3)
     sum_kernel(const __grid_constant__ Summing<T> job) {
   for (const std::int64_t item : kit::grid_stride(*job.pieces.count * job.lanes.value())) {
     const Piece piece(job, item);
-    if (piece.key == keys_per_sort) continue;
+    if (piece.key == dropped_key) continue;
     const unsigned open = bound_columns<Loads, Width>(job, piece);
     if constexpr (kit::is_float<T>) {
       if (open != 0) redo_columns(job, item, open);
@@ -261,7 +261,7 @@ __global__ void __launch_bounds__(scatter_threads)
   const std::int64_t columns = job.columns.count();
   for (const std::int64_t item : kit::grid_stride(sorted.cuts / 2 * columns)) {
     const std::int64_t cut = sorted.cut_of(item / columns);
-    if (cut < 0 || sorted.key_at_cut(cut) == keys_per_sort) continue;
+    if (cut < 0 || sorted.key_at_cut(cut) == dropped_key) continue;
     auto& total = job.totals[item];
     if (!are_full) {
       total = {};

@@ -10,7 +10,6 @@
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "gridstride/kit/range.hpp"
-#include "runtime/faults.hpp"
 #include "runtime/nest_map.hpp"
 
 namespace gridstride::detail {
@@ -29,6 +28,8 @@ struct Listing {
   std::uint32_t* keys;
   void* cargo;
   std::int64_t* piece_count;
+  unsigned* any_dropped;
+  int axis;
   FaultReporter fault;
 };
 
@@ -40,6 +41,7 @@ __global__ void __launch_bounds__(scatter_threads)
   constexpr std::int64_t tile_size = listing_items * scatter_threads;
   const std::int64_t count = listing.entries.count();
   if (blockIdx.x == 0 && threadIdx.x == 0) *listing.piece_count = 0;
+  Index bad = 0;  // which is always valid
   for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
     const std::int64_t first = tile * tile_size + threadIdx.x;
     NestMap<4>::Offsets at[listing_items];
@@ -57,21 +59,22 @@ __global__ void __launch_bounds__(scatter_threads)
         cargo[item] = static_cast<const Bits*>(listing.source)[at[item].of[Scatter::source]];
       }
     }
-    bool all_valid = true;
 #pragma unroll
     for (int item = 0; item < listing_items; ++item) {
       const bool valid = indices[item] >= 0 && indices[item] < listing.limit;
-      all_valid &= valid;
+      if (!valid) bad = indices[item];
       const auto key = static_cast<std::uint64_t>(at[item].of[Scatter::key] +
                                                   (valid ? indices[item] : 0) * listing.key_step -
                                                   listing.first_key);
       const std::int64_t entry = first + item * scatter_threads;
       if (entry >= count) continue;
-      listing.keys[entry] = kit::min(key, std::uint64_t{keys_per_sort});
+      listing.keys[entry] = valid ? kit::min(key, std::uint64_t{dropped_key}) : dropped_key;
       if (listing.cargo != nullptr) static_cast<Word*>(listing.cargo)[entry] = cargo[item];
     }
-    if (!all_valid) listing.fault.report();
   }
+  if (bad == 0) return;
+  listing.fault.report({bad, 0, listing.limit, listing.axis});
+  if (listing.any_dropped != nullptr) *listing.any_dropped = 1;
 }
 
 template <class Index>
@@ -84,6 +87,39 @@ auto list_kernel_for(const ScatterPlan& plan, int element_size) {
   return element_size == 2   ? list_kernel<Index, uint32_t, uint16_t>
          : element_size == 4 ? list_kernel<Index, uint32_t, uint32_t>
                              : list_kernel<Index, uint64_t, uint64_t>;
+}
+
+/// Where the sort has mixed the dropped entries with those of `last_key`, this moves them to the
+/// end. One block does it, since only a call with a bad index has any.
+template <class Word>
+__global__ void __launch_bounds__(kit::max_block_threads)
+    separate_kernel(std::uint32_t* keys, Word* cargo, std::int64_t count, std::uint32_t last_key,
+                    const unsigned* any_dropped) {
+  if (*any_dropped == 0) return;
+  // Find where the mixed entries begin.
+  std::int64_t first = 0;
+  for (std::int64_t end = count; first < end;) {
+    const std::int64_t middle = (first + end) / 2;
+    if (keys[middle] < last_key) {
+      first = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  // Move the cargo of the valid ones to the front, in any order.
+  __shared__ unsigned long long kept;
+  if (threadIdx.x == 0) kept = 0;
+  for (std::int64_t start = first; start < count; start += blockDim.x) {
+    const std::int64_t entry = start + threadIdx.x;
+    const bool is_kept = entry < count && keys[entry] == last_key;
+    const Word word = is_kept ? cargo[entry] : 0;
+    __syncthreads();
+    if (is_kept) cargo[first + atomicAdd(&kept, 1)] = word;
+  }
+  __syncthreads();
+  // Write the keys to match.
+  for (const std::int64_t i : kit::block_stride(count - first))
+    keys[first + i] = i < static_cast<std::int64_t>(kept) ? last_key : dropped_key;
 }
 
 /// A bit for each of the 32 rows from `first` on, a multiple of 32, set where a segment starts.
@@ -171,12 +207,15 @@ void Grouping::place(ScratchLayout& layout) {
     layout.place(cargo_[i], plan_.entries * plan_.cargo_bytes);
   layout.place(ranges_, plan_.pieces);
   layout.place(piece_count_, 1);
+  if (plan_.separates_dropped) layout.place(any_dropped_, 1);
   layout.place(workspace_, static_cast<std::int64_t>(workspace_bytes_));
 }
 
 Pieces Grouping::run(std::int64_t first_key) {
+  if (plan_.separates_dropped) cuda::clear(any_dropped_, sizeof(*any_dropped_), call_);
   list_entries(first_key);
   const Pieces pieces{sort(workspace_, workspace_bytes_), ranges_, piece_count_};
+  if (plan_.separates_dropped) separate_dropped(pieces.sorted);
   const auto blocks =
       kit::ceil_div<std::int64_t>(plan_.rows, std::int64_t{kit::warp_size} * scatter_threads);
   kit::launch(call_.name(), cut_kernel, {std::min(blocks, kit::max_grid_blocks), scatter_threads},
@@ -193,11 +232,21 @@ void Grouping::list_entries(std::int64_t first_key) const {
       {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
       Listing{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
               scatter_.limit, scatter_.key_step, first_key, plan_.lowest_place, keys_[0], cargo_[0],
-              piece_count_, fault_reporter(call_, FaultKind::bad_index, bad_index_message)});
+              piece_count_, any_dropped_, scatter_.axis, fault_reporter(call_, bad_index)});
+}
+
+void Grouping::separate_dropped(const SortedRows& sorted) const {
+  const auto launch = [&]<class Word>(Word) {
+    kit::launch(call_.name(), separate_kernel<Word>, {1, kit::max_block_threads},
+                call_.stream().handle, const_cast<std::uint32_t*>(sorted.keys),
+                static_cast<Word*>(const_cast<void*>(sorted.cargo)), plan_.entries,
+                static_cast<std::uint32_t>(scatter_.keys.count() - 1), any_dropped_);
+  };
+  plan_.cargo_bytes == 4 ? launch(std::uint32_t{}) : launch(std::uint64_t{});
 }
 
 SortedRows Grouping::sort(void* workspace, std::size_t& bytes) const {
-  const int key_bits = std::clamp(kit::bit_width(scatter_.keys.count() - 1), 1, 32);
+  const int key_bits = plan_.key_bits;
   const auto sort_with = [&]<class Word>(Word) {
     cub::DoubleBuffer<std::uint32_t> keys(keys_[0], keys_[1]);
     cub::DoubleBuffer<Word> cargo(reinterpret_cast<Word*>(cargo_[0]),

@@ -88,13 +88,15 @@ class Grouping {
 
   void place(ScratchLayout& layout);
 
-  /// Queues the work for the `keys_per_sort` keys from `first_key` on. It reports bad indices.
+  /// Queues the work for the `keys_per_sort` keys from `first_key` on. It reports bad indices,
+  /// and gives their entries `dropped_key`.
   Pieces run(std::int64_t first_key);
 
  private:
   /// As in CUB, with no workspace it only sets its size.
   SortedRows sort(void* workspace, std::size_t& bytes) const;
   void list_entries(std::int64_t first_key) const;
+  void separate_dropped(const SortedRows& sorted) const;
 
   const Call& call_;
   const Scatter& scatter_;
@@ -103,6 +105,8 @@ class Grouping {
   std::byte* cargo_[2] = {};
   RowRange* ranges_ = nullptr;
   std::int64_t* piece_count_ = nullptr;
+  /// Null unless the plan `separates_dropped`.
+  unsigned* any_dropped_ = nullptr;
   std::byte* workspace_ = nullptr;
   std::size_t workspace_bytes_ = 0;
 };

@@ -1,8 +1,10 @@
-// index_add and scatter_add: their checks, and the one scatter that both are.
+// index_add, scatter_add and index_put: their checks, and the one scatter that all of them are.
 #include "gridstride/elementwise.hpp"
 #include "gridstride/scatter.hpp"
 #include "runtime/checks.hpp"
 #include "runtime/cuda.hpp"
+#include "runtime/threads.hpp"
+#include "scatter/positions.hpp"
 #include "scatter/scatter.hpp"
 
 namespace gridstride {
@@ -55,6 +57,7 @@ void check_fit(const char* where, const Dims& index, int axis, const Dims& input
 
 Scatter describe(const ConstView& index, int axis, const ConstView& source, const ConstView& out) {
   Scatter scatter{.limit = out.shape()[axis],
+                  .axis = axis,
                   .index_data = index.data(),
                   .source_data = source.data(),
                   .out_data = const_cast<void*>(out.data()),
@@ -91,7 +94,48 @@ Scatter describe(const ConstView& index, int axis, const ConstView& source, cons
   return scatter;
 }
 
+void run(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) {
+  if (call.device().is_cpu()) {
+    scatter_cpu(call, scatter, copy_input);
+  } else if constexpr (cuda::built) {
+    scatter_cuda(call, scatter, copy_input);
+  }
+}
+
+void run(const Call& call, const PositionPass& pass) {
+  if (call.device().is_cpu()) {
+    const auto report = [&](const BadData& data) { raise_fault(call.name(), bad_index, data); };
+    const std::int64_t count = pass.map.count();
+    parallel_for(count, 24.0 * static_cast<double>(count),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t item = begin; item < end; ++item) pass(item, report);
+                 });
+  } else if constexpr (cuda::built) {
+    run_positions_cuda(call, pass);
+  }
+}
+
+/// Any index into an empty axis is bad, so a GPU need not be asked for its value.
+[[noreturn]] void refuse_empty_axis(const char* where, const ConstView& index, int axis) {
+  if (index.device().is_cuda()) {
+    fail<IndexError>(where, "expected no index, since axis ", axis, " has size 0, got shape ",
+                     index.shape());
+  }
+  const std::int64_t first = index.dtype() == DType::int32
+                                 ? *static_cast<const std::int32_t*>(index.data())
+                                 : *static_cast<const std::int64_t*>(index.data());
+  raise_fault(where, bad_index, {first, 0, 0, axis});
+}
+
+std::string describe_index(const BadData& data) {
+  return "expected each of index to be at least " + std::to_string(data.low) + " and less than " +
+         std::to_string(data.high) + ", the size of axis " + std::to_string(data.axis) + ", got " +
+         std::to_string(data.value);
+}
+
 }  // namespace
+
+const FaultKind bad_index{FaultKind::index_error, describe_index};
 
 void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
              const Scalar* alpha, const View& out, Stream stream,
@@ -109,7 +153,7 @@ void scatter(const ConstView& input, int axis, const ConstView& index, const Con
   } else if (indices.count() > 0) {
     check_fit(where, indices.shape(), axis, target.shape(), terms.shape());
   }
-  if (indices.count() > 0 && target.shape()[axis] == 0) fail<IndexError>(where, bad_index_message);
+  if (indices.count() > 0 && target.shape()[axis] == 0) refuse_empty_axis(where, index, axis);
 
   const Call call(where, out.device(), stream);
   const auto copy_input = [&] {
@@ -119,11 +163,41 @@ void scatter(const ConstView& input, int axis, const ConstView& index, const Con
   Scatter problem = describe(indices, axis, terms, target);
   problem.alpha = alpha != nullptr ? *alpha : Scalar(1);
   problem.overrides = overrides;
-  if (out.device().is_cpu()) {
-    scatter_cpu(call, problem, copy_input);
-  } else if constexpr (cuda::built) {
-    scatter_cuda(call, problem, copy_input);
+  run(call, problem, copy_input);
+}
+
+void index_put(const View& out, int axis, std::span<const IndexedAxis> axes, const View& positions,
+               const ConstView& values, Stream stream) {
+  constexpr const char* where = "index_add for index_put";
+  const ConstView target = out;
+  const ConstView memory = positions;
+  const Argument written{"input", target};
+  for (const Argument& argument : {written, {"values", values}, {"positions", memory}}) {
+    check_view(where, argument.name, argument.view);
+    check_same_device(where, argument, written);
   }
+  check_same_dtype(where, {"values", values}, written);
+  check_disjoint(where, written, {"values", values});
+  for (const IndexedAxis& indexed : axes) {
+    const Argument index{"index", indexed.index};
+    check_view(where, index.name, index.view);
+    check_same_device(where, index, written);
+    check_integer(where, index);
+    check_disjoint(where, written, index);
+  }
+  const ConstView flat(memory.data(), DType::int64, {memory.count()}, {1}, memory.device());
+  const ConstView indices = expanded_index(where, flat, axis, target.shape(), values);
+
+  // One call, so that a bad index is reported once, and the other terms are still added.
+  const Call call(where, out.device(), stream);
+  if (indices.count() == 0) return;
+  for (const IndexedAxis& indexed : axes) {
+    const LoopNest nest = make_loop_nest(std::array{&memory, &indexed.index});
+    run(call, PositionPass{NestMap<2>(nest), reinterpret_cast<std::int64_t*>(nest.data[0]),
+                           nest.data[1], indexed.index.dtype(), indexed.axis, indexed.size,
+                           indexed.step, &indexed == axes.data()});
+  }
+  run(call, describe(indices, axis, values, target), [] {});
 }
 
 }  // namespace detail

@@ -34,6 +34,14 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   plan.cargo_bytes = wide ? 8 : 4;
   plan.sorts_source = plan.cargo == Cargo::term && size_of(scatter.dtype) == plan.cargo_bytes &&
                       scatter.entries.is_flat(Scatter::source);
+  // The dropped key needs a value of its own. For 256 or 65536 keys that takes a further pass of
+  // the sort, which on many entries costs more than a kernel that nearly always returns at once.
+  constexpr int bits_per_pass = 8;
+  constexpr std::int64_t many_entries = 1 << 16;
+  plan.key_bits = std::min(kit::bit_width(keys), 32);
+  plan.separates_dropped = keys > 1 && keys == std::int64_t{1} << (plan.key_bits - 1) &&
+                           plan.key_bits % bits_per_pass == 1 && plan.entries >= many_entries;
+  if (plan.separates_dropped) --plan.key_bits;
   plan.columns_first =
       plan.entries == 1 || std::abs(scatter.columns.axes[0].strides[Scatter::source]) <=
                                std::abs(scatter.entries.axes[0].strides[Scatter::source]);

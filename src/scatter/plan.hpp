@@ -19,6 +19,9 @@ inline constexpr int spread_width = 4;
 /// One sort takes this many keys, and drops the entries of others. Few tensors need a second.
 inline constexpr std::int64_t keys_per_sort = 0xffffffff;
 
+/// The key of an entry that is dropped, for that reason or for a bad index. It sorts last.
+inline constexpr std::uint32_t dropped_key = keys_per_sort;
+
 /// What is sorted along with a key.
 enum class Cargo : std::uint8_t { place, term };
 
@@ -33,6 +36,11 @@ struct ScatterPlan {
   std::int64_t lowest_place;
   /// Whether the source is a list of cargo already, so that the sort can start from it.
   bool sorts_source;
+  /// The low bits of a key that the sort looks at.
+  int key_bits;
+  /// Whether those bits leave `dropped_key` equal to the last key, so that a further kernel must
+  /// separate the two.
+  bool separates_dropped;
   /// Whether rows are read and written in 16-byte packs.
   bool packed;
   /// A thread takes up to `width` columns: one pack, or else columns `row_lanes` apart. A piece has

@@ -9,6 +9,7 @@
 
 #include "gridstride/scalar.hpp"
 #include "reduce/reduction.hpp"
+#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
@@ -29,6 +30,8 @@ struct Scatter {
   /// Indices lie in [0, limit). Each step of one adds `key_step` to the key.
   std::int64_t limit = 0;
   std::int64_t key_step = 0;
+  /// For messages.
+  int axis = 0;
 
   const void* index_data = nullptr;
   const void* source_data = nullptr;
@@ -40,8 +43,8 @@ struct Scatter {
   ReductionOverrides overrides;
 };
 
-inline constexpr const char* bad_index_message =
-    "expected each of index to be at least 0 and less than the size of the axis";
+/// An index along `axis` that is not at least `low` and less than `high`.
+extern const FaultKind bad_index;
 
 /// The public `scatter_add`, or `index_add` where `alpha` is not null.
 void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
@@ -49,7 +52,8 @@ void scatter(const ConstView& input, int axis, const ConstView& index, const Con
              const ReductionOverrides& overrides = {});
 
 /// No nest is empty. Each calls `copy_input` once all else that can throw has passed, and then adds
-/// into `out`.
+/// into `out`. The CPU raises a bad index before it writes; the GPU records it, and drops its
+/// terms.
 void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 

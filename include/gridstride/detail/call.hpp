@@ -1,9 +1,26 @@
 // The context of one operator call.
 #pragma once
 
+#include <cstdint>
+
 #include "gridstride/device.hpp"
 
 namespace gridstride::detail {
+
+/// While it lives, `device` is this thread's current CUDA device. It does nothing for the CPU, and
+/// makes no context on any other GPU.
+class CurrentDevice {
+ public:
+  CurrentDevice(const char* where, Device device);
+  ~CurrentDevice();
+  CurrentDevice(const CurrentDevice&) = delete;
+  CurrentDevice& operator=(const CurrentDevice&) = delete;
+
+ private:
+  /// -1 if there is nothing to restore.
+  int previous_device_ = -1;
+  void* previous_context_ = nullptr;
+};
 
 /// While it lives, `device` is the current CUDA device and a profiler sees a range called `name`.
 /// Throws if there is no such device, or if an earlier kernel on the stream has met bad data.
@@ -17,12 +34,15 @@ class Call {
   const char* name() const { return name_; }
   Device device() const { return device_; }
   const Stream& stream() const { return stream_; }
+  /// No other call on a GPU has the same one, and none has 0.
+  std::uint64_t number() const { return number_; }
 
  private:
   const char* name_;
   Device device_;
   Stream stream_;
-  int previous_device_ = 0;
+  CurrentDevice current_;
+  std::uint64_t number_ = 0;
 };
 
 }  // namespace gridstride::detail

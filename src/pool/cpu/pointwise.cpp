@@ -1,5 +1,4 @@
 // Pooling on the CPU, one result at a time.
-#include "gridstride/kit/error.hpp"
 #include "pool/backends.hpp"
 #include "pool/cpu/traversals.hpp"
 
@@ -74,8 +73,8 @@ template <class T>
 void run(const Call& call, const Pooling& pooling, const Workers& workers) {
   constexpr Size inputs = &AxisRule::input;
   constexpr Size outputs = &AxisRule::output;
-  const auto expect = [&](bool valid, const char* message) {
-    if (!valid) fail<IndexError>(call.name(), message);
+  const auto expect = [&](bool valid, const Point& output) {
+    if (!valid) raise_fault(call.name(), winner_fault(pooling.pass), bad_winner(pooling, output));
   };
   const auto for_points = [&](Size size, Visit visit) {
     share_points(pooling, workers, size, 1, visit);
@@ -89,7 +88,7 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
       for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
       share_points(pooling, workers, outputs, plane_size(pooling, outputs), [&](const Point& at) {
         const Winner winner = find_winner(pooling, at);
-        expect(winner.status != Winner::Status::invalid, bad_winner_message);
+        expect(winner.status != Winner::Status::invalid, at);
         if (winner.status == Winner::Status::found)
           winner.point.in<T>(pooling.input) = kit::narrow<T>(1);
       });
@@ -99,17 +98,15 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
       });
     case PoolPass::max_select:
     case PoolPass::unpool_backward:
-      return for_points(outputs, [&](const Point& at) {
-        expect(select_winner<T>(pooling, at),
-               pooling.pass == PoolPass::max_select ? bad_winner_message : bad_position_message);
-      });
+      return for_points(outputs,
+                        [&](const Point& at) { expect(select_winner<T>(pooling, at), at); });
     case PoolPass::unpool:
       for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
       // The last value for an index wins, so a plane stays with one thread.
       return share_points(pooling, workers, outputs, plane_size(pooling, outputs),
                           [&](const Point& at) {
                             const Winner winner = find_winner(pooling, at);
-                            expect(winner.status == Winner::Status::found, bad_position_message);
+                            expect(winner.status == Winner::Status::found, at);
                             winner.point.in<T>(pooling.input) = at.in<T>(pooling.output);
                           });
     case PoolPass::mean:

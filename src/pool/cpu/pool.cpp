@@ -1,7 +1,6 @@
 // Chooses how a pooling runs on the CPU.
 #include <limits>
 
-#include "gridstride/kit/error.hpp"
 #include "pool/backends.hpp"
 #include "pool/cpu/traversals.hpp"
 #include "runtime/pages.hpp"
@@ -32,8 +31,9 @@ void check_samples(const Call& call, const Pooling& pooling) {
                    const std::int64_t batch = pooling.batches == 1 ? 0 : plane / pooling.channels;
                    const std::int64_t channel = plane - batch * pooling.channels;
                    for (int axis = 0; axis < 3; ++axis) {
-                     if (!Samples::is_valid(read_sample(pooling.samples, batch, channel, axis)))
-                       fail<ValueError>(call.name(), bad_sample_message);
+                     const double sample = read_sample(pooling.samples, batch, channel, axis);
+                     if (!Samples::is_valid(sample))
+                       raise_fault(call.name(), bad_sample, {kit::bit_cast<std::int64_t>(sample)});
                    }
                  }
                });

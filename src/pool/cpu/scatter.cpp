@@ -216,6 +216,19 @@ class Scatter {
     }
   }
 
+  /// The vector loop only says that these rows hold an invalid winner. This finds it.
+  void raise_bad_winner(const Point& first, std::int64_t rows) const {
+    const std::int64_t columns = outputs_[2].count;
+    Point output = first;
+    for (std::int64_t i = 0; i < rows * columns * channels_; ++i) {
+      output.channel = first.channel + i % channels_;
+      output.position[2] = first.position[2] + i / channels_ % columns;
+      output.position[1] = first.position[1] + i / channels_ / columns;
+      if (find_winner(pooling_, output).status == Winner::Status::invalid) break;
+    }
+    raise_fault(call_.name(), winner_fault(pooling_.pass), bad_winner(pooling_, output));
+  }
+
   /// Adds the gradients of some rows, and meanwhile fetches those from `next` on.
   void add_run(const Point& first, std::int64_t rows, const Point& next) {
     const std::int64_t columns = outputs_[2].count;
@@ -230,8 +243,7 @@ class Scatter {
                   block(source, rows, columns), gradients_.data());
     kernels_.load_winners(winner_address(pooling_, first), pooling_.format,
                           block(pooling_.winners, rows, columns), places_.data());
-    if (!kernels_.place_winners(placement_, places_.data(), count))
-      fail<IndexError>(call_.name(), bad_winner_message);
+    if (!kernels_.place_winners(placement_, places_.data(), count)) raise_bad_winner(first, rows);
     constexpr std::int64_t group = 16;
     const std::int64_t next_gradient = offset_of(source, next);
     const std::int64_t next_winner = offset_of(pooling_.winners, next);

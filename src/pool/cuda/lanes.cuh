@@ -183,7 +183,10 @@ __device__ void with_fractional_starts(const Pooling& pooling, Int batch, Int ch
     }
     if (!(Samples::is_valid(samples[0]) && Samples::is_valid(samples[1]) &&
           Samples::is_valid(samples[2]))) {
-      fault.report();
+      const double bad = !Samples::is_valid(samples[0])   ? samples[0]
+                         : !Samples::is_valid(samples[1]) ? samples[1]
+                                                          : samples[2];
+      fault.report({kit::bit_cast<std::int64_t>(bad)});
       samples[0] = samples[1] = samples[2] = 0;
     }
     use([&](int axis, Int o) {

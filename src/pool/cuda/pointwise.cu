@@ -36,7 +36,8 @@ struct MaxGradient {
 struct CheckWinner {
   FaultReporter fault;
   __device__ void operator()(const Pooling& pooling, const Point& output) const {
-    if (find_winner(pooling, output).status == Winner::Status::invalid) fault.report();
+    if (find_winner(pooling, output).status == Winner::Status::invalid)
+      fault.report(bad_winner(pooling, output));
   }
 };
 
@@ -44,7 +45,7 @@ template <class T>
 struct SelectWinner {
   FaultReporter fault;
   __device__ void operator()(const Pooling& pooling, const Point& output) const {
-    if (!select_winner<T>(pooling, output)) fault.report();
+    if (!select_winner<T>(pooling, output)) fault.report(bad_winner(pooling, output));
   }
 };
 
@@ -55,11 +56,14 @@ struct StakeClaim {
   PoolTensor claims;
   FaultReporter fault;
   __device__ void operator()(const Pooling& pooling, const Point& value) const {
-    const Winner winner = find_winner(pooling, value);
-    if (winner.status != Winner::Status::found) return fault.report();
     const AxisRule* const axes = pooling.geometry.axes;
+    const std::int64_t index = value.in<std::int64_t>(pooling.winners);
+    const std::int64_t plane = axes[0].input * axes[1].input * axes[2].input;
+    if (index < 0 || index >= plane) return fault.report({index, 0, plane - 1});
     const auto& [d, h, w] = value.position;
-    atomicMax(&winner.point.in<Claim>(claims), (d * axes[1].output + h) * axes[2].output + w + 1);
+    // The claims of a plane lie at even steps, so an index needs no division into coordinates.
+    atomicMax(&value.at(0, 0, index).in<Claim>(claims),
+              (d * axes[1].output + h) * axes[2].output + w + 1);
   }
 };
 
@@ -124,8 +128,7 @@ class Launcher {
     const std::size_t bytes = claims.batch_stride * pooling.batches * sizeof(Claim);
     const Scratch scratch(launch_.call, bytes);
     claims.data = scratch.as<Claim>();
-    kit::check_cuda(cudaMemsetAsync(claims.data, 0, bytes, launch_.call.stream().handle),
-                    launch_.call.name());
+    cuda::clear(claims.data, bytes, launch_.call);
     over(&AxisRule::output, StakeClaim<Claim>{claims, launch_.fault});
     over(&AxisRule::input, SettleClaim<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
                                                  kit::Divisor<Claim>(axes[1].output)});

@@ -10,13 +10,11 @@ FaultReporter reporter_for(const Call& call, const Pooling& pooling) {
   switch (pooling.pass) {
     case PoolPass::max:
       if (pooling.samples.data == nullptr) return {};
-      return fault_reporter(call, FaultKind::bad_value, bad_sample_message);
+      return fault_reporter(call, bad_sample);
     case PoolPass::max_backward:
     case PoolPass::max_select:
-      return fault_reporter(call, FaultKind::bad_index, bad_winner_message);
     case PoolPass::unpool:
-    case PoolPass::unpool_backward:
-      return fault_reporter(call, FaultKind::bad_index, bad_position_message);
+    case PoolPass::unpool_backward: return fault_reporter(call, winner_fault(pooling.pass));
     default: return {};
   }
 }

@@ -9,6 +9,7 @@
 #include "pool/arithmetic.hpp"
 #include "pool/cuda/kernels.hpp"
 #include "pool/cuda/lanes.cuh"
+#include "pool/pointwise.hpp"
 
 namespace gridstride::detail {
 namespace {
@@ -23,6 +24,8 @@ struct Place {
   int first_outputs[3];
   int outputs[3];
   int first_set;
+  /// Whether any thread has met an invalid winner.
+  int has_fault;
 };
 
 /// One of a thread's outputs, as far as it is the same in every layer and plane.
@@ -67,6 +70,7 @@ __device__ void find_place(const Pooling& pooling, const TilePlan& plan, Place& 
     if (at == channel_axis - axis) tile = index;
     if (at == 4 && threadIdx.x == 0) place.first_set = index * plan.repeats;
   });
+  if (threadIdx.x == 0) place.has_fault = 0;
   if (threadIdx.x % kit::warp_size != 0 || axis > channel_axis) return;
   place.origins[axis] = tile * plan.extents[axis];
   if (axis == channel_axis) return;
@@ -77,6 +81,14 @@ __device__ void find_place(const Pooling& pooling, const TilePlan& plan, Place& 
   place.origins[axis] = origin;
   place.first_outputs[axis] = rule.reach(origin).first;
   place.outputs[axis] = last.first + last.count - place.first_outputs[axis];
+}
+
+/// Reports the winner of `output` if it is invalid. It is not inlined, or its 64-bit arithmetic
+/// would raise the register count of the whole kernel.
+__device__ __noinline__ void check_winner(const Pooling& pooling, Point output,
+                                          const FaultReporter& fault) {
+  if (find_winner(pooling, output).status == Winner::Status::invalid)
+    fault.report(bad_winner(pooling, output));
 }
 
 /// `Code` is the type of a stored winner.
@@ -221,6 +233,23 @@ class Tile {
     }
   }
 
+  /// Reads the winners of these planes again, to say which one is invalid. The main loop only notes
+  /// that one is, which costs it no registers.
+  __device__ void report_winners(Planes planes, const FaultReporter& fault) const {
+    const int channels = plan_.extents[channel_axis];
+    const int count = channels * place_.outputs[0] * place_.outputs[1] * place_.outputs[2];
+    for (int number = threadIdx.x; number < count; number += blockDim.x) {
+      Point output{planes.batch, planes.channel + number % channels};
+      int rest = number / channels;
+#pragma unroll
+      for (int axis = 0; axis < 3; ++axis) {
+        output.position[axis] = place_.first_outputs[axis] + rest % place_.outputs[axis];
+        rest /= place_.outputs[axis];
+      }
+      check_winner(pooling_, output, fault);
+    }
+  }
+
   /// Writes one layer of the tile, and leaves its cells zero. A cell always has the same thread.
   __device__ void write(Planes planes, int layer, int in_ring) const {
     constexpr int width = slot_width(sizeof(T));
@@ -305,7 +334,8 @@ class Tile {
 template <class T, class Code>
 __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
     max_backward_tiles(const __grid_constant__ Pooling pooling,
-                       const __grid_constant__ TilePlan plan, FaultReporter fault) {
+                       const __grid_constant__ TilePlan plan,
+                       const __grid_constant__ FaultReporter fault) {
   extern __shared__ uint4 memory[];
   __shared__ Place place;
   find_place(pooling, plan, place);
@@ -338,7 +368,7 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
       write_up_to(tile.layer(index).complete);
       Term<SumOf<T>> terms[tile_lanes];
       if (works) {
-        if (!tile.decode(outputs, tile.layer(index), loaded, terms)) fault.report();
+        if (!tile.decode(outputs, tile.layer(index), loaded, terms)) atomicOr(&place.has_fault, 1);
         // The next layer is on its way while this one is added and written.
         const bool last = index + 1 == layers;
         if (!last || set + 1 < end_set)
@@ -352,6 +382,9 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
     }
     write_up_to(plan.extents[0]);
   }
+  if (place.has_fault == 0) return;
+  for (int set = place.first_set; set < end_set; ++set)
+    tile.report_winners(tile.planes(set), fault);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Scattered sums on the CPU: the check of the indices, and the choice of a traversal.
+#include <atomic>
 #include <cmath>
 #include <new>
 
@@ -23,17 +24,24 @@ void check_indices(const char* where, const Scatter& scatter) {
   const auto last = static_cast<std::uint64_t>(scatter.limit - 1);
   const std::int64_t stride = nest.axes[0].strides[0];
   const double bytes = static_cast<double>(nest.count()) * size_of(scatter.index_dtype);
-  parallel_for(nest.count(), bytes, [&](std::int64_t begin, std::int64_t end) {
-    std::uint64_t signs = 0;
+  const auto visit = [&](std::int64_t begin, std::int64_t end, auto use) {
     with_indices(scatter, [&](const auto* indices) {
       places.sequence().part(begin, end - begin).for_each_stretch([&](std::int64_t, Stretch run) {
-        for (std::int64_t i = 0; i < run.length; ++i) {
-          const auto index = static_cast<std::uint64_t>(indices[run.offsets[0] + i * stride]);
-          signs |= index | (last - index);
-        }
+        for (std::int64_t i = 0; i < run.length; ++i) use(indices[run.offsets[0] + i * stride]);
       });
     });
-    if (signs >> 63 != 0) fail<IndexError>(where, bad_index_message);
+  };
+  std::atomic<bool> any_bad = false;
+  parallel_for(nest.count(), bytes, [&](std::int64_t begin, std::int64_t end) {
+    std::uint64_t signs = 0;
+    visit(begin, end, [&](std::uint64_t index) { signs |= index | (last - index); });
+    if (signs >> 63 != 0) any_bad = true;
+  });
+  if (!any_bad) return;
+  // One thread finds the first, so that the message does not depend on the thread count.
+  visit(0, nest.count(), [&](std::int64_t index) {
+    if (index < 0 || index >= scatter.limit)
+      raise_fault(where, bad_index, {index, 0, scatter.limit, scatter.axis});
   });
 }
 

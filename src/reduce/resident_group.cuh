@@ -1,0 +1,146 @@
+// A grid-wide barrier for an ordinary launch, whose blocks need not fit on the GPU together.
+//
+// A cooperative launch starts only when all its blocks fit, so it waits for kernels on other
+// streams and fails on a partition of the GPU. Here a block waits only for blocks that are running.
+// If it reaches the first barrier while some block has not yet started, it leaves, which makes room
+// for that one. The blocks that stay are resident together, and share out all later work.
+//
+//   block 0   |-- first phase --| leaves
+//   block 1   |---- first phase ----| waits ....|-- later phases, as rank 0 of 2 --|
+//   block 2                     |- first phase -|-- later phases, as rank 1 of 2 --|
+//
+// The last block to start always stays. On an idle GPU nearly all do.
+#pragma once
+
+#include <cstdint>
+#include <cuda/atomic>
+
+#include "gridstride/kit/config.hpp"
+#include "runtime/stream_slots.hpp"
+
+namespace gridstride::detail {
+
+/// All zeros is a valid start, and each kernel leaves a valid start for the next.
+struct GroupCounters {
+  /// The blocks that have started. It wraps to 0 with the last.
+  std::uint32_t started;
+  /// Keeps that off the cache line which waiting blocks poll.
+  std::uint32_t padding[32];
+  /// For barriers after the first. The top bit flips when the last block arrives.
+  std::uint32_t later;
+  /// A `FirstBarrier`.
+  std::uint64_t first;
+};
+
+/// Each source file that launches groups has its own.
+static __device__ GroupCounters slot_counters[stream_slot_count];
+
+/// Where the blocks of one launch find their counters. The default is for a launch with no group.
+struct GroupTicket {
+  /// From `stream_slot`. If that is -1, `spare` must be scratch memory that is all zeros.
+  int slot = -1;
+  GroupCounters* spare = nullptr;
+
+  GRIDSTRIDE_HOST_DEVICE bool has_group() const { return slot >= 0 || spare != nullptr; }
+};
+
+class ResidentGroup {
+ public:
+  /// Every thread must make one as the kernel starts. A group's grid has under 65536 blocks.
+  __device__ explicit ResidentGroup(GroupTicket ticket) : ticket_(ticket) {
+    if (ticket.has_group() && threadIdx.x == 0) atomicInc(&counters().started, gridDim.x - 1);
+  }
+
+  /// The first barrier. Every thread of the grid must call it. If it returns true, the block is in
+  /// the group, and sees what all blocks wrote before their calls. If not, the block must return.
+  __device__ bool form() const {
+    __syncthreads();
+    if (threadIdx.x == 0) arrive_first(place().rank, place().size);
+    __syncthreads();
+    return size() != 0;
+  }
+
+  /// Any later barrier. Every thread of the group must call it.
+  __device__ void sync() const {
+    __syncthreads();
+    if (threadIdx.x == 0) arrive_again();
+    __syncthreads();
+  }
+
+  /// Once the group has formed: this block's number in it, and how many blocks it has.
+  __device__ unsigned rank() const { return place().rank; }
+  __device__ unsigned size() const { return place().size; }
+
+ private:
+  template <class T>
+  using Atomic = ::cuda::atomic_ref<T, ::cuda::thread_scope_device>;
+  static constexpr auto relaxed = ::cuda::memory_order_relaxed;
+  static constexpr auto acquire = ::cuda::memory_order_acquire;
+  static constexpr auto release = ::cuda::memory_order_release;
+
+  /// One 64-bit word, so that a single atomic addition counts an arrival and gives it a rank.
+  struct FirstBarrier {
+    std::uint16_t arrived;
+    std::uint16_t staying;
+    /// The last block to arrive clears the two counts at once. For a block that has not seen them
+    /// complete, it leaves the final `staying` here, and advances `round`.
+    std::uint16_t stayed;
+    std::uint16_t round;
+
+    __device__ static FirstBarrier of(std::uint64_t word) {
+      return kit::bit_cast<FirstBarrier>(word);
+    }
+    __device__ std::uint64_t word() const { return kit::bit_cast<std::uint64_t>(*this); }
+  };
+
+  struct Place {
+    unsigned rank;
+    unsigned size;
+  };
+
+  /// In shared memory, which leaves the registers to the kernel's main loop.
+  __device__ static Place& place() {
+    __shared__ Place own;
+    return own;
+  }
+
+  __device__ GroupCounters& counters() const {
+    GroupCounters* const found = ticket_.slot >= 0 ? &slot_counters[ticket_.slot] : ticket_.spare;
+    __builtin_assume(__isGlobal(found));
+    return *found;
+  }
+
+  /// The first barrier, for one thread. `size` is 0 if the block must leave.
+  __device__ void arrive_first(unsigned& rank, unsigned& size) const {
+    const bool stays = Atomic<std::uint32_t>(counters().started).load(relaxed) == 0;
+    const Atomic<std::uint64_t> barrier(counters().first);
+    const auto before = FirstBarrier::of(barrier.fetch_add(FirstBarrier{1, stays}.word(), release));
+    rank = before.staying;
+    size = 0;
+    if (before.arrived == gridDim.x - 1) {
+      const auto stayed = static_cast<std::uint16_t>(before.staying + stays);
+      const auto round = static_cast<std::uint16_t>(before.round + 1);
+      // An exchange, since a plain store would cut the other blocks' releases off from this word.
+      barrier.exchange(FirstBarrier{0, 0, stayed, round}.word(), acquire);
+      if (stays) size = stayed;
+      return;
+    }
+    while (stays && size == 0) {
+      const auto now = FirstBarrier::of(barrier.load(acquire));
+      size = now.round != before.round ? now.stayed : now.arrived == gridDim.x ? now.staying : 0;
+    }
+  }
+
+  /// A later barrier, for one thread. The group's additions total 2^31.
+  __device__ void arrive_again() const {
+    constexpr std::uint32_t top_bit = 1U << 31;
+    const Atomic<std::uint32_t> barrier(counters().later);
+    const std::uint32_t before =
+        barrier.fetch_add(rank() == 0 ? top_bit - (size() - 1) : 1, release);
+    while (((barrier.load(acquire) ^ before) & top_bit) == 0) continue;
+  }
+
+  GroupTicket ticket_;
+};
+
+}  // namespace gridstride::detail
