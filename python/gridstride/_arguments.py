@@ -13,6 +13,8 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 FLOAT_DTYPES = DTYPES[:4]
 
+MAX_RANK = 8
+
 
 def is_symbolic(value: object) -> bool:
     """Whether PyTorch's tracer has put it in the place of a number that varies between calls."""

@@ -7,7 +7,7 @@ from typing import SupportsIndex
 import numpy as np
 
 from . import _native
-from ._arguments import Integers, dtype_name, integer, integers
+from ._arguments import MAX_RANK, Integers, dtype_name, integer, integers
 from ._frameworks import Array, Framework, admit
 from ._tracing import traceable
 
@@ -69,7 +69,7 @@ def unravel_index(indices: Array, shape: Integers) -> tuple[Array, ...]:
     """
     framework, indices = admit_integers("unravel_index", "indices", indices)
     sizes = integers("unravel_index", "shape", shape)
-    if not 1 <= len(sizes) <= 8:
+    if not 1 <= len(sizes) <= MAX_RANK:
         raise ValueError(f"unravel_index: expected shape to have from 1 to 8 axes, got {sizes}")
     if framework.records("unravel_index", (indices,)):
         from . import _index_operators

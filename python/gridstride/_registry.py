@@ -64,7 +64,7 @@ def register(
 
     def call(*arguments: Any) -> Any:
         # The function refuses a tangent, where the operator might drop it.
-        if is_traced() and forward_ad._current_level < 0:
+        if is_traced(arguments) and forward_ad._current_level < 0:
             return operator(*arguments)
         return function.apply(*arguments)
 

@@ -24,6 +24,9 @@ class Info(TypedDict):
 def info() -> Info:
     """Describe this build and the devices it can use. A CPU-only build lists no architectures.
 
+    It initialises CUDA, after which a forked child cannot use a GPU. So call it after you fork, or
+    start workers with "spawn".
+
     >>> list(gs.info())
     ['version', 'cuda_architectures', 'gpus', 'cpu_instruction_set', 'num_threads']
     """

@@ -13,8 +13,11 @@ from ._registry import register
 
 def _launch_gather(out: Array, x: Array, index: Array, dim: int) -> None:
     # The scatter has reported any bad index. PyTorch would meet it with a fatal device assertion.
-    safe = stored(index).long().clamp(0, x.shape[dim] - 1)
+    given = stored(index)
+    safe = given.long().clamp(0, x.shape[dim] - 1)
     torch.gather(x.detach(), dim, safe.expand(index.shape), out=out)
+    if out.is_cuda:  # the scatter went on without that term, so the term has no gradient
+        out.masked_fill_(safe != given, 0)
 
 
 def _save_gather(context: Any, out: Array, x: Array, index: Array, dim: int) -> None:

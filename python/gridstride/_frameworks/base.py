@@ -61,6 +61,10 @@ class Framework(ABC):
         """Whether a derivative is wanted with respect to any of them."""
         return False
 
+    def is_capturing_graph(self) -> bool:
+        """Whether a tracer is making a graph, which would lack any call that is not an operator."""
+        return False
+
     def records(self, where: str, inputs: Sequence[Any], out: Array = None) -> bool:
         """Whether the call must be a PyTorch operator, for autograd or a tracer to record."""
         return False

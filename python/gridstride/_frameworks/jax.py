@@ -4,7 +4,6 @@ JAX has no current stream, so GPU work goes on the default stream, and DLPack or
 inputs and before the result's users. A result is made in a new JAX buffer, as yet unshared.
 """
 
-import concurrent.futures
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,12 +17,16 @@ from .numpy import check_dtype
 
 _DEFAULT_STREAM = 1  # as DLPack names it
 
-_keeper = concurrent.futures.ThreadPoolExecutor(1, "gridstride")
+# It computes nothing, but JAX now knows that its arguments are in use until all of them are ready.
+# Given a kernel's inputs and its result, JAX neither reuses nor donates an input too early.
+_hold = jax.jit(lambda *_: jnp.zeros((), jnp.int32), keep_unused=True)
 
 
-def _keep_until(event: _native.Event, capsules: object) -> None:
-    """Holds the buffers: JAX would reuse a dropped one without knowing that our kernel runs."""
-    event.wait()
+@contextlib.contextmanager
+def _on(device: Any) -> Iterator[None]:
+    """New arrays go on this one device, whatever mesh is set. Without x64, int64 would be int32."""
+    with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(True):
+        yield
 
 
 @contextlib.contextmanager
@@ -77,9 +80,7 @@ class Jax(Framework):
         return array
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        (device,) = like.devices()
-        # Without x64, int64 would become int32.
-        with jax.enable_x64(True), jax.default_device(device), _memory_errors():
+        with _on(*like.devices()), _memory_errors():
             # JAX may share a constant scalar; an array that an operation made is never shared.
             return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())
 
@@ -87,16 +88,17 @@ class Jax(Framework):
         return None
 
     def from_numpy(self, like: Array, values: Array) -> Array:
-        with jax.enable_x64(True):
-            return jax.device_put(values, like.device)
+        with _on(*like.devices()):
+            return jax.device_put(values, like.device if like.committed else None)
 
     def run(
         self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
     ) -> Sequence[Array]:
         (device,) = outputs[0].devices()
+        arrays = [value for value in inputs if isinstance(value, jax.Array)]
 
         def export(array: Array) -> Any:
-            if array.device.platform == "cpu":
+            if all(own.platform == "cpu" for own in array.devices()):
                 return array.block_until_ready().__dlpack__()
             return array.__dlpack__(stream=_DEFAULT_STREAM)
 
@@ -106,15 +108,18 @@ class Jax(Framework):
                 for value in (*inputs, *outputs)
             ]
         operator(0, None, *values, *options)
-        if device.platform == "cpu":
-            return outputs
-        event = _native.Event(device.local_hardware_id)
-        _keeper.submit(_keep_until, event, values)
-        with jax.enable_x64(True):
-            return [
+        with _on(device):
+            if device.platform == "cpu":
+                is_committed = any(array.committed for array in arrays)
+                return jax.device_put(outputs, device) if is_committed else outputs
+            event = _native.Event(device.local_hardware_id)
+            results = [
                 jax.dlpack.from_dlpack(_Pending(output, event)) if output.size else output
                 for output in outputs
             ]
+            # An array may lie on a mesh of one device, which `jit` would not mix with the results.
+            _hold(*(array.addressable_data(0) for array in arrays), *results)
+            return results
 
 
 JAX = Jax()

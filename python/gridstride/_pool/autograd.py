@@ -37,7 +37,7 @@ def _save(name: str, context: Any, result: Array, *arguments: Any) -> None:
 def _backward(context: Any, gradient: Array, *_: Array) -> tuple[Array, ...]:
     if gradient is not None:
         linear, (winners,) = context.linear.transposed(), context.saved_tensors
-        gradient = linear(linear.name, TORCH, gradient.resolve_neg(), winners)
+        gradient = linear(linear.name, TORCH, gradient, winners)
     return gradient, *[None] * (len(context.needs_input_grad) - 1)
 
 

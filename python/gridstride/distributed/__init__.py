@@ -10,15 +10,20 @@ from typing import Any
 from .._arguments import FLOAT_DTYPES, dtype_name
 from .._frameworks import Array, admit
 from ._groups import join
-from ._partial import STATISTICS, Shards, round_partial
-from ._protocol import reduce
+from ._partial import STATISTICS, Shards, refuse_tracers, round_partial
+from ._protocol import announce_failure, reduce
 
 __all__ = ["dot", "mean", "norm", "partial_sum", "round_sum", "sum"]
 
 
 def _reduce(where: str, factors: dict[str, Any], dtype: Any, group: Any) -> Array:
-    shards = Shards(where, factors)
-    dtype, ranks = shards.result_dtype(dtype), join(where, group)
+    try:
+        shards = Shards(where, factors)
+        dtype = shards.result_dtype(dtype)
+    except Exception:
+        announce_failure(where, group, factors)
+        raise
+    ranks = join(where, group)
     if shards.need_gradient():
         from ._autograd import ShardedSum
 
@@ -74,6 +79,7 @@ def round_sum(partial: Array, dtype: Any, statistic: str = "sum") -> Array:
     array(5., dtype=float32)
     """
     framework, (partial,) = admit("round_sum", {"partial": partial})
+    refuse_tracers("round_sum", framework)
     if statistic not in STATISTICS:
         raise ValueError(f"round_sum: expected statistic among {STATISTICS}, got {statistic!r}")
     allowed = (*FLOAT_DTYPES, "int64") if statistic == "sum" else FLOAT_DTYPES

@@ -12,6 +12,10 @@ class Group(ABC):
     def add(self, words: Array) -> None:
         """Replace an int64 vector with the sum of all ranks'. It takes NumPy's."""
 
+    def has_host_route(self) -> bool:
+        """Whether `add` works for NumPy's arrays."""
+        return True
+
     def queues(self, array: Array) -> bool:
         """Whether `add` also takes arrays like this one, on their stream and without waiting."""
         return False
@@ -32,13 +36,16 @@ class _ProcessGroup(Group):
 
     def add(self, words: Array) -> None:
         if not isinstance(words, self._torch.Tensor):
-            if "cpu:" not in self._backends:
+            if not self.has_host_route():
                 raise ValueError(
                     f"{self._where}: expected PyTorch tensors on the devices of group, "
                     f"{self._backends}; move them, or give the group a CPU back end too"
                 )
             words = self._torch.from_numpy(words)
         self._torch.distributed.all_reduce(words, group=self._group)
+
+    def has_host_route(self) -> bool:
+        return "cpu:" in self._backends
 
     def queues(self, array: Array) -> bool:
         on_gpu = isinstance(array, self._torch.Tensor) and array.is_cuda

@@ -24,6 +24,11 @@ def _as_list(where: str, name: str, value: Any) -> list[Any]:
     return list(value) if hasattr(value[0], "shape") else [value]
 
 
+def refuse_tracers(where: str, framework: Framework) -> None:
+    if framework.is_capturing_graph():
+        raise RuntimeError(f"{where}: a tracer cannot record it; call it outside the traced code")
+
+
 class Shards:
     """`factors` holds two entries for each array: the second is None where there is no product."""
 
@@ -40,6 +45,7 @@ class Shards:
         for values in zip(*lists, strict=True):
             framework, arrays = admit(where, dict(zip(arguments, values, strict=True)))
             self._append(framework, arrays)
+        refuse_tracers(where, self.framework)
 
     def _append(self, framework: Framework, arrays: list[Array]) -> None:
         where, a, b = self.where, arrays[0], arrays[-1]

@@ -1,25 +1,28 @@
 """The exchange: bounds first, which come at the speed of memory, and exact sums only if needed."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import _native
 from .._arguments import DTYPES
 from .._frameworks import Array
-from ._groups import Group
+from .._frameworks.numpy import NUMPY
+from ._groups import Group, join
 from ._partial import STATISTICS, Shards, round_partial
 
 _FUNCTIONS = (*STATISTICS, "dot")
 
-
-def _new_outputs(shards: Shards, dtype: str) -> tuple[Array, Array]:
-    """The result, and the flag that says whether bounds left it open."""
-    empty = shards.framework.empty
-    return empty(shards.first, (), dtype), empty(shards.first, (), "int32")
+# After its partial sum, each rank sends a 1, the code of its call, that code's square, and whether
+# it has failed.
+_EXTRA_WORDS = 4
 
 
 def _on_the_stream(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
     """The host cannot see the flag, so both rounds are queued. A needless one reads no term."""
-    outputs, statistic = _new_outputs(shards, dtype), STATISTICS.index(shards.statistic)
+    # The result, and the flag that says whether bounds left it open.
+    outputs = [shards.framework.empty(shards.first, (), own) for own in (dtype, "int32")]
+    statistic = STATISTICS.index(shards.statistic)
 
     def exchange(partial: Array) -> Array:
         group.add(partial)
@@ -31,32 +34,64 @@ def _on_the_stream(shards: Shards, dtype: str, group: Group) -> tuple[Array, Arr
     return outputs[0], bounds
 
 
-def _through_the_host(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
-    framework, statistic = shards.framework, STATISTICS.index(shards.statistic)
+def _send_failure(group: Group) -> None:
+    """Takes part in an exchange through the host, or the other ranks would wait for ever."""
+    words = np.zeros(_native.partial_sum_words + _EXTRA_WORDS, np.int64)
+    words[-1] = 1
+    group.add(words)
 
-    def merged(partial: Array) -> Array:
-        # Ranks that differ in these could disagree on a second round, and hang. They all have one
-        # code just if the sums of it and of its square are what that would make them.
-        code = _FUNCTIONS.index(shards.where) * len(DTYPES) + DTYPES.index(dtype)
-        own = np.array([1, code, code**2], np.int64)
-        words = np.concatenate([framework.to_numpy(partial), own])
+
+def announce_failure(where: str, group: Any, factors: dict[str, Any]) -> None:
+    """For a rank with bad arguments. Over NCCL the others could not act on it without waiting."""
+    try:
+        ranks = join(where, group)
+    except (TypeError, ValueError):  # there is nobody to tell
+        return
+    values = [x for v in factors.values() for x in (v if isinstance(v, list | tuple) else [v])]
+    if ranks.has_host_route() and not any(map(ranks.queues, values)):
+        _send_failure(ranks)
+
+
+def _is_open(bounds: Array, dtype: str, statistic: str) -> bool:
+    """On the host, where nothing can fail on one rank alone."""
+    result, is_open = np.empty((), np.int64), np.empty((), np.int32)
+    out = result.ctypes.data, DTYPES.index(dtype), (), (), -1  # NumPy may lack bfloat16
+    NUMPY.run(_native.try_round_sum, (bounds,), (out, is_open), STATISTICS.index(statistic))
+    return bool(is_open)
+
+
+def _through_the_host(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
+    framework = shards.framework
+    # Ranks that differ in these could disagree on a second round, and hang. They all have one code
+    # just if the sums of it and of its square are what that would make them.
+    code = _FUNCTIONS.index(shards.where) * len(DTYPES) + DTYPES.index(dtype)
+    own = np.array([1, code, code**2, 0], np.int64)
+
+    def merged(bounds_for: str | None) -> Array:
+        try:
+            words = np.concatenate([framework.to_numpy(shards.partial(bounds_for=bounds_for)), own])
+        except Exception:
+            _send_failure(group)
+            raise
         group.add(words)
-        if not np.array_equal(words[-3:], words[-3] * own):
+        partial, extra = np.split(words, [-_EXTRA_WORDS])
+        if extra[-1]:
+            raise ValueError(f"{shards.where}: the call failed on another rank")
+        if not np.array_equal(extra, extra[0] * own):
             raise ValueError(
                 f"{shards.where}: expected every rank to ask for a {dtype} {shards.where}, as "
                 "this one did; give empty shards the others' type, or pass dtype"
             )
-        return framework.from_numpy(partial, words[:-3])
+        return partial
 
-    bounds = merged(shards.partial(bounds_for=dtype))
-    outputs = _new_outputs(shards, dtype)
-    out, is_open = framework.run(_native.try_round_sum, (bounds,), outputs, statistic)
-    if framework.to_numpy(is_open):
-        out = round_partial(framework, merged(shards.partial()), dtype, shards.statistic)
-    return out, bounds
+    words = merged(bounds_for=dtype)
+    if _is_open(words, dtype, shards.statistic):
+        words = merged(bounds_for=None)
+    total = framework.from_numpy(shards.first, words)
+    return round_partial(framework, total, dtype, shards.statistic), total
 
 
 def reduce(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
-    """The result, and the merged bounds."""
+    """The result, and a merged partial sum that holds the number of terms."""
     route = _on_the_stream if group.queues(shards.first) else _through_the_host
     return route(shards, dtype, group)

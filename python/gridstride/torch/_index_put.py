@@ -1,4 +1,4 @@
-"""Accumulating `index_put`, as one `index_add`. Only a mask waits for a GPU, as in PyTorch."""
+"""Accumulating `index_put`, as one scatter. Only a mask waits for a GPU, as in PyTorch."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
+from .. import _native
+from .._arguments import MAX_RANK
 from .._frameworks import Array
-from .._frameworks.torch import stored
-from ._scatter import index_add
-from ._table import replaces
+from .._frameworks.torch import launch, stored
+from ._results import layout, result
+from ._table import Refusal, replaces
 
 
 def _by_axis(input: Array, indices: Sequence[Array]) -> dict[int, Array]:
@@ -21,74 +23,94 @@ def _by_axis(input: Array, indices: Sequence[Array]) -> dict[int, Array]:
             axis += 1
             continue
         if not index.is_cpu and index.device != input.device:
-            raise ValueError("expected indices on the CPU or beside input")
+            raise Refusal("expected indices on the CPU or beside input")
         parts = [index]
         if index.dtype in (torch.bool, torch.uint8):
             if index.ndim == 0 or index.shape != input.shape[axis : axis + index.ndim]:
-                raise ValueError("expected a mask to have the shape of its axes")
+                raise Refusal("expected a mask to have the shape of its axes")
             parts = index.nonzero().unbind(1)
         elif index.dtype not in (torch.int32, torch.int64):
-            raise TypeError("expected integer or boolean indices")
+            raise Refusal("expected integer or boolean indices")
         found.update(enumerate(parts, axis))
         axis += len(parts)
     if not found or axis > input.ndim:
-        raise ValueError("expected from one index to one for each axis")
+        raise Refusal("expected from one index to one for each axis")
     return found
-
-
-def _linear(input: Array, indices: dict[int, Array]) -> Array:
-    """Row-major positions among these axes. One out of range on any axis stays out of range."""
-    positions = None
-    for axis, index in indices.items():
-        size = input.shape[axis]
-        index = stored(index).to(input.device, torch.int64)
-        index = torch.add(index, index < 0, alpha=size)
-        if positions is not None:
-            # Clamped, so that the product cannot wrap round into the range.
-            earlier = positions.clamp(-1, input.numel())
-            index = torch.add(index, earlier, alpha=size).masked_fill_(
-                (index < 0) | (index >= size), -1
-            )
-        positions = index
-    return positions
 
 
 def _expanded(values: Array, shape: Sequence[int]) -> Array:
     try:
         return values if values.shape == shape else values.expand(shape)
     except RuntimeError:
-        raise ValueError("expected values to broadcast to what is indexed") from None
+        raise Refusal("expected values to broadcast to what is indexed") from None
+
+
+def _may_overlap_itself(tensor: Array) -> bool:
+    """As windows from `unfold` do. Axes that interleave without overlapping count too."""
+    if tensor.is_contiguous():
+        return False
+    extent = 1
+    for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and step < extent:
+            return True
+        extent += (size - 1) * step
+    return False
+
+
+def _put(
+    target: Array,
+    axis: int,
+    indices: Sequence[Array],
+    axes: Sequence[tuple[int, int, int]],
+    common: tuple[int, ...],
+    values: Array,
+) -> None:
+    """`axes` has, for each index, its axis, that axis's size, and its step along `target`'s."""
+    if len(common) > MAX_RANK:
+        indices, common = (
+            [index.expand(common).flatten() for index in indices],
+            (math.prod(common),),
+        )
+    indices = [x if x.device == target.device else stored(x).to(target.device) for x in indices]
+    positions = result(target, common, layout(common, False), torch.int64, None)
+    launch(_native.index_put, (values, *indices), (positions, target), axis, tuple(axes))
 
 
 def _add_slices(input: Array, axis: int, index: Array, values: Array) -> None:
     """One vector of indices needs no new views, which would cost a small call most of its time."""
     shape = (*input.shape[:axis], *index.shape, *input.shape[axis + 1 :])
-    positions = _expanded(_linear(input, {axis: index}), index.shape)
-    index_add(input, axis, positions, _expanded(values, shape), out=(input,))
+    axes = [(axis, input.shape[axis], 1)]
+    _put(input, axis, [index], axes, tuple(index.shape), _expanded(values, shape))
 
 
-def _add_rows(input: Array, by_axis: dict[int, Array], values: Array) -> None:
-    """The indexed axes become one, and the others a row."""
+def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element: bool) -> None:
+    """The indexed axes become one axis through the memory that they span, and the others a row."""
     others = [axis for axis in range(input.ndim) if axis not in by_axis]
     row = [input.shape[axis] for axis in others]
     try:
-        common = torch.broadcast_tensors(*by_axis.values())[0].shape
+        common = tuple(torch.broadcast_tensors(*by_axis.values())[0].shape)
     except RuntimeError:
-        raise ValueError("expected indices that broadcast") from None
+        raise Refusal("expected indices that broadcast") from None
     # The indices' common shape stands where their axes were, or first if those lie apart.
     first = min(by_axis) if max(by_axis) - min(by_axis) < len(by_axis) else 0
     values = _expanded(values, (*row[:first], *common, *row[first:]))
     if first:
         values = values.movedim(tuple(range(first, first + len(common))), tuple(range(len(common))))
+    # Values may lie in the gaps of a view that is not dense, and `rows` spans those too.
+    if torch._C._is_alias_of(values, input) and torch._debug_has_internal_overlap(input):
+        values = values.clone()
 
-    # In memory order, the indexed axes can most often merge into one without a copy.
-    by_axis = dict(sorted(by_axis.items(), key=lambda item: -input.stride(item[0])))
-    moved = input.permute(*by_axis, *others)
-    rows = moved.reshape(-1, *row)
-    positions = _expanded(_linear(input, by_axis), common).reshape(-1)
-    index_add(rows, 0, positions, values.reshape(math.prod(common), *row), out=(rows,))
-    if rows.data_ptr() != moved.data_ptr():
-        moved.copy_(rows.view(moved.shape))
+    if by_element:  # the axes of a row get indices too
+        for axis in others:
+            by_axis = {own: index[..., None] for own, index in by_axis.items()}
+            by_axis[axis] = torch.arange(input.shape[axis], device=input.device)
+        common, others, row = (*common, *row), [], []
+    steps = {axis: input.stride(axis) * (input.shape[axis] > 1) for axis in by_axis}
+    unit = math.gcd(*steps.values()) or 1
+    axes = [(axis, input.shape[axis], step // unit) for axis, step in steps.items()]
+    span = 1 + sum((size - 1) * step for _, size, step in axes)
+    rows = input.as_strided((span, *row), (unit, *map(input.stride, others)))
+    _put(rows, 0, list(by_axis.values()), axes, common, values.reshape(math.prod(common), *row))
 
 
 @replaces("_index_put_impl_")
@@ -102,8 +124,9 @@ def _index_put(
     if values.ndim == 0 and values.is_cpu:
         values = values.to(input.device)
     (axis, index), *more = by_axis.items()
-    if more or index.ndim != 1:
-        _add_rows(input, by_axis, values)
+    by_element = input.ndim > MAX_RANK or _may_overlap_itself(input)
+    if more or index.ndim != 1 or by_element:
+        _add_rows(input, by_axis, values, by_element)
     else:
         _add_slices(input, axis, index, values)
     return input

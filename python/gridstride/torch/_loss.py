@@ -7,20 +7,29 @@ import torch
 
 from .. import _native
 from .._frameworks import Array
-from .._frameworks.torch import allocate_scratch
+from .._frameworks.torch import launch
 from ._results import result
-from ._table import replaces
+from ._table import FLOAT_TYPES, replaces
 
 _NONE, _MEAN, _SUM = range(3)  # ATen's reductions
 
 
 def _sum(terms: Array, dtype: torch.dtype, out: Array = None) -> Array:
     total = result(terms, (), (), dtype, out)
-    _native.sum(None, allocate_scratch, terms, total, tuple(range(terms.ndim)))
+    launch(_native.sum, (terms,), (total,), tuple(range(terms.ndim)))
     return total
 
 
-@replaces("nll_loss2d_forward", "nll_loss2d_forward.output")
+def _unreduced(scores: Array, target: Array, weight: Array, ignore_index: int) -> Array:
+    return torch.ops.aten.nll_loss2d_forward(scores, target, weight, _NONE, ignore_index)[0]
+
+
+def _weights(input: Array, target: Array, weight: Array, ignore_index: int) -> Array:
+    """Where every score is -1, a pixel's loss is its weight, or 0 if it is ignored."""
+    return _unreduced(input.new_full((), -1).expand_as(input), target, weight, ignore_index)
+
+
+@replaces("nll_loss2d_forward", "nll_loss2d_forward.output", dtypes=FLOAT_TYPES)
 def _nll_loss2d(
     input: Array,
     target: Array,
@@ -30,23 +39,47 @@ def _nll_loss2d(
     *,
     out: Sequence[Array] = (None, None),
 ) -> Any:
-    if reduction not in (_MEAN, _SUM) or not input.is_floating_point():
+    if reduction not in (_MEAN, _SUM):
         return NotImplemented
-
-    def unreduced(scores: Array) -> Array:
-        return torch.ops.aten.nll_loss2d_forward(scores, target, weight, _NONE, ignore_index)[0]
-
-    losses = unreduced(input)
-    # Where every score is -1, a pixel's loss is its weight, or 0 if it is ignored.
-    weights = unreduced(input.new_full((), -1).expand_as(input))
+    losses = _unreduced(input, target, weight, ignore_index)
+    weights = _weights(input, target, weight, ignore_index)
     if reduction == _SUM:
         return _sum(losses, input.dtype, out[0]), _sum(weights, input.dtype, out[1])
     # In float64, since a sum may overflow float16 where the mean does not.
     total_weight = _sum(weights, torch.float64)
     mean, rounded_weight = (result(input, (), (), input.dtype, tensor) for tensor in out)
     torch.div(_sum(losses, torch.float64), total_weight, out=mean)
-    rounded_weight.copy_(total_weight)
-    if input.dtype == torch.float16:
-        # PyTorch's gradient divides by this. Where it overflows, a sound loss would hide the zeros.
-        mean.masked_fill_(rounded_weight.isinf(), torch.nan)
-    return mean, rounded_weight
+    return mean, rounded_weight.copy_(total_weight)
+
+
+@replaces("nll_loss2d_backward", "nll_loss2d_backward.grad_input", dtypes=(torch.float16,))
+def _nll_loss2d_backward(
+    gradient: Array,
+    input: Array,
+    target: Array,
+    weight: Array,
+    reduction: int,
+    ignore_index: int,
+    rounded_weight: Array,
+    *,
+    out: Sequence[Array] = (),
+) -> Any:
+    """PyTorch divides by the total weight in float16, which gives zeros once that overflows.
+
+    The host cannot see whether it has without waiting. So this prepares the class weights and the
+    gradient of a summed loss for both cases, and the device chooses.
+    """
+    cannot_overflow = weight is None and target.numel() <= torch.finfo(torch.float16).max
+    if reduction != _MEAN or cannot_overflow or gradient.numel() != 1:
+        return NotImplemented
+    total_weight = _sum(_weights(input, target, weight, ignore_index), torch.float64)
+    if weight is None:
+        weight = input.new_ones(input.shape[1])
+    shares = (weight.double() * gradient.double() / total_weight).float().half()
+    overflowed = rounded_weight.isinf()
+    weight = shares.where(overflowed, weight)
+    gradient = (gradient / rounded_weight).masked_fill(overflowed, 1)
+    arguments = gradient, input, target, weight, _SUM, ignore_index, rounded_weight
+    if out:
+        return torch.ops.aten.nll_loss2d_backward.grad_input(*arguments, grad_input=out[0])
+    return torch.ops.aten.nll_loss2d_backward(*arguments)

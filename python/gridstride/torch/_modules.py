@@ -25,6 +25,15 @@ _FAMILIES = {
 }
 
 
+def _pool(function: str, input: Array, samples: Array, **options: Any) -> Any:
+    if function.endswith("1d"):  # PyTorch has no channels-last here, so models count on row-major
+        input = input.contiguous()
+    if samples is not None:
+        batched = input.ndim == samples.shape[-1] + 2
+        options["random_samples"] = samples[: input.shape[0] if batched else 1]
+    return getattr(gridstride, function)(input, **options)
+
+
 class Converted(torch.nn.Module):
     """Comes before PyTorch's class among the bases, and leaves to it the inputs that we lack."""
 
@@ -33,8 +42,20 @@ class Converted(torch.nn.Module):
     _attributes: tuple[str, ...]
     _dtypes: tuple[torch.dtype, ...]
 
+    def _mark(self) -> None:
+        # PyTorch 2.11 reuses an earlier compilation unless some attribute has changed.
+        self._converted = True
+        # By this attribute torch.fx knows the modules that it must not look inside. The class keeps
+        # its own, which pickles hold.
+        self.__module__ = "torch.nn"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._mark()
+
     def forward(self, input: Array, *arguments: Any, **options: Any) -> Any:
-        if not (
+        is_proxy = isinstance(input, torch.fx.Proxy)  # a tracer has looked inside all the same
+        if not is_proxy and not (
             isinstance(input, torch.Tensor)
             and input.dtype in self._dtypes
             and input.device.type in ("cuda", "cpu")
@@ -44,16 +65,13 @@ class Converted(torch.nn.Module):
             and not torch.jit.is_tracing()
         ):
             return super().forward(input, *arguments, **options)
-        if self._rank == 1:  # PyTorch has no channels-last here, so models count on row-major
-            input = input.contiguous()
         # Unpooling's own arguments are its indices and, optionally, its output size.
         options.update(zip(("indices", "output_size"), arguments, strict=False))
         options.update({name: getattr(self, name) for name in self._attributes})
-        samples = getattr(self, "_random_samples", None)
-        if samples is not None:
-            batched = input.ndim == samples.shape[-1] + 2
-            options["random_samples"] = samples[: input.shape[0] if batched else 1]
-        return getattr(gridstride, self._function)(input, **options)
+        call = self._function, input, getattr(self, "_random_samples", None)
+        if is_proxy:
+            return input.tracer.create_proxy("call_function", _pool, call, options)
+        return _pool(*call, **options)
 
 
 def _subclass(family: str, rank: int) -> type:
@@ -91,6 +109,5 @@ def convert(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _SUBCLASSES:
             module.__class__ = _SUBCLASSES[type(module)]
-            # PyTorch 2.11 reuses an earlier compilation unless some attribute has changed.
-            module._converted = True
+            module._mark()
     return model

@@ -1,5 +1,6 @@
 """ATen's pooling and unpooling kernels, on the native passes."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,10 +9,10 @@ import torch
 
 from .. import _native
 from .._frameworks import Array
-from .._frameworks.torch import allocate_scratch
+from .._frameworks.torch import TYPES, launch
 from .._pool.windows import Windows, native
 from ._results import Sizes, layout, result, suggests_channels_last
-from ._table import replaces
+from ._table import FLOAT_TYPES, INSTALLERS, Refusal, new_library, replaces
 
 Out = Sequence[Array]
 NEW: Out = (None, None)
@@ -19,7 +20,7 @@ NEW: Out = (None, None)
 
 def _per_axis(rank: int, values: Sequence[int]) -> Sizes:
     if len(values) not in (1, rank):
-        raise ValueError(f"expected 1 or {rank} sizes")
+        raise Refusal(f"expected 1 or {rank} sizes")
     return tuple(values) * (rank // len(values))
 
 
@@ -47,7 +48,7 @@ def _strided_mean(
 
 def _adaptive(rank: int, output_size: Sizes) -> Windows:
     if len(output_size) != rank:
-        raise ValueError(f"expected {rank} sizes")
+        raise Refusal(f"expected {rank} sizes")
     return Windows.adaptive(output_size)
 
 
@@ -73,7 +74,7 @@ class Pooling:
         windows = native(self.windows(self.rank, *arguments))
         pooled = windows.max_shape(shape)
         if shape[-self.rank - 1] == 0:
-            raise ValueError("no channels, which only some of PyTorch's operators take")
+            raise Refusal("no channels, which only some of PyTorch's operators take")
         last = self.keeps_layout and len(shape) == self.rank + 2
         last = last and suggests_channels_last(shape, strides)
         return Plan(windows, pooled, layout(pooled, last), layout(shape, last))
@@ -85,7 +86,7 @@ class Pooling:
     def values(self, input: Array, *arguments: Any) -> Array:
         windows, shape, strides, _ = self._plan(input, arguments)
         output = result(input, shape, strides, input.dtype, None)
-        _native.max_pool(None, allocate_scratch, input, None, output, windows)
+        launch(_native.max_pool, (input, None), (output,), windows)
         return output
 
     def max(self, input: Array, *arguments: Any, samples: Array = None, out: Out = NEW) -> Any:
@@ -94,7 +95,7 @@ class Pooling:
             result(input, shape, strides, input.dtype, out[0]),
             result(input, shape, strides, torch.int64, out[1]),
         )
-        _native.max_pool_with_winners(None, allocate_scratch, input, samples, *results, windows)
+        launch(_native.max_pool_with_winners, (input, samples), results, windows)
         return results
 
     def fractional_max(self, input: Array, *arguments: Any, out: Out = NEW) -> Any:
@@ -110,7 +111,7 @@ class Pooling:
     def mean(self, input: Array, *arguments: Any, out: Out = NEW) -> Array:
         windows, shape, strides, _ = self._plan(input, arguments)
         output = result(input, shape, strides, input.dtype, out[0])
-        _native.avg_pool(None, allocate_scratch, input, None, output, windows)
+        launch(_native.avg_pool, (input, None), (output,), windows)
         return output
 
     def backward(self, gradient: Array, input: Array, *arguments: Any, out: Out = NEW) -> Array:
@@ -119,10 +120,10 @@ class Pooling:
         if arguments and isinstance(arguments[-1], torch.Tensor):
             indices, arguments, run = arguments[-1], arguments[:-1], _native.max_pool_backward
             if indices.dtype != torch.int64:  # the native pass would take bytes for offsets
-                return NotImplemented
+                raise Refusal("expected indices to be int64")
         plan = self._plan(input, arguments or (gradient.shape[-self.rank :],))
         target = result(input, tuple(input.shape), plan.gradient_strides, input.dtype, out[0])
-        run(None, allocate_scratch, gradient, indices, target, plan.windows)
+        launch(run, (gradient, indices), (target,), plan.windows)
         return target
 
 
@@ -131,14 +132,14 @@ def _unpool(
 ) -> Any:
     """The 3-D operator also takes a stride and a padding, only to check them."""
     if len(plane) != rank or min(plane) < 1 or 0 in input.shape[1:]:
-        return NotImplemented
+        raise Refusal("expected no empty axis but the batch")
     if steps and (any(len(values) != rank for values in steps) or min(steps[0]) < 1):
-        return NotImplemented
+        raise Refusal(f"expected {rank} positive strides and {rank} paddings")
     shape = (*input.shape[:-rank], *plane)
     last = rank == 2 and input.is_cpu and input.ndim == 4
     last = last and suggests_channels_last(input.shape, input.stride())
     output = result(input, shape, layout(shape, last), input.dtype, out[0])
-    _native.max_unpool(None, allocate_scratch, input, indices, output, rank)
+    launch(_native.max_unpool, (input, indices), (output,), rank)
     return output
 
 
@@ -147,23 +148,34 @@ STRIDED_MAX = {rank: Pooling(rank, _strided_max, keeps_layout=rank > 1) for rank
 
 
 def _add_to_table(rank: int) -> None:
-    def pair(name: str, pooling: Pooling, forward: Any, out: str = "out") -> None:
-        replaces(name, f"{name}.{out}")(forward)
-        replaces(f"{name}_backward", f"{name}_backward.grad_input")(pooling.backward)
+    def pair(
+        name: str, pooling: Pooling, forward: Any, out: str = "out", dtypes: Any = TYPES
+    ) -> None:
+        replaces(name, f"{name}.{out}", dtypes=dtypes)(forward)
+        replaces(f"{name}_backward", f"{name}_backward.grad_input", dtypes=dtypes)(pooling.backward)
 
+    for_floats = functools.partial(replaces, dtypes=FLOAT_TYPES)
     strided_mean = Pooling(rank, _strided_mean, keeps_layout=rank == 2)
     adaptive = Pooling(rank, _adaptive, keeps_layout=rank == 2)
     fractional = Pooling(rank, _fractional, keeps_layout=False)
     pair(f"max_pool{rank}d_with_indices", STRIDED_MAX[rank], STRIDED_MAX[rank].max)
-    pair(f"avg_pool{rank}d", strided_mean, strided_mean.mean)
+    pair(f"avg_pool{rank}d", strided_mean, strided_mean.mean, dtypes=FLOAT_TYPES)
     pair(f"adaptive_max_pool{rank}d", adaptive, adaptive.max)
     pair(f"fractional_max_pool{rank}d", fractional, fractional.fractional_max, "output")
-    replaces(f"_adaptive_avg_pool{rank}d", f"adaptive_avg_pool{rank}d.out")(adaptive.mean)
-    replaces(f"_adaptive_avg_pool{rank}d_backward")(adaptive.backward)
+    for_floats(f"_adaptive_avg_pool{rank}d", f"adaptive_avg_pool{rank}d.out")(adaptive.mean)
+    for_floats(f"_adaptive_avg_pool{rank}d_backward")(adaptive.backward)
     if rank == 3:
-        replaces("adaptive_avg_pool3d_backward.grad_input")(adaptive.backward)
+        for_floats("adaptive_avg_pool3d_backward.grad_input")(adaptive.backward)
     replaces(f"max_unpool{rank}d", f"max_unpool{rank}d.out")(functools.partial(_unpool, rank))
+
+
+def _add_shape_rule(devices: Sequence[str], undo: contextlib.ExitStack) -> None:
+    """PyTorch has none for this pass, so its tracers would run our kernel on made-up indices."""
+    name = "fractional_max_pool3d_backward"
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
+        new_library(undo).impl(name, lambda _, input, *rest: input.new_empty(input.shape), "Meta")
 
 
 _add_to_table(2)
 _add_to_table(3)
+INSTALLERS.append(_add_shape_rule)

@@ -8,6 +8,7 @@ from torch._prims_common.wrappers import _maybe_resize_out
 
 from .._frameworks import Array
 from .._frameworks.torch import dense_strides
+from ._table import Refusal
 
 Sizes = tuple[int, ...]
 
@@ -33,7 +34,7 @@ def result(like: Array, shape: Sizes, strides: Sizes, dtype: torch.dtype, out: A
     """A new tensor, or `out`, resized as PyTorch's `out=` is. The caller must write all of it."""
     if out is not None:
         if out.dtype != dtype or out.device != like.device:
-            raise TypeError(f"expected out to be {dtype} on {like.device}")
+            raise Refusal(f"expected out to be {dtype} on {like.device}")
         if out.shape != shape:
             _maybe_resize_out(out, shape).as_strided_(shape, strides)
         return out

@@ -2,20 +2,67 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
+
+from .. import _native
+from . import _gpus
 from ._table import INSTALLERS
 
 _undo = contextlib.ExitStack()
 _devices: list[str] = []
 
 
+def _choose(devices: str | Iterable[str], stack_level: int) -> list[str]:
+    """The device types to replace kernels on. A warning goes to the caller at `stack_level`."""
+    is_one = isinstance(devices, str) or not isinstance(devices, Iterable)
+    chosen: list[Any] = list(dict.fromkeys([devices] if is_one else devices))
+    if not all(device in ("cuda", "cpu") for device in chosen):
+        raise ValueError(f"enable: expected devices among 'cuda' and 'cpu', got {chosen}")
+    if "cuda" not in chosen:
+        return chosen
+    if _gpus.pytorch_has_gpu():
+        if cause := _gpus.why_unusable():
+            raise RuntimeError(f"enable: PyTorch can use a GPU, but {cause}")
+        return chosen
+    is_built = torch.backends.cuda.is_built()
+    cause = "PyTorch finds no GPU" if is_built else "this build of PyTorch is CPU-only"
+    hint = "" if "cpu" in chosen else "; pass devices=('cpu',) to replace its CPU kernels"
+    message = f"gridstride.torch.enable: 'cuda' has no effect, since {cause}{hint}"
+    warnings.warn(message, RuntimeWarning, stacklevel=stack_level)
+    return [device for device in chosen if is_built or device != "cuda"]
+
+
+def _install(devices: Sequence[str]) -> None:
+    """In the place of whatever is installed."""
+    _undo.close()
+    _devices.clear()
+    with contextlib.ExitStack() as undo, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for install in INSTALLERS if devices else ():
+            install(devices, undo)
+        _undo.push(undo.pop_all())
+    _devices.extend(devices)
+    _native.print_faults(bool(devices))
+
+
+def _raise_recorded_fault() -> None:
+    if _native.has_recorded_fault() and not (
+        torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    ):
+        _native.raise_any_fault()
+
+
 def enable(devices: str | Iterable[str] = ("cuda",)) -> None:
     """Run PyTorch's pooling, scattered sums and per-pixel loss sums on gridstride's kernels.
 
     `devices` holds "cuda", "cpu" or both, and takes the place of any earlier choice. It holds for
-    the whole process, so do not switch while another thread is inside PyTorch.
+    the whole process, so do not switch while another thread is inside PyTorch. For "cuda" it warns
+    if PyTorch has no GPU, and raises `RuntimeError` if PyTorch has one that gridstride cannot use.
+
+    While it is on, bad data that a GPU kernel meets is printed to stderr at once, and raised later.
 
     >>> import torch, gridstride.torch
     >>> gridstride.torch.enable(devices=("cpu",))
@@ -23,32 +70,27 @@ def enable(devices: str | Iterable[str] = ("cuda",)) -> None:
     tensor([[3., 2.]])
     >>> gridstride.torch.disable()
     """
-    is_one = isinstance(devices, str) or not isinstance(devices, Iterable)
-    chosen: list[Any] = list(dict.fromkeys([devices] if is_one else devices))
-    if not all(device in ("cuda", "cpu") for device in chosen):
-        raise ValueError(f"enable: expected devices among 'cuda' and 'cpu', got {chosen}")
-    disable()
-    with contextlib.ExitStack() as undo, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for install in INSTALLERS if chosen else ():
-            install(chosen, undo)
-        _undo.push(undo.pop_all())
-    _devices.extend(chosen)
+    _install(_choose(devices, stack_level=3))
 
 
 def disable() -> None:
     """Restore PyTorch's own kernels. It does nothing if they are in place.
 
+    It then raises any bad data that a GPU kernel has recorded. It does not wait for kernels that
+    are still queued; `gs.synchronize()` does.
+
     >>> import gridstride.torch
     >>> gridstride.torch.disable()
     """
-    _undo.close()
-    _devices.clear()
+    _install(())
+    _raise_recorded_fault()
 
 
 @contextlib.contextmanager
 def enabled(devices: str | Iterable[str] = ("cuda",)) -> Iterator[None]:
     """`enable` for a block, and then restore the earlier choice. Put the backward pass in it too.
+
+    Like `disable`, the end of the block raises bad data that has been recorded.
 
     >>> import torch, gridstride.torch
     >>> x = torch.ones(1, 4, requires_grad=True)
@@ -58,8 +100,9 @@ def enabled(devices: str | Iterable[str] = ("cuda",)) -> Iterator[None]:
     tensor([[0.5000, 0.5000, 0.5000, 0.5000]])
     """
     earlier = tuple(_devices)
-    enable(devices)
+    _install(_choose(devices, stack_level=4))
     try:
         yield
     finally:
-        enable(earlier)
+        _install(earlier)
+    _raise_recorded_fault()  # not over an error of the block's own: the fault then stays recorded

@@ -1,18 +1,26 @@
 """The table of replacements. A module adds to it with these decorators, when it is imported.
 
 A replacement takes the operator's arguments. PyTorch leaves out the last ones if they equal their
-defaults. To hand a call to PyTorch's own kernel, it returns NotImplemented, or raises TypeError or
-ValueError before it writes anything. PyTorch then serves the call or refuses it in its own words.
+defaults. A call goes to PyTorch's own kernel in two ways, both decided before anything is written:
+
+- It is not ours to serve. Its type is not among the replacement's `dtypes`, or the replacement
+  returns NotImplemented.
+- The check of its arguments fails, with `Refusal` here or with its equivalent in the native module.
+  PyTorch then raises the error in its own words. If it runs the call after all, we warn.
+
+Any other error is ours, and reaches the user.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import torch
 
 from .._frameworks import Array
+from .._frameworks.torch import TYPES, is_traced
 from .._registry import hide_from_dynamo
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -21,45 +29,69 @@ Installer: TypeAlias = Callable[[Sequence[str], contextlib.ExitStack], None]
 
 INSTALLERS: list[Installer] = []
 
-# Each marks a ValueError that is about data. On a GPU it may belong to an earlier call.
-_BAD_DATA = " to lie in ", " to settle the result"
+FLOAT_TYPES = frozenset(dtype for dtype in TYPES if dtype.is_floating_point)
+
+
+class Refusal(ValueError):
+    """The arguments are such that PyTorch should refuse them too."""
+
+    _refuses_arguments = True  # the native module's checks put the same mark on their errors
 
 
 def is_plain(tensor: Array) -> bool:
-    """Whether it has memory of its own, and no tracer or transform is watching."""
+    """Whether it is a dense tensor, and no tracer or transform is watching."""
     return (
         tensor.layout is torch.strided
         and not tensor.is_nested
         and not torch._C._dispatch_isTensorSubclassLike(tensor)
         and not torch._C._are_functorch_transforms_active()
+        and not is_traced()
     )
 
 
-def _override(name: str, key: str, function: Callable[..., Any], undo: Any) -> None:
+def new_library(undo: contextlib.ExitStack) -> Any:
+    library = torch.library.Library("aten", "IMPL")
+    undo.callback(library._destroy)
+    return library
+
+
+def _override(
+    name: str, key: str, function: Callable[..., Any], dtypes: Collection[Any], undo: Any
+) -> None:
     packet, _, overload = name.partition(".")
     schema = getattr(getattr(torch.ops.aten, packet), overload or "default")._schema
     out_names = [argument.name for argument in schema.arguments if argument.is_out]
     # A composite operator has one kernel, under whichever device it is looked up.
     original = torch.library.get_kernel(f"aten::{name}", "CUDA" if key == "CUDA" else "CPU")
 
-    def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        ours = options
-        if out_names:
-            ours = {word: value for word, value in options.items() if word not in out_names}
-            ours["out"] = [options[word] for word in out_names]
-        try:
-            result = function(*arguments, **ours)
-            if result is not NotImplemented:
-                return result
-        except (TypeError, ValueError) as error:
-            if any(mark in str(error) for mark in _BAD_DATA):
-                raise
-        return original.call_boxed(keys, *arguments, **options)
+    def kernel(keys: Any, first: Array, *arguments: Any, **options: Any) -> Any:
+        reason = None
+        if first.dtype in dtypes:
+            ours = options
+            if out_names:
+                ours = {word: value for word, value in options.items() if word not in out_names}
+                ours["out"] = [options[word] for word in out_names]
+            try:
+                result = function(first, *arguments, **ours)
+                if result is not NotImplemented:
+                    return result
+            except (TypeError, ValueError) as error:
+                if not hasattr(error, "_refuses_arguments"):
+                    raise
+                reason = str(error)
+        result = original.call_boxed(keys, first, *arguments, **options)
+        # Sums of integers, or of nothing, repeat anyway.
+        if reason is not None and first.is_floating_point() and first.numel():
+            warnings.warn(
+                f"gridstride left a call of {name} to PyTorch, whose result may not repeat "
+                f"({reason})",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return result
 
     hide_from_dynamo(kernel)
-    library = torch.library.Library("aten", "IMPL")
-    undo.callback(library._destroy)
-    library.impl(name, kernel, key, with_keyset=True, allow_override=True)
+    new_library(undo).impl(name, kernel, key, with_keyset=True, allow_override=True)
 
 
 def _adder(names: Sequence[str], install: Callable[..., None]) -> Callable[[Kernel], Kernel]:
@@ -70,23 +102,24 @@ def _adder(names: Sequence[str], install: Callable[..., None]) -> Callable[[Kern
     return add
 
 
-def replaces(*names: str) -> Callable[[Kernel], Kernel]:
+def replaces(*names: str, dtypes: Collection[Any] = TYPES) -> Callable[[Kernel], Kernel]:
     """Make a function the kernel of these ATen overloads, under PyTorch's own autograd node.
 
-    The `out=` tensors of an overload, whatever their names, come as one list, `out`.
+    It sees only calls whose first tensor has one of `dtypes`. The `out=` tensors of an overload,
+    whatever their names, come as one list, `out`.
     """
 
     def install(name: str, function: Kernel, devices: Sequence[str], undo: Any) -> None:
         for device in devices:
-            _override(name, device.upper(), function, undo)
+            _override(name, device.upper(), function, dtypes, undo)
 
     return _adder(names, install)
 
 
-def reroutes(*names: str) -> Callable[[Kernel], Kernel]:
+def reroutes(*names: str, dtypes: Collection[Any] = TYPES) -> Callable[[Kernel], Kernel]:
     """Make a function the first choice of these composite operators, which run above autograd.
 
-    It sees only calls whose first argument is a plain tensor on an enabled device.
+    It sees only calls whose first argument is a plain tensor of `dtypes` on an enabled device.
     """
 
     def install(name: str, function: Kernel, devices: Sequence[str], undo: Any) -> None:
@@ -95,6 +128,6 @@ def reroutes(*names: str) -> Callable[[Kernel], Kernel]:
                 return function(input, *arguments, **options)
             return NotImplemented
 
-        _override(name, "CompositeImplicitAutograd", guarded, undo)
+        _override(name, "CompositeImplicitAutograd", guarded, dtypes, undo)
 
     return _adder(names, install)
