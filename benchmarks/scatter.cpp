@@ -1,9 +1,9 @@
 // index_add, on either device: rows of many widths, and indices of every skew.
 #include <cmath>
-#include <cstring>
 #include <random>
 
 #include "cases.hpp"
+#include "scatter_check.hpp"
 
 namespace gridstride::bench {
 namespace {
@@ -28,10 +28,14 @@ std::vector<std::int64_t> random_indices(const Case& sizes) {
   return indices;
 }
 
-Tensor column_on_host(const ConstView& matrix, std::int64_t column) {
-  Tensor dense({matrix.shape()[0], 1}, matrix.dtype(), matrix.device());
-  copy(matrix.slice(1, column, 1), dense);
-  return Tensor::from(dense, Device::cpu());
+std::vector<double> values_of(const Tensor& tensor) {
+  return dispatch(tensor.dtype(), [&]<class T>(T) {
+    std::vector<double> values;
+    values.reserve(tensor.view().count());
+    for (const T value : tensor.to_vector<T>())
+      values.push_back(static_cast<double>(kit::widen(value)));
+    return values;
+  });
 }
 
 void scatter_row(Bench& bench, const Case& sizes, DType dtype) {
@@ -44,23 +48,8 @@ void scatter_row(Bench& bench, const Case& sizes, DType dtype) {
   const Tensor source = bench.random({sizes.rows, sizes.width}, dtype);
   const Tensor input = bench.random({sizes.bins, sizes.width}, dtype);
   Tensor out(input.shape(), dtype, bench.device());
-  // Some bins of the last column, against the sums of their terms.
   const auto is_right = [&] {
-    const Tensor terms = column_on_host(source, sizes.width - 1);
-    const auto holds = [&](const Dims& at) {
-      const std::int64_t size = size_of(dtype);
-      const Tensor old = column_on_host(input.view().slice(0, at[0], 1), sizes.width - 1);
-      std::vector<std::byte> own(size);
-      std::memcpy(own.data(), old.view().data(), size);
-      for (std::int64_t row = 0; row < sizes.rows; ++row) {
-        const std::byte* const term = pointer<std::byte>(terms) + row * size;
-        if (indices[row] == at[0]) own.insert(own.end(), term, term + size);
-      }
-      Tensor wanted({}, dtype);
-      sum(ConstView(own.data(), dtype, {std::ssize(own) / size}, {1}), wanted);
-      return element(wanted, {}) == element(out, {at[0], sizes.width - 1});
-    };
-    return holds_at_samples({sizes.bins}, holds, 4);
+    return agrees_with_float64(values_of(input), indices, values_of(source), values_of(out), dtype);
   };
   bench.row(
       name, bytes_of(index) + bytes_of(source) + 2 * bytes_of(out),

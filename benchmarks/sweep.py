@@ -147,10 +147,10 @@ def bind(case: Case, function: Callable[..., Any], inputs: Tensors) -> Callable[
 
 
 def agrees(case: Case, inputs: Tensors, results: Tensors) -> bool:
-    """PyTorch works in float32 here, and adds in plain sequence."""
-    wide = tuple(x.float() if x.is_floating_point() else x for x in inputs)
+    """PyTorch works in float64 here, so that its own error needs no allowance."""
+    wide = tuple(x.double() if x.is_floating_point() else x for x in inputs)
     for result, wanted in zip(results, bind(case, case.pytorch, wide)(), strict=True):
-        scale = wanted.abs().max().clamp(min=math.sqrt(inputs[0].numel() / wanted.numel()))
+        scale = wanted.abs().max()
         if not (result - wanted).abs_().max() <= max(torch.finfo(result.dtype).eps, 1e-4) * scale:
             return False
     return True

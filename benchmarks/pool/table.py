@@ -28,23 +28,20 @@ def time_passes(
     case: Case,
     function: Callable[..., Any],
     data: Data,
-    wanted: checks.Results | None,
+    check: Callable[[checks.Results], tuple[bool, bool]] = lambda _: (True, True),
 ) -> tuple[Timing, Timing]:
-    """Of `case.ours` or `case.pytorch`. The gradient comes in the layout of its output."""
+    """Of `case.ours` or `case.pytorch`. The gradient comes in the layout of its output.
+
+    `check` says whether each pass is right. PyTorch is the reference, so it needs none.
+    """
     input, plain = data.input, data.input.detach()
     result = function(input, data.samples, True)
     output = result[0] if case.is_max else result
     gradient = torch.empty_like(output).copy_(data.gradient)
-    actual = checks.with_gradient(result, input, gradient)
+    forward, backward = check(checks.with_gradient(result, input, gradient))
     return (
-        Timing(
-            runner.seconds(lambda: function(plain, data.samples, True)),
-            wanted is None or checks.forward_agrees(case, actual, wanted),
-        ),
-        Timing(
-            runner.seconds(lambda: checks.with_gradient(result, input, gradient)),
-            wanted is None or checks.backward_agrees(actual, wanted),
-        ),
+        Timing(runner.seconds(lambda: function(plain, data.samples, True)), forward),
+        Timing(runner.seconds(lambda: checks.with_gradient(result, input, gradient)), backward),
     )
 
 
@@ -61,12 +58,18 @@ def _measure(runner: Runner, case: Case, dtype: str, entries: list[Entry]) -> di
         return {}
     data = case.draw(DTYPES[dtype], runner.device)
     wanted = runner.attempt("The reference", checks.reference, case, data)
+
+    def check(actual: checks.Results) -> tuple[bool, bool]:
+        if wanted is None:
+            raise RuntimeError("there is no reference to check its result against")
+        return checks.forward_agrees(case, actual, wanted), checks.backward_agrees(actual, wanted)
+
     limit = case.bytes_moved(DTYPES[dtype], indices=True) / runner.copy_rate
     cells = {}
     for layout in layouts:
         laid = _channels_last(data) if layout == "last" else data
-        ours = runner.attempt("gridstride", time_passes, runner, case, case.ours, laid, wanted)
-        theirs = runner.attempt("PyTorch", time_passes, runner, case, case.pytorch, laid, None)
+        ours = runner.attempt("gridstride", time_passes, runner, case, case.ours, laid, check)
+        theirs = runner.attempt("PyTorch", time_passes, runner, case, case.pytorch, laid)
         for i, name in enumerate(PASSES):
             own, peer = ours and ours[i], theirs and theirs[i]
             runner.require(own)
