@@ -2,7 +2,7 @@
 # Runs the GPU tests of the given test program under each of compute-sanitizer's tools, side by side.
 set -euo pipefail
 tests=$1
-filter=${2:-'*gpu:*Gpu*:Streams.*:-Large*:*NearTheMaximum:*EveryDividend*:*AMissingBlock*:*RunningOutOfMemory*:*WithoutWaiting'}
+filter=${2:-'*gpu:*Gpu*:Streams.*:-Large*:*NearTheMaximum:*EveryDividend*:*AMissingBlock*:*RunningOutOfMemory*:*WithoutWaiting:*DeathTest*'}
 logs=$(mktemp -d)
 trap 'rm -rf "$logs"' EXIT
 

@@ -38,8 +38,10 @@ add_executable(gridstride_tests
   pool/reference.cpp
   pool/unpool_test.cpp
   axes_test.cpp
+  benchmark_checks_test.cpp
   checks_test.cpp
   elementwise_test.cpp
+  faults_test.cpp
   index_test.cpp
   large_test.cpp
   partial_test.cpp
@@ -54,6 +56,7 @@ add_executable(gridstride_tests
 if(GRIDSTRIDE_WITH_CUDA)
   target_sources(gridstride_tests PRIVATE
     contract/streams_test.cu
+    faults_test.cu
     kit/atomic_test.cu
     kit/device_test.cu
     kit/division_test.cu
@@ -70,7 +73,7 @@ set_source_files_properties(
   kit/host_test.cpp pool/axis_rule_test.cpp pool/definition.cpp pool/plan_test.cpp plan_test.cpp
   runtime_test.cpp transform_test.cpp mpi_test.cpp
   PROPERTIES COMPILE_OPTIONS "${GRIDSTRIDE_SANITIZER_FLAGS}")
-target_link_libraries(gridstride_tests PRIVATE test_support GTest::gtest_main)
+target_link_libraries(gridstride_tests PRIVATE test_support GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME library COMMAND gridstride_tests --gtest_brief=1 --gtest_filter=-Large*)
 # Idle threads would spin while the references are computed.
 set_tests_properties(library PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

@@ -94,14 +94,14 @@ TEST(Plan, HugeTransformsNeedFewLaunches) {
 
 TEST(Plan, ReductionsFitEachDeviceAndStopGrowing) {
   for (const int multiprocessors : {1, 40, 132}) {
-    const auto plan = [&](std::int64_t loads, int cluster) {
-      return detail::plan_reduction(loads, {multiprocessors}, {2, cluster});
+    const auto plan = [&](std::int64_t loads) {
+      return detail::plan_reduction(loads, {multiprocessors}, 2);
     };
-    EXPECT_EQ(plan(std::int64_t{1} << 50, 8).blocks, 2 * multiprocessors);
-    EXPECT_TRUE(plan(1 << 26, 8).cooperative);
-    EXPECT_FALSE(plan(33792 / 2, 8).cooperative);
-    EXPECT_EQ(plan(33792 / 2, 1).cluster_blocks, 1);
-    EXPECT_EQ(plan(0, 8).blocks, 1);
+    EXPECT_EQ(plan(std::int64_t{1} << 50).blocks, 2 * multiprocessors);
+    EXPECT_LE(plan(1 << 16).blocks, detail::small_reduction_blocks);
+    EXPECT_EQ(plan(0).blocks, 1);
+    for (const std::int64_t loads : {33792 / 2, 1 << 26})
+      EXPECT_TRUE(!plan(loads).cooperative && plan(loads).cluster_blocks == 1);
   }
 }
 

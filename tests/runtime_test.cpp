@@ -1,6 +1,8 @@
+#include <omp.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <set>
 #include <span>
 #include <thread>
 
@@ -50,6 +52,21 @@ TEST_P(Guest, CallsFromManyThreads) {
     });
   }
   for (std::thread& thread : threads) thread.join();
+}
+
+TEST(Runtime, ACallThatNeedsFewThreadsLeavesTheSharedPoolAlone) {
+  const int before = omp_get_max_threads();
+  omp_set_num_threads(6);
+  std::vector<float> x(100000);  // enough for two or three threads
+  std::set<pid_t> seen;
+  for (int round = 0; round < 20; ++round) {
+#pragma omp parallel
+#pragma omp critical
+    seen.insert(gettid());
+    fill(x, round);
+  }
+  EXPECT_EQ(seen.size(), 6U);
+  omp_set_num_threads(before);
 }
 
 TEST(Runtime, AForkedChildDoesNotHang) {

@@ -46,7 +46,8 @@ TEST(AxesPlan, LanesFillABlockAndSplitsFitTheDevice) {
     ASSERT_EQ(masks[0] + masks[1] + masks[2], detail::axes_threads - 1U);
     ASSERT_EQ(masks[0] | masks[1] | masks[2], detail::axes_threads - 1U);
     ASSERT_EQ(plan.tiles, kit::ceil_div<std::int64_t>(plan.outputs.count(), plan.tile_outputs()));
-    ASSERT_LE(plan.launch().blocks, plan.launch().cooperative ? resident : kit::max_grid_blocks);
+    ASSERT_LE(plan.launch().blocks, plan.splits() > 1 ? resident : kit::max_grid_blocks);
+    ASSERT_FALSE(plan.launch().cooperative);
     ASSERT_GE(plan.run_lanes.count, plan.is_ragged ? 2 * plan.shape.terms_per_load - 2 : 1);
   }
 }

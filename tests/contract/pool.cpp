@@ -187,7 +187,7 @@ void draw_max_backward(Draft& draft) {
   // A window with no tap has no bad index.
   if (std::ranges::count(maxima.sources, -1) == 0)
     indices.bad_values = {encode(-7, DType::int64), Bits{1} << 32};
-  large->values = defined_max_gradient(pooling, small->values, maxima.indices);
+  large->values = defined_max_gradient(pooling, small->values, maxima);
   EXPECT_TRUE(
       close_to(large->values, naive_max_gradient(pooling, maxima, small->values), large->dtype))
       << to_string(pooling);

@@ -1,4 +1,5 @@
-// The table's operators as guests on a GPU: in graphs, on many streams, and short of memory.
+// The table's operators as guests on a GPU: in graphs, on many streams, beside other work, on a
+// partition, and short of memory.
 #include <cuda_runtime.h>
 
 #include <future>
@@ -6,24 +7,15 @@
 
 #include "contract/stage.hpp"
 #include "contract/table.hpp"
-#include "gridstride/kit/launch.cuh"
 #include "support/allocator.hpp"
+#include "support/streams.cuh"
 
 namespace gridstride::test {
 namespace {
 
 using GuestOnGpu = OnGpu;
 
-void ok(cudaError_t status) { kit::check_cuda(status, "test"); }
-
-using OwnStream = std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)>;
 using Graph = std::unique_ptr<CUgraphExec_st, decltype(&cudaGraphExecDestroy)>;
-
-OwnStream new_stream() {
-  cudaStream_t stream = nullptr;
-  ok(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return {stream, cudaStreamDestroy};
-}
 
 Graph capture(const Stage& stage, Stream stream, cudaStreamCaptureMode mode) {
   ok(cudaStreamBeginCapture(stream.handle, mode));
@@ -82,6 +74,60 @@ TEST_F(GuestOnGpu, EveryOperatorCanBeCapturedAndReplayedOnAnotherStream) {
       check_outputs(stage, replaying.get());
     }
     ASSERT_NO_THROW(synchronize()) << stage.story();
+  }
+}
+
+/// Every operator's tensors, laid out beforehand, since `cudaMalloc` and `cudaFree` may wait.
+class Repertoire {
+ public:
+  explicit Repertoire(std::uint64_t seed) : examples_(draw_examples(scaled(3), seed)) {
+    Random random(seed);
+    for (const Example& example : examples_)
+      stages_.emplace_back(example, all_styles[random.integer(0, 3)], Device::cuda(), random);
+  }
+
+  /// Waits for this stream alone.
+  void check(Stream stream) const {
+    for (const Stage& stage : stages_) {
+      poison_outputs(stage, stream.handle);
+      ASSERT_NO_THROW(stage.run(stream)) << stage.story();
+      check_outputs(stage, stream.handle);
+    }
+  }
+
+  const std::deque<Stage>& stages() const { return stages_; }
+
+ private:
+  std::vector<Example> examples_;
+  std::deque<Stage> stages_;
+};
+
+TEST_F(GuestOnGpu, EveryOperatorRunsBesideALongKernelWithoutWaiting) {
+  const Repertoire all(4);
+  const OwnStream stream = new_stream();
+  all.check(stream.get());  // which loads the kernels
+  const LongKernel other;
+  all.check(stream.get());
+  EXPECT_TRUE(other.is_running());
+}
+
+#if CUDA_VERSION >= 12050
+TEST_F(GuestOnGpu, EveryOperatorRunsInAGreenContext) {
+  const Repertoire all(5);
+  for (const unsigned multiprocessors : {2, 16}) all.check(Partition(multiprocessors).stream());
+}
+#endif
+
+TEST_F(GuestOnGpu, EveryOperatorRunsAndIsCapturedWithoutMemoryPools) {
+  const Repertoire all(6);
+  const OwnStream handle = new_stream();
+  const Stream stream(handle.get(), &detail::cuda::caching_allocator());
+  all.check(stream);
+  for (const Stage& stage : all.stages()) {
+    const Graph graph = capture(stage, stream, cudaStreamCaptureModeGlobal);
+    poison_outputs(stage, stream.handle);
+    ok(cudaGraphLaunch(graph.get(), stream.handle));
+    check_outputs(stage, stream.handle);
   }
 }
 

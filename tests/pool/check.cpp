@@ -222,7 +222,7 @@ void check_max(const PoolCase& pooling, Device device, Random& random) {
                    random_values(pooled, dtype, random)};
   wanted.maxima = naive_max(pooling, wanted.input);
   wanted.offsets = defined_offsets(pooling, wanted.maxima);
-  wanted.sums = defined_max_gradient(pooling, wanted.gradient, wanted.maxima.indices);
+  wanted.sums = defined_max_gradient(pooling, wanted.gradient, wanted.maxima);
   for (const std::int64_t source : wanted.maxima.sources)
     wanted.selected.push_back(source < 0 ? 0 : wanted.sums[source]);
   ASSERT_TRUE(

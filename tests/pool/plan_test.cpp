@@ -106,13 +106,16 @@ TEST(PoolPlan, TeamsCoverTheirWindowsInLittleScratch) {
 
 TEST(PoolPlan, DirectSitesStayBelowTheTopBit) {
   for (const PoolPass pass : {PoolPass::max, PoolPass::mean_backward}) {
-    for_random_parts(pass, [](const Pooling& part, const kit::DeviceLimits& device) {
+    int planned = 0;
+    for_random_parts(pass, [&](const Pooling& part, const kit::DeviceLimits& device) {
       const auto plan = detail::plan_direct(part, device);
       if (!plan) return;
+      ++planned;
       EXPECT_GT(plan->sites.count, 0);
       EXPECT_LE(plan->launch().blocks * detail::direct_threads, std::int64_t{1} << 31);
       EXPECT_GT(plan->batch_turn + plan->group_turn, 0);
     });
+    EXPECT_GT(planned, 300);
   }
 }
 

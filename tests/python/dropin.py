@@ -1,6 +1,7 @@
 """What the tests of `gridstride.torch` share."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -12,7 +13,12 @@ import gridstride.torch
 from gridstride import _native
 from kinds import need
 
-PASSES = [name for name in dir(_native) if "pool" in name] + ["sum", "index_add", "scatter_add"]
+PASSES = [name for name in dir(_native) if "pool" in name] + [
+    "sum",
+    "index_add",
+    "scatter_add",
+    "index_put",
+]
 
 
 @contextlib.contextmanager
@@ -21,6 +27,7 @@ def native_calls():
     calls = []
 
     def counted(name, function):
+        @functools.wraps(function)
         def run(*arguments):
             function(*arguments)
             calls.append(name)
@@ -48,11 +55,18 @@ def deterministic():
         torch.use_deterministic_algorithms(False)
 
 
-def run_python(*arguments, launcher=()):
-    """What a fresh interpreter prints. It must succeed."""
+def start_python(*arguments, launcher=()):
+    """Runs a fresh interpreter to its end, whatever that is."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [*launcher, sys.executable, *arguments]
-    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=False, timeout=600
+    )
+
+
+def run_python(*arguments, launcher=()):
+    """What a fresh interpreter prints. It must succeed."""
+    run = start_python(*arguments, launcher=launcher)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
 

@@ -68,6 +68,13 @@ def check_bits(kind, group, rank, size):
         function, factors = (distributed.dot, [last] * 2) if rank else (distributed.sum, [last])
         with pytest.raises(ValueError, match=f"ask for a float32 {function.__name__}"):
             function(*factors, group=group)
+        # One rank's argument is bad, in its check or once the call runs.
+        nine_axes = np.ones((1,) * 9, np.float32)
+        for bad, error in ([], ValueError), (np.ones(1, bool), TypeError), (nine_axes, ValueError):
+            with pytest.raises(
+                ValueError if rank else error, match="another rank" if rank else "expected"
+            ):
+                distributed.sum(last if rank else bad, group=group)
 
 
 def check_gradients(kind, group, rank, size):

@@ -1,7 +1,9 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
-from dropin import run_python
+import pytest
+
+from dropin import run_python, start_python
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "pooling.py"
 
@@ -9,6 +11,33 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "pooling.py"
 def test_the_pooling_table_runs_and_agrees_with_pytorch():
     table = run_python(SCRIPT, "table", "--odd", "--megabytes", "0.1", "--filter", "2-D bf16")
     assert table.count("| backward |") == 6
+
+
+@pytest.mark.parametrize(
+    ("script", "spoil", "options"),
+    [
+        ("pooling.py", "", ["table", "--megabytes", "0.1", "--filter", "average 2-D bf16"]),
+        (
+            "pooling.py",
+            "from pool import checks; checks.reference = None",
+            ["table", "--megabytes", "0.1", "--filter", "average 2-D bf16"],
+        ),
+        ("sweep.py", "", ["--largest", "5", "--filter", "adaptive average to 1, bf16"]),
+    ],
+    ids=["the table", "the table without its reference", "the sweep"],
+)
+def test_an_average_of_all_zeros_fails(script, spoil, options):
+    program = f"""if True:
+        import runpy, sys, gridstride as gs
+        sys.path.insert(0, {str(SCRIPT.parent)!r})
+        for name in "avg_pool2d", "adaptive_avg_pool2d":
+            setattr(gs, name, lambda *a, pool=getattr(gs, name), **k: pool(*a, **k) * 0)
+        {spoil}
+        runpy.run_path({str(SCRIPT.with_name(script))!r}, run_name="__main__")
+    """
+    run = start_python("-c", program, *options)
+    assert run.returncode == 1
+    assert ("failed" if spoil else "DIFFERS") in run.stdout, run.stderr
 
 
 def test_the_sums_table_runs_and_its_results_are_right():

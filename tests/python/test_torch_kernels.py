@@ -193,6 +193,71 @@ def test_bad_data_is_not_handed_to_pytorch(device):
             finish(functional.max_unpool2d, x, torch.full_like(x, 144, dtype=torch.int64), 2)
 
 
+@pytest.mark.parametrize("error", [TypeError, ValueError])
+def test_an_error_of_our_own_reaches_the_user(monkeypatch, error):
+    def broken(*_):
+        raise error("a defect")
+
+    monkeypatch.setattr(gs._native, "avg_pool", broken)
+    with replaced("cpu"), pytest.raises(error, match="a defect"):
+        functional.avg_pool2d(torch.ones(1, 2, 2), 2)
+
+
+def test_a_call_that_only_pytorch_accepts_is_not_handed_over_in_silence():
+    x, rows = torch.zeros(4, 4), torch.tensor([0, 1, 1, 3])
+    with (
+        replaced("cpu"),
+        pytest.warns(RuntimeWarning, match="left a call of index_add_ to PyTorch"),
+    ):
+        x[:, 0].index_add_(0, rows, x[0])  # an overlap that PyTorch's check misses
+
+
+@every_torch_device
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_the_global_means_gradient_has_one_answer(device, dtype):
+    x = draw(device, 9, 50, 7, 7, dtype=dtype).requires_grad_()
+    incoming = draw(device, 9, 50, 1, 1, dtype=dtype, seed=1).requires_grad_()
+    (wanted,) = torch.autograd.grad(gs.adaptive_avg_pool2d(x, 1), x, incoming)
+    with replaced(device):
+        y = functional.adaptive_avg_pool2d(x, 1)
+        (first,) = torch.autograd.grad(y, x, incoming, create_graph=True)
+        (batched,) = torch.autograd.grad(y, x, incoming[None], is_grads_batched=True)
+        (second,) = torch.autograd.grad(first, incoming, x)
+    assert_same(first, wanted)
+    assert_same(batched[0], wanted)
+    assert_same(second, y)
+
+
+def test_a_gradient_of_none_passes_through_the_global_mean():
+    class Cut(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda *_: None)
+
+    x = draw("cpu", 1, 2, 3, 3).requires_grad_()
+    with replaced("cpu"):
+        Cut.apply(functional.adaptive_avg_pool2d(x, 1)).sum().backward()
+    assert x.grad is None
+
+
+@every_torch_device
+@pytest.mark.parametrize("weight", [None, [3000, 500]])
+def test_a_float16_mean_loss_keeps_its_gradient_when_the_weights_overflow(device, weight):
+    side = 300 if weight is None else 30
+    scores = draw(device, 1, 2, side, side, dtype=torch.float16)
+    target = (draw(device, 1, side, side, seed=1) > 0).long()
+
+    def run(x):
+        x = x.detach().requires_grad_()
+        loss = functional.nll_loss(x, target, weight and x.new_tensor(weight))
+        return loss, *torch.autograd.grad(loss, x, x.new_tensor(3))
+
+    wanted = [result.half() for result in run(scores.double())]
+    with replaced(device):
+        ours = run(scores)
+    assert wanted[1].count_nonzero() == side**2
+    torch.testing.assert_close(ours, wanted, rtol=1e-3, atol=0)
+
+
 def test_an_open_partial_sum_is_not_swallowed_by_the_next_kernel(monkeypatch):
     """On a GPU, that kernel is what raises it."""
     monkeypatch.setattr(gs._native, "avg_pool", lambda *_: round_sum(torch.arange(280), float))
@@ -226,8 +291,7 @@ def test_the_loss_of_nothing_and_of_many_halves(device):
     target = torch.zeros(1, 200, 200, dtype=torch.int64, device=device)
     with replaced(device):
         assert functional.nll_loss(scores, target).item() == 4
-        # With more pixels than float16 can count, the gradient is lost, and the loss must show it.
-        assert functional.nll_loss(scores.repeat(2, 1, 1, 1), target.repeat(2, 1, 1)).isnan()
+        assert functional.nll_loss(scores.repeat(2, 1, 1, 1), target.repeat(2, 1, 1)).item() == 4
         assert functional.nll_loss(scores, target, ignore_index=0).isnan()
         assert functional.nll_loss(scores[:0], target[:0]).isnan()
         assert functional.nll_loss(scores[:0], target[:0], reduction="sum") == 0

@@ -62,6 +62,8 @@ FUNCTIONS = {
     "unpool": lambda x: gs.max_unpool2d(
         *gs.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape
     ),
+    "divmod": lambda x: x * gs.divmod(rows(x), 2)[1][:, None],
+    "unravel_index": lambda x: x * gs.unravel_index(rows(x), (9, 2))[0][:, None],
     "no gradient": lambda x: gs.max_pool2d(x.detach(), 1) * x,
     "out": lambda x: writes(x) * x,
 }
@@ -97,7 +99,7 @@ def recorded(request):
 @pytest.mark.parametrize("name", OPERATORS)
 def test_opcheck_and_derivatives(recorded, name):
     operator, arguments = recorded[name]
-    differentiable = not name.endswith(("_out", "::max_pool"))
+    differentiable = not name.endswith(("_out", "::max_pool", "::divmod", "::unravel_index"))
     arguments = [
         value.detach().clone().requires_grad_(differentiable and value.is_floating_point())
         if isinstance(value, torch.Tensor)

@@ -8,7 +8,7 @@ from torch.nn import functional
 import gridstride as gs
 from dropin import channels_last, deterministic, draw, replaced, step
 from gridstride import _native
-from kinds import FLOATS, assert_same, every_torch_device, make
+from kinds import FLOATS, assert_same, every_torch_device, make, need
 from rationals import exact, rounded, spread
 
 
@@ -92,7 +92,7 @@ def test_no_route_waits_for_the_gpu():
 def test_an_expanded_index_is_never_written_out(monkeypatch):
     x, terms, rows = draw("cpu", 4, 3), draw("cpu", 200, 3), torch.arange(200) % 4
     sizes = []
-    for name in "index_add", "scatter_add":
+    for name in "scatter_add", "index_put":
 
         def spy(*arguments, original=getattr(_native, name)):  # noqa: B008
             sizes.append(arguments[3].untyped_storage().nbytes())
@@ -141,7 +141,7 @@ def test_index_put_matches_pytorch(device, name):
     wanted = run("cpu")
     with replaced(device) as calls:
         torch.testing.assert_close(run(device), wanted, check_stride=True)
-    assert calls == ["index_add"] * 6
+    assert calls == ["index_put"] * 6
 
 
 @every_torch_device
@@ -150,11 +150,68 @@ def test_an_index_out_of_range_on_one_axis_cannot_reach_a_neighbour(device, indi
     x = draw(device, 2, 4)
 
     def run():
-        x.index_put_([torch.tensor([i], device=device) for i in indices], x.new_ones(1), True)
+        pairs = [torch.tensor([i, 1], device=device) for i in indices]
+        x.index_put_(pairs, x.new_ones(2), True)
         gs.synchronize()
 
-    with replaced(device), pytest.raises(IndexError, match="index_add"):
+    wanted = x.clone()
+    wanted[1, 1] += device == "cuda"  # a GPU goes on with the sound term
+    axis = 0 if not -2 <= indices[0] < 2 else 1
+    message = f"index_put: .* less than {x.shape[axis]}, .* axis {axis}, got {indices[axis]}"
+    with replaced(device), pytest.raises(IndexError, match=f"index_add for {message}"):
         run()
+    assert_same(x, wanted)
+
+
+@every_torch_device
+def test_index_put_adds_into_windows_that_overlap(device):
+    base, first = draw(device, 4).zero_(), torch.tensor([0], device=device)
+    with replaced(device):
+        base.unfold(0, 2, 1).index_put_((first, first + 1), base.new_ones(1), accumulate=True)
+        assert base.tolist() == [0, 1, 0, 0]
+        rows = torch.tensor([1, 2, 1], device=device)
+        base.unfold(0, 2, 1).index_put_((rows,), base.new_tensor([1, 10]), accumulate=True)
+        assert base.tolist() == [0, 3, 21, 10]
+
+
+@every_torch_device
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_few_points_in_a_cropped_view_touch_only_themselves(device, channels):
+    image = draw(device, *channels, 300, 400)
+    crop, wanted = image[..., 10:-10, 20:-20], image.clone()
+    rows, columns = (torch.tensor(x, device=device) for x in ([0, 279, 0], [5, -1, 5]))
+    wanted[..., 10, 25] += 2
+    wanted[..., 289, 379] += 1
+    indices = [None] * len(channels) + [rows, columns]
+    with replaced(device), torch.profiler.profile(profile_memory=True) as profile:
+        torch.ops.aten.index_put_(crop, indices, image.new_ones(()), True)
+    assert_same(image, wanted)
+    used = [max(e.cpu_memory_usage, e.device_memory_usage) for e in profile.events()]
+    assert max(used) < crop.nbytes / 20
+
+
+@every_torch_device
+@pytest.mark.filterwarnings("error")
+def test_nine_axes_are_exact_too(device):
+    need(device)
+    shape = 2, 1, 2, 1, 2, 1, 2, 1
+    x, rows = (
+        torch.zeros(1, *shape, device=device),
+        torch.zeros(3, dtype=torch.int64, device=device),
+    )
+    terms = x.new_tensor([1e30, 1, -1e30]).view(3, *[1] * 8).expand(3, *shape)
+    full = rows.view(3, *[1] * 8).expand_as(terms)
+    with replaced(device):
+        for result in (
+            x.index_add(0, rows, terms),
+            x.clone().scatter_add_(-9, full, terms),
+            (x + 5).scatter_reduce(0, full, terms, "sum", include_self=False),
+            x.index_put((rows,), terms, accumulate=True),
+            x.flatten()[:1].index_put(
+                (full[:, :1, :, :1, :, :1, :, :1],), terms[:, :1, :, :1, :, :1, :, :1], True
+            ),
+        ):
+            assert_same(result, torch.ones_like(result))
 
 
 @every_torch_device

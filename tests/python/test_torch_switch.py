@@ -72,7 +72,7 @@ def is_on():
     return bool(calls)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*'cuda' has no effect")
 def test_switching():
     names = "aten::avg_pool2d", "aten::max_pool2d"
     before = [torch._C._dispatch_dump(name) for name in names]

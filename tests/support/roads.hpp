@@ -24,7 +24,7 @@ class Pretending {
 };
 
 /// Calls `check(overrides)` for the usual way to a sum and for the exact pass alone. On a GPU it
-/// then plans both for a small one without clusters.
+/// then plans both for a small one.
 template <class Check>
 void by_every_road(Device device, Check check) {
   using Limits = std::optional<kit::DeviceLimits>;

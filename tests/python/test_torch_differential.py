@@ -1,0 +1,325 @@
+"""The drop-in beside stock PyTorch, on seeded random calls.
+
+Both must give the same values, types, strides, aliasing and version counts, the same first and
+second derivatives, and for a bad call the same error. An operator joins with a row in `ROWS`.
+
+A row takes a `Draw` and makes one call with what it draws. It runs twice with one seed, so it must
+not use other randomness. It draws no bad data, which would be fatal to PyTorch on a GPU, and none
+of the deliberate differences that the manual lists.
+"""
+
+import random
+import warnings
+
+import pytest
+import torch
+from torch.nn import functional
+
+from dropin import as_tuple, channels_last, moving_strides, replaced
+from kinds import every_torch_device, need
+
+CALLS = 150
+aten = torch.ops.aten
+
+LAYOUTS = [
+    lambda x: x,
+    lambda x: channels_last(x) if x.ndim > 2 else x,
+    lambda x: x.mT.contiguous().mT if x.ndim > 1 else x,
+    lambda x: torch.stack([x, x], -1)[..., 1],
+    lambda x: functional.pad(x, (1, 2))[..., 1:-2] if x.ndim else x,
+]
+
+
+class Draw(random.Random):
+    def __init__(self, seed, device):
+        super().__init__(seed)
+        self.device = device
+        self.generator = torch.Generator().manual_seed(self.getrandbits(32))
+        self.has_gradients = self.random() < 0.6
+        self.tensors, self.leaves = [], []
+
+    def spoils(self):
+        return self.random() < 0.04
+
+    def number(self, least, most):
+        return self.choice([-1, 0, 50]) if self.spoils() else self.randint(least, most)
+
+    def shape(self, rank, least=1, most=5):
+        return [self.randint(least, most) for _ in range(rank)]
+
+    def _spoiled(self, shape):
+        if not self.spoils():
+            return shape
+        return self.choice([shape[1:], [*shape, 2], [size + 1 for size in shape]])
+
+    def tensor(self, shape, layouts=LAYOUTS, may_spoil=True):
+        """No leaf of autograd, so that it may be changed in place."""
+        shape = self._spoiled(shape) if may_spoil else shape
+        dtype = torch.float32 if may_spoil and self.spoils() else torch.float64
+        values = torch.randn(shape, generator=self.generator, dtype=torch.float64)
+        self.leaves.append(values.to(self.device).requires_grad_(self.has_gradients))
+        self.tensors.append(self.choice(layouts)(self.leaves[-1].to(dtype, copy=True)))
+        return self.tensors[-1]
+
+    def index(self, shape, low, high, dtypes=(torch.int64,)):
+        values = torch.randint(low, max(high, low + 1), shape, generator=self.generator)
+        dtype = torch.float32 if self.spoils() else self.choice(dtypes)
+        return self.choice(LAYOUTS)(values.to(self.device, dtype))
+
+    def image(self, rank, least=1, most=7):
+        lead = self.shape(self.choice([1, 2, 2, 2]), most=3)
+        return self.tensor([*lead, *self.shape(rank, least, most)], may_spoil=False)
+
+    def write(self, name, input, *arguments, **options):
+        """Calls a method in its plain, in-place or `out=` form."""
+        form = self.choice(["plain", "in place"] + ["out"] * (not self.has_gradients))
+        if form == "out":
+            out = self.tensor(self.choice([input.shape, [0]]), may_spoil=False)
+            return getattr(torch, name)(input, *arguments, **options, out=out)
+        return getattr(input, name + "_" * (form == "in place"))(*arguments, **options)
+
+
+def max_pool(d):
+    rank = d.randint(1, 3)
+    x, kernel = d.image(rank, 2), d.number(1, 3)
+    if rank == 3 and x.ndim == 4:
+        x = x.contiguous()
+    options = d.number(1, 3), d.randint(0, max(kernel, 0) // 2) + 9 * d.spoils()
+    pool = getattr(functional, f"max_pool{rank}d")
+    return pool(x, kernel, *options, ceil_mode=d.random() < 0.5, return_indices=d.random() < 0.5)
+
+
+def avg_pool(d):
+    rank = d.randint(1, 3)
+    x, kernel = d.image(rank, 3), d.number(1, 3)
+    padding = d.randint(0, max(kernel, 0) // 2)
+    if padding and d.device == "cuda":
+        x = x.contiguous()
+    flags = d.random() < 0.5, d.random() < 0.5
+    divisor = [d.choice([None, None, 3, 0])] * (rank > 1)
+    return getattr(functional, f"avg_pool{rank}d")(
+        x, kernel, d.number(1, 3), padding, *flags, *divisor
+    )
+
+
+def adaptive(kind):
+    def row(d):
+        rank = d.randint(1, 3)
+        size = d.choice([[1] * rank, d.shape(rank), d.shape(rank + d.spoils())])
+        x = d.image(rank, most=d.choice([1, 2, 7]))
+        return getattr(functional, f"adaptive_{kind}_pool{rank}d")(x, size)
+
+    return row
+
+
+def fractional(d):
+    rank = d.randint(2, 3)
+    x = d.image(rank, 7, 9)
+    samples = d.tensor([*(1, *x.shape[:-rank])[-2:], rank], may_spoil=False).detach().sigmoid()
+    pool = getattr(functional, f"fractional_max_pool{rank}d")
+    kernel = d.randint(1, 3) + 50 * d.spoils()  # PyTorch 2.11 does not check for a negative one
+    return pool(x, kernel, d.number(1, 4), return_indices=True, _random_samples=samples)
+
+
+def unpool(d):
+    rank = d.randint(1, 3)
+    x = d.image(rank, most=3)
+    count = x.shape[-rank:].numel()
+    indices = torch.randperm(count, generator=d.generator).to(d.device).view(x.shape[-rank:])
+    return getattr(functional, f"max_unpool{rank}d")(x, indices.expand_as(x).contiguous(), 2)
+
+
+def loss(d):
+    classes, places = d.randint(1, 4), d.shape(d.randint(2, 4))
+    scores = d.tensor([places[0], classes, *places[1:]], LAYOUTS[:1], may_spoil=False)
+    weight = d.choice([None, d.tensor([classes]).detach().exp()])
+    reduction = d.choice(["none", "mean", "sum"])
+    target = d.index(places, 0, classes)
+    return functional.nll_loss(scores, target, weight, ignore_index=2, reduction=reduction)
+
+
+def scattered_target(d):
+    """A tensor, an axis that may be out of range, and that axis's size."""
+    shape = d.shape(9, most=2) if d.random() < 0.1 else d.shape(d.randint(0, 3))
+    axis = d.randrange(-len(shape), len(shape)) if shape else 0
+    return d.tensor(shape, may_spoil=False), axis + 20 * d.spoils(), shape[axis] if shape else 1
+
+
+def with_size(shape, axis, size):
+    return [size if i == axis % len(shape) else own for i, own in enumerate(shape)]
+
+
+def index_add(d):
+    x, axis, size = scattered_target(d)
+    count = d.choice([0, 1, 1, 6]) if x.ndim else 1
+    index = d.index([count], 0, size, (torch.int32, torch.int64))
+    source = d.tensor(with_size(x.shape, axis, count))
+    alpha = d.choice([1, 1, -2.5])
+    if d.spoils():
+        x, source, alpha = x.float(), source.float(), 1e40
+    return d.write("index_add", x, axis, index, source, alpha=alpha)
+
+
+def scatter(name, *arguments):
+    def row(d):
+        x, axis, size = scattered_target(d)
+        shape = with_size([d.randint(1, own) for own in x.shape], axis, d.randint(1, 6))
+        options = {"include_self": d.random() < 0.5} if arguments else {}
+        return d.write(
+            name, x, axis, d.index(shape, 0, size), d.tensor(shape), *arguments, **options
+        )
+
+    return row
+
+
+def subscripts(d, x):
+    """For some of the axes, with negative values."""
+    common = d.shape(d.randint(1, 2), most=3)
+    chosen = d.sample(range(x.ndim), d.randint(1, min(x.ndim, 3)))
+    indices = [None] * (max(chosen) + 1)
+    for axis in chosen:
+        shape = [d.choice([size, size, 1]) + d.spoils() for size in common]
+        indices[axis] = d.index(shape, -x.shape[axis], x.shape[axis], (torch.int32, torch.int64))
+    if d.random() < 0.15:
+        indices = [d.index(x.shape[:1], 0, 2) > 0]
+    return indices
+
+
+def index_put(d):
+    x = d.tensor(
+        d.shape(9, most=2) if d.random() < 0.1 else d.shape(d.randint(1, 4)), may_spoil=False
+    )
+    indices = subscripts(d, x)
+    shape = list(aten.index(x, indices).shape)
+    values = d.tensor(shape[d.choice([0, 0, len(shape)]) :])
+    return d.choice([aten.index_put, aten.index_put_])(x, indices, values, True)
+
+
+def indexing(d):
+    x = d.tensor(d.shape(d.randint(1, 4)), may_spoil=False)
+    return aten.index(x, subscripts(d, x))
+
+
+def selection(d):
+    x, axis, size = scattered_target(d)
+    if d.random() < 0.5:
+        return x.index_select(axis, d.index([6 if x.ndim else 1], 0, size))
+    return x.gather(axis, d.index(with_size(x.shape, axis, 6), 0, size))
+
+
+def embedding(d):
+    weight, words = d.tensor(d.shape(2), may_spoil=False), d.shape(d.randint(0, 3))
+    index = d.index(words, 0, len(weight), (torch.int32, torch.int64))
+    return functional.embedding(
+        index, weight, d.choice([None, 0, -1]), scale_grad_by_freq=d.random() < 0.3
+    )
+
+
+def aliased_arguments(d):
+    x = d.index([4], 0, 4).long().contiguous()
+    other = x.flip(0)
+    index, source = d.choice([(x, other), (other, x), (x[:2], other[:2]), (other[:2], x[2:])])
+    return d.choice(
+        [
+            lambda: x.index_put_((index,), source, accumulate=True),
+            lambda: x.index_add_(0, index, source),
+            lambda: x.scatter_add_(0, index, source),
+            lambda: x[:1].expand(4).index_add_(0, other, other),
+        ]
+    )()
+
+
+ROWS = {
+    "max_pool": max_pool,
+    "avg_pool": avg_pool,
+    "adaptive_max_pool": adaptive("max"),
+    "adaptive_avg_pool": adaptive("avg"),
+    "fractional_max_pool": fractional,
+    "max_unpool": unpool,
+    "nll_loss": loss,
+    "index_add": index_add,
+    "scatter_add": scatter("scatter_add"),
+    "scatter_reduce": scatter("scatter_reduce", "sum"),
+    "index_put": index_put,
+    "indexing": indexing,
+    "index_select and gather": selection,
+    "embedding": embedding,
+    "aliased arguments": aliased_arguments,
+}
+
+
+def derivatives(outputs, leaves):
+    """The gradients of a sum of cubes, and those of their sum of squares."""
+    found = []
+    for power in 3, 2:
+        outputs = [y for y in outputs if y is not None and y.requires_grad]
+        if not outputs:
+            break
+        total = sum(y.pow(power).sum() for y in outputs)
+        outputs = torch.autograd.grad(total, leaves, create_graph=True, allow_unused=True)
+        found += outputs
+    return found
+
+
+def outcome(row, seed, device):
+    """What must be equal, and the tensors that must be close."""
+    d = Draw(seed, device)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            outputs = as_tuple(row(d))
+            gradients = derivatives(outputs, d.leaves)
+        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            return {"error": (type(error), str(error).splitlines()[0])}, []
+    facts = {
+        "strides": [y.stride() if y.numel() else moving_strides(y) for y in outputs],
+        "identity": [[y is x for x in d.tensors] for y in outputs],
+        "storage": [[torch._C._is_alias_of(y, x) for x in d.tensors] for y in outputs],
+        "changed": [x._version > 0 for x in d.tensors],
+        "has a gradient": [y.requires_grad for y in outputs] + [g is not None for g in gradients],
+        "our warnings": [str(w.message) for w in caught if "gridstride" in str(w.message)],
+    }
+    return facts, [*outputs, *d.tensors, *(g for g in gradients if g is not None)]
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", ROWS)
+def test_the_drop_in_agrees_with_pytorch(device, name):
+    need(device)
+    seeds = [f"{name} {number}" for number in range(CALLS)]
+    wanted = [outcome(ROWS[name], seed, device) for seed in seeds]
+    with replaced(device) as calls:
+        ours = [outcome(ROWS[name], seed, device) for seed in seeds]
+    different = {}
+    for seed, (facts, tensors), (their_facts, theirs) in zip(seeds, ours, wanted, strict=True):
+        try:
+            assert facts == their_facts, f"{facts} instead of {their_facts}"
+            torch.testing.assert_close(tensors, theirs, equal_nan=True)
+        except AssertionError as error:
+            different[seed] = str(error)
+    assert not different, "\n".join(f"{seed}: {text}" for seed, text in different.items())
+    if name != "aliased arguments":
+        assert len(calls) > CALLS / 3
+
+
+@every_torch_device
+def test_a_global_average_of_a_channels_last_pixel_has_pytorchs_strides(device):
+    need(device)
+    x = torch.ones(2, 1, 1, 3, device=device).permute(0, 3, 1, 2)
+    with replaced(device):
+        assert functional.adaptive_avg_pool2d(x, 1).stride() == (3, 1, 3, 3)
+
+
+@every_torch_device
+@pytest.mark.parametrize(
+    ("dtype", "source_shape", "alpha", "message"),
+    [
+        (torch.float32, [1], 1e40, "without overflow"),
+        (torch.float16, [1], -1e5, "without overflow"),
+        (torch.float32, [], 1, "source tensor shape must match"),
+    ],
+)
+def test_index_add_refuses_what_pytorch_does(device, dtype, source_shape, alpha, message):
+    need(device)
+    x, index = torch.zeros(2, dtype=dtype, device=device), torch.tensor([0], device=device)
+    with replaced(device), pytest.raises(RuntimeError, match=message):
+        x.index_add(0, index, x.new_ones(source_shape), alpha=alpha)
