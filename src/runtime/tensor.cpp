@@ -74,8 +74,8 @@ void Tensor::Free::operator()(void* memory) const noexcept {
     try {
       const detail::CurrentDevice current("Tensor", device);
       detail::cuda::free(memory);
-    } catch (
-        const DeviceError&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, and freed it
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+      // CUDA has shut down, and freed the memory with it.
     }
   } else {
     std::free(memory);
