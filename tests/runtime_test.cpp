@@ -2,10 +2,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <set>
 #include <span>
 #include <thread>
 
+#include "runtime/threads.hpp"
 #include "support/backend.hpp"
 
 namespace gridstride::test {
@@ -56,7 +58,9 @@ TEST_P(Guest, CallsFromManyThreads) {
 
 TEST(Runtime, ACallThatNeedsFewThreadsLeavesTheSharedPoolAlone) {
   const int before = omp_get_max_threads();
+  const int chosen_before = num_threads();
   omp_set_num_threads(6);
+  set_num_threads(6);            // as by default, which earlier tests have changed
   std::vector<float> x(100000);  // enough for two or three threads
   std::set<pid_t> seen;
   for (int round = 0; round < 20; ++round) {
@@ -67,6 +71,20 @@ TEST(Runtime, ACallThatNeedsFewThreadsLeavesTheSharedPoolAlone) {
   }
   EXPECT_EQ(seen.size(), 6U);
   omp_set_num_threads(before);
+  set_num_threads(chosen_before);
+}
+
+TEST(Runtime, AChosenCountLimitsTheThreadsThatStart) {
+  const int before = num_threads();
+  set_num_threads(2);
+  std::thread([] {  // a new thread has no pool yet
+    omp_set_num_threads(6);
+    std::atomic<int> team{0};
+    detail::parallel_for(100, 1e9, [&](auto, auto) { team = omp_get_num_threads(); });
+    EXPECT_EQ(team, 2);
+  })
+      .join();
+  set_num_threads(before);
 }
 
 TEST(Runtime, AForkedChildDoesNotHang) {

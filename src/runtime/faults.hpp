@@ -89,6 +89,8 @@ struct FaultReporter {
     volatile std::uint64_t& published = slot.published;
     if (published == source.call || atomicExch(&slot.lock, 1) != 0) return;
     if (published != source.call) {
+      published = 0;  // or the host could take half of this record for an older, unread one
+      __threadfence_system();
       store(slot.source, source);
       store(slot.data, data);
       __threadfence_system();

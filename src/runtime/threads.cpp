@@ -76,9 +76,9 @@ void detail::parallel_for(std::int64_t count, double bytes,
     return;
   }
   std::exception_ptr failure;
-  // Always OpenMP's whole team, though some members may have no part. A smaller team would end
-  // threads of the pool that we share with PyTorch, and its next call would start them again.
-#pragma omp parallel num_threads(std::max(threads, omp_get_max_threads()))
+  // Always the whole team, though some members may have no part. A smaller team would end threads
+  // of the pool that we share with PyTorch, and its next call would start them again.
+#pragma omp parallel num_threads(gridstride::num_threads())
   {
     const DefaultFloatEnvironment environment;
     const std::int64_t parts = std::min(threads, omp_get_num_threads());

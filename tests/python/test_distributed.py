@@ -75,6 +75,16 @@ def test_the_second_round_is_skipped_where_the_host_can_tell(kind, queues):
         assert group.rounds == (2 if queues else rounds)
 
 
+@pytest.mark.parametrize(("shard", "rounds"), [([], 0), (np.ones(2, np.complex64), 1)])
+def test_a_failing_rank_joins_only_an_exchange_that_the_others_are_in(monkeypatch, shard, rounds):
+    group = Twins(queues=False)
+    group.has_stream_route = lambda: True
+    monkeypatch.setattr(_protocol, "join", lambda *_: group)
+    with pytest.raises((TypeError, ValueError), match="expected x"):
+        distributed.sum(shard, group=group)
+    assert group.rounds == rounds
+
+
 @every_kind
 def test_partial_sums_merge_as_plain_integers(kind):
     def merged(*parts):

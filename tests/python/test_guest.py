@@ -138,8 +138,9 @@ def test_enable_warns_where_pytorch_has_no_gpu(monkeypatch, is_built, cause):
         ("90-real", 0, [], "there is none"),
         ("80-real 90-real", 13000, [120], "the GPU is sm_120"),
         ("86", 13000, [80], "the GPU is sm_80"),
-        ("80-real", 13020, [61, 89], None),
-        ("75-virtual", 13000, [120], None),
+        ("80-real", 13000, [61, 89], None),
+        ("75-virtual", 13010, [120], None),
+        ("75-virtual 90", 13000, [120], "the GPU is sm_120"),
         ("native", 13000, [90], None),
     ],
 )
@@ -148,7 +149,7 @@ def test_enable_fails_at_once_where_only_pytorch_can_use_the_gpu(
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(_native, "cuda_architectures", built.split())
-    monkeypatch.setattr(_native, "cuda_version", 13000)
+    monkeypatch.setattr(_native, "cuda_version", 13010)
     monkeypatch.setattr(_gpus, "_driver_version", lambda: driver)
     monkeypatch.setattr(_gpus, "_capabilities", lambda: gpus)
     if cause is None:
@@ -156,6 +157,12 @@ def test_enable_fails_at_once_where_only_pytorch_can_use_the_gpu(
             return
     with pytest.raises(RuntimeError, match=f"PyTorch can use a GPU, but .*{cause}"):
         gridstride.torch.enable()
+
+
+def test_an_empty_jax_result_is_committed_like_any_other():
+    need("cuda")
+    x = make("jax-cuda", np.ones(0, np.float32))
+    assert gs.copy(x).committed
 
 
 def test_the_gpus_are_described_without_cuda_as_they_are_with_it():

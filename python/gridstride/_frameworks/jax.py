@@ -114,7 +114,9 @@ class Jax(Framework):
                 return jax.device_put(outputs, device) if is_committed else outputs
             event = _native.Event(device.local_hardware_id)
             results = [
-                jax.dlpack.from_dlpack(_Pending(output, event)) if output.size else output
+                jax.dlpack.from_dlpack(_Pending(output, event))
+                if output.size
+                else jax.device_put(output, device)
                 for output in outputs
             ]
             # An array may lie on a mesh of one device, which `jit` would not mix with the results.

@@ -16,6 +16,10 @@ class Group(ABC):
         """Whether `add` works for NumPy's arrays."""
         return True
 
+    def has_stream_route(self) -> bool:
+        """Whether `queues` holds for any array."""
+        return False
+
     def queues(self, array: Array) -> bool:
         """Whether `add` also takes arrays like this one, on their stream and without waiting."""
         return False
@@ -47,9 +51,12 @@ class _ProcessGroup(Group):
     def has_host_route(self) -> bool:
         return "cpu:" in self._backends
 
+    def has_stream_route(self) -> bool:
+        return "cuda:nccl" in self._backends
+
     def queues(self, array: Array) -> bool:
         on_gpu = isinstance(array, self._torch.Tensor) and array.is_cuda
-        return bool(on_gpu and "cuda:nccl" in self._backends)
+        return bool(on_gpu and self.has_stream_route())
 
 
 def join(where: str, group: Any) -> Group:

@@ -48,7 +48,9 @@ def announce_failure(where: str, group: Any, factors: dict[str, Any]) -> None:
     except (TypeError, ValueError):  # there is nobody to tell
         return
     values = [x for v in factors.values() for x in (v if isinstance(v, list | tuple) else [v])]
-    if ranks.has_host_route() and not any(map(ranks.queues, values)):
+    # Without an array to go by, a group with both routes may be waiting on either.
+    is_on_host = any(hasattr(x, "shape") for x in values) or not ranks.has_stream_route()
+    if ranks.has_host_route() and is_on_host and not any(map(ranks.queues, values)):
         _send_failure(ranks)
 
 

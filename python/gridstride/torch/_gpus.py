@@ -57,13 +57,14 @@ def _capabilities() -> Sequence[int]:
     return found
 
 
-def _runs_on(architecture: str, capability: int) -> bool:
+def _runs_on(architecture: str, capability: int, compiles_ptx: bool) -> bool:
     """Machine code runs within its major version, and PTX on every later GPU."""
     parts = re.fullmatch(r"(\d+)[a-z]?(-real|-virtual)?", architecture)
     if parts is None:  # such as CMake's "native" or "all"
         return True
     built = int(parts[1])
-    return built <= capability and (parts[2] != "-real" or built // 10 == capability // 10)
+    as_machine_code = parts[2] != "-virtual" and built // 10 == capability // 10
+    return built <= capability and (as_machine_code or (parts[2] != "-real" and compiles_ptx))
 
 
 def why_unusable() -> str | None:
@@ -79,7 +80,8 @@ def why_unusable() -> str | None:
             f"{found}; update the driver, or build gridstride with an older CUDA"
         )
     present = _capabilities()
-    if present and not any(_runs_on(code, gpu) for code in built for gpu in present):
+    compiles_ptx = _driver_version() >= _native.cuda_version  # here the minor version counts too
+    if present and not any(_runs_on(code, gpu, compiles_ptx) for code in built for gpu in present):
         return (
             f"gridstride was built for architectures {' '.join(built)}, and the GPU is "
             f"sm_{present[0]}; install it again with CUDAARCHS={present[0]}"
