@@ -7,8 +7,8 @@
 #include <numeric>
 #include <vector>
 
+#include "core/checks.hpp"
 #include "gridstride/pool.hpp"
-#include "runtime/checks.hpp"
 #include "runtime/cuda.hpp"
 
 namespace gridstride::detail {

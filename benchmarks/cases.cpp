@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "reduce/reduction.hpp"
+#include "ops/reduce/problem.hpp"
 
 namespace gridstride::bench {
 namespace {

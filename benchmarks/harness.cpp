@@ -8,8 +8,8 @@
 
 #include "random.hpp"
 #include "runtime/cuda.hpp"
-#include "runtime/streaming.hpp"
 #include "runtime/threads.hpp"
+#include "traverse/streaming.hpp"
 
 namespace gridstride::bench {
 namespace {

@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "operators.hpp"
-#include "pool/compact.hpp"
+#include "ops/pool/compact.hpp"
 
 namespace gridstride::python {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstddef>
 
 #include "operators.hpp"
-#include "reduce/partial.hpp"
-#include "scatter/positions.hpp"
+#include "ops/reduce/arithmetic.hpp"
+#include "ops/scatter/positions.hpp"
 
 namespace gridstride::python {
 namespace {

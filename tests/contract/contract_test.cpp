@@ -6,7 +6,7 @@
 #include "contract/stage.hpp"
 #include "contract/table.hpp"
 #include "support/allocator.hpp"
-#include "support/roads.hpp"
+#include "support/code_paths.hpp"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "contract/table.hpp"
-#include "pool/definition.hpp"
+#include "ops/pool/definition.hpp"
 
 namespace gridstride::test {
 namespace {

@@ -57,7 +57,7 @@ def compile_as(tmp_path_factory):
 
 
 def test_host_code_keeps_ieee_arithmetic(compile_as):
-    result, program = compile_as("reduce/cpu/loops.cpp", HOST_PROBE)
+    result, program = compile_as("exact/cpu/loops.cpp", HOST_PROBE)
     assert result.returncode == 0, result.stderr
     assert subprocess.run([program], check=False).returncode == 0
 
@@ -66,7 +66,7 @@ def test_host_code_keeps_ieee_arithmetic(compile_as):
     "flag", ["-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"]
 )
 def test_a_flag_that_gets_round_the_build_stops_it(compile_as, flag):
-    result, _ = compile_as("reduce/cpu/loops.cpp", HOST_PROBE, flag)
+    result, _ = compile_as("exact/cpu/loops.cpp", HOST_PROBE, flag)
     assert result.returncode != 0
     assert "gridstride needs IEEE 754 arithmetic" in result.stderr
 

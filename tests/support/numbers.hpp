@@ -51,6 +51,10 @@ class Random {
   /// From `low` to `high`, both included.
   std::int64_t integer(std::int64_t low, std::int64_t high);
   bool one_in(int chances) { return integer(1, chances) == 1; }
+  /// A size of up to 2^most_bits, whose number of bits is uniform.
+  std::int64_t any_size(int most_bits) {
+    return integer(1, std::int64_t{1} << integer(0, most_bits));
+  }
   template <class List>
   auto pick(const List& list) {
     return list[integer(0, static_cast<std::int64_t>(list.size()) - 1)];

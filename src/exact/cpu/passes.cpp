@@ -1,0 +1,195 @@
+#include "exact/cpu/passes.hpp"
+
+#include <cstdlib>
+#include <mutex>
+
+#include "ops/reduce/problem.hpp"
+#include "runtime/float_environment.hpp"
+#include "runtime/threads.hpp"
+
+namespace gridstride::detail::cpu {
+namespace {
+
+constexpr int out = AxisReduction::out;
+
+/// The exact pass takes so many outputs at a time, which in a sum of columns share their cache
+/// lines.
+constexpr int exact_outputs = 16;
+
+Method first_method(const Summation& summation, std::int64_t terms) {
+  if (summation.factors.dtype != DType::float64)
+    return summation.rounding.dtype == DType::float64 ? Method::audited : Method::plain;
+  // Short sums often end on a tie, which only an audit can tell from its neighbours.
+  return terms <= 64 ? Method::audited : Method::compensated;
+}
+
+/// Calls `body` on parts of the terms, on threads if the sums allow.
+void share_terms(const Sums& sums, FunctionRef<void(const Sequence&)> body) {
+  if (!sums.threaded) return body(sums.terms);
+  const Factors& factors = sums.summation.factors;
+  const double bytes = static_cast<double>(sums.terms.count) *
+                       static_cast<double>(sums.outputs.count) * size_of(factors.dtype) *
+                       (factors.distinct ? 2 : 1);
+  parallel_for(sums.terms.count, bytes, [&](std::int64_t begin, std::int64_t end) {
+    body(sums.terms.part(begin, end - begin));
+  });
+}
+
+void estimate_by(Method method, const Sums& sums, Tile& tile) {
+  const bool along = runs_along(sums.summation, sums.outputs, sums.terms);
+  if (!sums.threaded) return tile.add(sums.outputs, sums.terms, method, along);
+  std::mutex merging;
+  share_terms(sums, [&](const Sequence& terms) {
+    const auto count = static_cast<int>(sums.outputs.count);
+    Tile own(sums.summation, count);
+    own.add(sums.outputs, terms, method, along);
+    const std::scoped_lock lock(merging);
+    merge(sums.summation.factors.dtype, tile.sums(), own.sums(), count);
+  });
+}
+
+/// Calls `body` on the sums at some ascending positions.
+void select(const Sums& sums, std::span<const int> positions, FunctionRef<void(const Sums&)> body) {
+  const auto count = static_cast<std::int64_t>(positions.size());
+  const auto find = [&](std::int64_t at) {
+    Stretch stretch = sums.outputs.find(sums.outputs.first + positions[at]);
+    const std::int64_t most = std::min(stretch.length, count - at);
+    stretch.length = 1;
+    while (stretch.length < most &&
+           positions[at + stretch.length] == positions[at] + stretch.length)
+      ++stretch.length;
+    return stretch;
+  };
+  body({sums.summation, {find, sums.outputs.strides, 0, count, count}, sums.terms, sums.threaded});
+}
+
+void add_term_by_term(const Summation& summation, const void* first, const void* second, int count,
+                      ExactSum& total) {
+  dispatch(summation.factors.dtype, [&]<class T>(T) {
+    if constexpr (kit::is_float<T>) {
+      const auto* const a = static_cast<const T*>(first);
+      const auto* const b = static_cast<const T*>(second);
+      if (summation.alpha) {
+        const auto alpha = static_cast<kit::Wide<T>>(summation.real_alpha());
+        for (int i = 0; i < count; ++i) total.add(term_of(alpha, kit::widen(a[i])));
+      } else if (b != nullptr) {
+        for (int i = 0; i < count; ++i) total.add(term_of(a[i], b[i]));
+      } else {
+        for (int i = 0; i < count; ++i) total.add(term_of(a[i]));
+      }
+    }
+  });
+}
+
+void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
+                      ExactSum& total) {
+  const DType dtype = summation.factors.dtype;
+  if (!summation.force_exact && count >= 2 * most_lanes) {
+    // Enough for any narrow products. Terms of float64 may span so much that it pays to give up.
+    double parts[16];
+    FloatFlags::clear();
+    const int made =
+        distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
+    if (made >= 0 && !FloatFlags::underflow()) {
+      const double alpha = summation.real_alpha();
+      for (const double part : std::span(parts, made)) total.add(term_of(alpha, part));
+      return;
+    }
+  }
+  add_term_by_term(summation, a, b, count, total);
+}
+
+void run_exactly(const Sums& sums) {
+  const Summation& summation = sums.summation;
+  for (std::int64_t done = 0; done < sums.outputs.count; done += exact_outputs) {
+    const Sums few{summation, sums.outputs.part(done, exact_outputs), sums.terms, sums.threaded};
+    ExactSum totals[exact_outputs];
+    std::fill_n(totals, few.outputs.count, ExactSum{});
+    few.add_exactly(std::span(totals, few.outputs.count));
+    for (std::int64_t i = 0; i < few.outputs.count; ++i) {
+      const std::int64_t offset = few.outputs.find(few.outputs.first + i).offsets[out];
+      dispatch(summation.factors.dtype, [&]<class T>(T) {
+        if constexpr (kit::is_float<T>) {
+          if (summation.alpha) totals[i].add(term_of(reinterpret_cast<T*>(summation.out)[offset]));
+        }
+      });
+      summation.rounding.store(summation.out, offset, totals[i].take_rounded(summation.rounding));
+    }
+  }
+}
+
+void run_by(Method method, const Sums& sums) {
+  const Summation& summation = sums.summation;
+  Tile tile(summation, static_cast<int>(sums.outputs.count));
+  estimate_by(method, sums, tile);
+
+  const int size = size_of(summation.rounding.dtype);
+  const std::int64_t stride = sums.outputs.strides[out];
+  alignas(64) std::byte values[tile_size * sizeof(double)];
+  if (summation.alpha) {
+    sums.outputs.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
+      copy_strided(values + at * size, 1, summation.out + stretch.offsets[out] * size, stride,
+                   stretch.length, size);
+    });
+  }
+  const std::span<const int> open = tile.settle(values);
+  sums.outputs.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
+    copy_strided(summation.out + stretch.offsets[out] * size, stride, values + at * size, 1,
+                 stretch.length, size);
+  });
+  if (open.empty()) return;
+  select(sums, open, [&](const Sums& rest) {
+    // An audit would cost long rows as much as the exact pass, and it may not settle them.
+    const bool long_rows = rest.terms.count >= 4 * distilled_length && rest.terms.strides[0] == 1;
+    const bool audits = method != Method::audited && !long_rows;
+    audits ? run_by(Method::audited, rest) : run_exactly(rest);
+  });
+}
+
+}  // namespace
+
+bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms) {
+  if (outputs.count < most_lanes) return terms.count > outputs.count;
+  // Below this, joining the lanes of each sum costs more than a gather.
+  if (terms.count < (summation.rounding.dtype == DType::float64 ? 32 : 16)) return false;
+  const std::int64_t between_sums = std::abs(outputs.strides[0]);
+  const std::int64_t between_terms = std::abs(terms.strides[0]);
+  const bool sums_are_closer =
+      between_sums != 0 && (between_terms == 0 || between_sums < between_terms);
+  return !sums_are_closer || outputs.find(outputs.first).length < most_lanes;
+}
+
+void Sums::run() const {
+  const bool exact = summation.force_exact || terms.count == 0;
+  if (exact && is_float(summation.factors.dtype)) return run_exactly(*this);
+  run_by(first_method(summation, terms.count), *this);
+}
+
+void Sums::estimate(Tile& tile) const {
+  estimate_by(first_method(summation, terms.count), *this, tile);
+}
+
+void Sums::add_exactly(std::span<ExactSum> totals) const {
+  std::mutex merging;
+  share_terms(*this, [&](const Sequence& own_terms) {
+    ExactSum storage[exact_outputs];
+    const std::span own(storage, totals.size());
+    std::fill(own.begin(), own.end(), ExactSum{});
+    const auto add_lines = [&](const TermLines& lines, std::int64_t, std::int64_t first) {
+      for (int i = 0; i < lines.count; ++i) {
+        add_line_exactly(summation, lines.a[i], summation.factors.products ? lines.b[i] : nullptr,
+                         lines.length, own[first + i]);
+      }
+    };
+    for (std::int64_t done = 0; done < own_terms.count;) {
+      for_each_block(summation.factors, own_terms.part(done, distilled_length), outputs, add_lines);
+      done += distilled_length;
+      if (done % ExactSum::capacity != 0 && done < own_terms.count) continue;
+      for (ExactSum& total : own) total.carry();
+    }
+    const std::scoped_lock lock(merging);
+    for (std::size_t i = 0; i < totals.size(); ++i) totals[i].merge(own[i]);
+  });
+}
+
+}  // namespace gridstride::detail::cpu

@@ -1,0 +1,166 @@
+#include "exact/cpu/tile.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "exact/fixed_sum.hpp"
+#include "runtime/float_environment.hpp"
+
+namespace gridstride::detail::cpu {
+namespace {
+
+/// The terms that share one error bound. More cost less to merge; fewer give tighter bounds.
+constexpr std::int64_t segment_size = 32768;
+
+/// It covers what any number of products lose to underflow, and is no slow subnormal itself.
+constexpr double least_normal = std::numeric_limits<double>::min();
+
+/// Rounds one sum to float64, if its bounds agree. A mean or a root is a first guess and a
+/// correction, which again make a head and a tail.
+bool round_wide(double head, double tail, double error, const Rounding& rounding, double& result) {
+  if (rounding.statistic != Statistic::sum) {
+    const TwoSum sum(head, tail);
+    if (sum.sum != 0 && std::abs(sum.sum) < 0x1p-800) return false;  // remainders would underflow
+    const bool root = rounding.statistic == Statistic::norm;
+    const auto count = static_cast<double>(rounding.count);
+    if (count >= 0x1p53) return false;
+    head = root ? std::sqrt(sum.sum) : sum.sum / count;
+    const TwoSum remainder(std::fma(-head, root ? head : count, sum.sum), sum.error);
+    const double slope = root ? std::max(2 * head, least_normal) : count;
+    tail = remainder.sum / slope;
+    error += std::abs(remainder.error) + std::abs(std::fma(-tail, slope, remainder.sum));
+    if (error != 0) error = 2 * error / slope + least_normal;
+    if (root) error += head * 0x1p-100;  // its curvature
+  }
+  const double reach = error == 0 ? 0 : error * error_margin + std::abs(tail) * 0x1p-50;
+  result = head + (tail - reach);
+  return result == head + (tail + reach) && std::isfinite(result);
+}
+
+}  // namespace
+
+void merge(DType dtype, Estimates sums, Estimates other, int count) {
+  if (!is_float(dtype)) {
+    for (int i = 0; i < count; ++i) {
+      sums.head[i] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(sums.head[i]) +
+                                           std::bit_cast<std::uint64_t>(other.head[i]));
+    }
+    return;
+  }
+  for (int i = 0; i < count; ++i) {
+    const TwoSum heads(sums.head[i], other.head[i]);
+    const TwoSum tails(sums.tail[i], other.tail[i]);
+    const TwoSum rest(tails.sum, heads.error);
+    sums.head[i] = heads.sum;
+    sums.tail[i] = rest.sum;
+    sums.error[i] += other.error[i] + std::abs(tails.error) + std::abs(rest.error);
+  }
+}
+
+Tile::Tile(const Summation& summation, int count) : summation_(summation), count_(count) {
+  for (double* part : {head_, tail_, error_}) std::fill_n(part, count + most_lanes, 0);
+}
+
+void Tile::add(const Sequence& outputs, const Sequence& terms, Method method, bool along) {
+  add_segment(outputs, terms.part(0, segment_size), method, along);
+  for (std::int64_t done = segment_size; done < terms.count; done += segment_size) {
+    Tile next(summation_, count_);
+    next.add_segment(outputs, terms.part(done, segment_size), method, along);
+    merge(summation_.factors.dtype, sums(), next.sums(), count_);
+  }
+}
+
+void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method method, bool along) {
+  const Factors& factors = summation_.factors;
+  const AddLoops loops = find_add_loops(factors.dtype, factors.products, method);
+  FloatFlags::clear();
+  for_each_block(factors, along ? terms : outputs, along ? outputs : terms,
+                 [&](const TermLines& lines, std::int64_t inner, std::int64_t outer) {
+                   along ? loops.along(lines, sums() + outer) : loops.across(lines, sums() + inner);
+                 });
+  const bool rounded = FloatFlags::inexact();
+  const bool underflowed = FloatFlags::underflow();
+  if (method != Method::audited) {
+    // An addition loses at most 2^-53 of its result, and only one with a term in it loses anything.
+    // A compensated one adds twice, and then again for each lane. Most often nothing was rounded at
+    // all, which settles ties and sums that cancel.
+    const double roundings = static_cast<double>(terms.count) * (method == Method::plain ? 1 : 8);
+    const double share = rounded ? roundings * 0x1p-53 : 0;
+    for (int i = 0; i < count_; ++i) error_[i] *= share;
+  }
+  if (underflowed) allow_for_underflow();
+}
+
+void Tile::allow_for_underflow() {
+  for (int i = 0; i < count_; ++i) error_[i] += least_normal;
+}
+
+void Tile::add_old_values(const void* values) {
+  if (summation_.real_alpha() != 1) {
+    FloatFlags::clear();
+    multiply_estimates(sums(), count_, summation_.real_alpha());
+    if (FloatFlags::underflow()) allow_for_underflow();
+  }
+  const DType dtype = summation_.factors.dtype;
+  double padded[most_lanes] = {};
+  if (count_ < most_lanes) values = std::memcpy(padded, values, count_ * size_of(dtype));
+  std::array<const void*, 1 + TermLines::ahead> starts;
+  starts.fill(values);
+  find_add_loops(dtype, false, Method::audited)
+      .across({starts.data(), starts.data(), 1, count_}, sums());
+}
+
+void Tile::settle_integers(void* values) const {
+  const auto settle_as = [&](auto* results) {
+    for (int i = 0; i < count_; ++i) {
+      const auto sum = std::bit_cast<std::uint64_t>(head_[i]);
+      results[i] = summation_.alpha ? results[i] + summation_.alpha->integer * sum : sum;
+    }
+  };
+  if (summation_.rounding.dtype == DType::int32)
+    return settle_as(static_cast<std::uint32_t*>(values));
+  settle_as(static_cast<std::uint64_t*>(values));
+}
+
+std::span<const int> Tile::settle(void* values) {
+  const Rounding& rounding = summation_.rounding;
+  if (!is_float(rounding.dtype)) {
+    settle_integers(values);
+    return {};
+  }
+  const int size = size_of(rounding.dtype);
+  alignas(64) std::byte old[tile_size * sizeof(double)];
+  if (summation_.alpha) add_old_values(std::memcpy(old, values, count_ * size));
+
+  int listed = 0;
+  if (summation_.force_exact) {
+    for (; listed < count_; ++listed) open_[listed] = listed;
+  } else if (rounding.dtype != DType::float64) {
+    listed = round_narrow(sums(), count_, rounding, values, open_);
+  } else {
+    for (int i = 0; i < count_; ++i) {
+      if (!round_wide(head_[i], tail_[i], error_[i], rounding, static_cast<double*>(values)[i]))
+        open_[listed++] = i;
+    }
+  }
+
+  // Narrow terms cannot overflow a double, so a head that is not finite is the answer.
+  const bool trusts_head = summation_.factors.dtype != DType::float64 && !summation_.force_exact;
+  std::size_t kept = 0;
+  for (const int i : std::span(open_, listed)) {
+    if (trusts_head && !std::isfinite(head_[i])) {
+      const Term<53> special = term_of(head_[i]);
+      rounding.store(values, i,
+                     round_term({0, 0, special.negative, special.kind}, rounding.format()));
+      continue;
+    }
+    if (summation_.alpha)
+      std::memcpy(static_cast<std::byte*>(values) + i * size, old + i * size, size);
+    open_[kept++] = i;
+  }
+  return {open_, kept};
+}
+
+}  // namespace gridstride::detail::cpu

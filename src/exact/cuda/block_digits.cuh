@@ -1,0 +1,90 @@
+// The accumulator of the GPU's exact pass over a whole tensor.
+#pragma once
+
+#include <cstdint>
+
+#include "exact/fixed_sum.hpp"
+#include "gridstride/kit/launch_plan.hpp"
+#include "gridstride/kit/range.hpp"
+
+namespace gridstride::detail {
+
+/// A block's exact sum of T values (`Factors` = 1) or products (2), in shared memory. It holds
+/// 16-bit digits in 32-bit words, because only 32-bit shared atomics are native. Lanes add into
+/// separate columns, in separate banks, so the time does not depend on the data.
+template <class T, int Factors>
+class BlockDigits {
+  static constexpr int digit_bits = 16;
+  static constexpr FloatFormat format = format_of(dtype_of<T>);
+  static constexpr int term_bits = Factors * format.precision;
+  static constexpr int digits_per_term = kit::ceil_div(term_bits + digit_bits - 1, digit_bits);
+  static constexpr int first_limb =
+      (Factors * format.lowest_exponent() - ExactSum::lowest_exponent) / ExactSum::limb_bits;
+  static constexpr int lowest_exponent =
+      ExactSum::lowest_exponent + first_limb * ExactSum::limb_bits;
+  static constexpr int limbs =
+      (Factors * format.ceiling_exponent() - lowest_exponent) / ExactSum::limb_bits + 2;
+  /// float64 has so many digits that it shares columns, to leave the cache its memory.
+  static constexpr int columns = sizeof(T) == 8 ? 16 / Factors : kit::warp_size;
+
+ public:
+  /// How many terms the block may add between two flushes.
+  static constexpr int capacity = columns << (31 - digit_bits);
+
+  /// Every thread of the block must call it.
+  __device__ void clear() {
+    for (const int i : kit::block_stride(2 * limbs * columns))
+      digits_[i / columns][i % columns] = 0;
+    if (threadIdx.x == 0) seen_ = 0;
+    __syncthreads();
+  }
+
+  __device__ void add(const Term<term_bits>& term) {
+    if (term.kind != Kind::finite) {
+      atomicOr(&seen_, 1U << (ExactSum::count_for(term) - ExactSum::limbs));
+      return;
+    }
+    using Shifted =
+        std::conditional_t<(digits_per_term > 4), __uint128_t,
+                           std::conditional_t<(digits_per_term > 2), std::uint64_t, std::uint32_t>>;
+    const auto position = static_cast<unsigned>(term.exponent - lowest_exponent);
+    const Shifted shifted = Shifted{term.significand} << position % digit_bits;
+    const int sign = term.negative ? -1 : 1;
+#pragma unroll
+    for (int i = 0; i < digits_per_term; ++i) {
+      atomicAdd(&digits_[position / digit_bits + i][threadIdx.x % columns],
+                sign * static_cast<std::uint16_t>(shifted >> digit_bits * i));
+    }
+  }
+
+  /// Moves the sum into `total`, which other blocks add to as well. Every thread must call it.
+  __device__ void flush(ExactSum& total) {
+    const auto add_word = [&](int word, std::int64_t value) {
+      if (value == 0) return;
+      atomicAdd(reinterpret_cast<unsigned long long*>(&total.words[word]), value);
+    };
+    __syncthreads();
+    for (const int limb : kit::block_stride(limbs)) {
+      std::int64_t value = 0;
+      for (int i = 0; i < columns; ++i) {
+        const int column = (i + limb) % columns;
+        value += digits_[2 * limb][column] + digits_[2 * limb + 1][column] * std::int64_t{65536};
+      }
+      add_word(first_limb + limb, value & ExactSum::limb_mask);
+      add_word(first_limb + limb + 1, value >> ExactSum::limb_bits);
+    }
+    if (threadIdx.x < ExactSum::words_in_all - ExactSum::limbs) {
+      add_word(ExactSum::limbs + threadIdx.x, seen_ >> threadIdx.x & 1);
+    }
+    __syncthreads();
+    clear();
+  }
+
+ private:
+  static_assert(first_limb + limbs < ExactSum::limbs);
+
+  int digits_[2 * limbs][columns];
+  unsigned seen_;  // a bit for each of ExactSum's counts
+};
+
+}  // namespace gridstride::detail

@@ -1,0 +1,112 @@
+// What kernels do with a FixedSum: fill it from memory, share it, and round it.
+#pragma once
+
+#include <cstdint>
+
+#include "exact/cuda/bounds.cuh"
+#include "gridstride/kit/atomic.cuh"
+
+namespace gridstride::detail {
+
+/// Returns the first value and moves the others up, which lets a rolled loop go through registers.
+template <class Value, int Count>
+__device__ Value take_first(Value (&values)[Count]) {
+  const Value first = values[0];
+#pragma unroll
+  for (int i = 1; i < Count; ++i) values[i - 1] = values[i];
+  return first;
+}
+
+/// One copy a kernel, and out of the way of its fast pass.
+__device__ __noinline__ inline std::uint64_t round_in_integers(Leading sum, Rounding rounding) {
+  return rounding.apply(sum);
+}
+
+/// `rounding.apply(sum)`, with a short cut for the usual result.
+__device__ inline std::uint64_t round_leading(const Leading& sum, const Rounding& rounding) {
+  const Term<128>& term = sum.term;
+  const int exponent = term.exponent + 127;
+  if (rounding.statistic != Statistic::sum || rounding.dtype == DType::float64 ||
+      term.kind != Kind::finite || exponent < -1000 || exponent > 1000)
+    return round_in_integers(sum, rounding);
+  if (term.significand == 0) return 0;
+  // A float64 whose last bit says "inexact" rounds to a narrower type as the sum itself does.
+  const auto kept = static_cast<std::uint64_t>(term.significand >> 75);
+  const bool inexact = sum.inexact || term.significand << 53 != 0;
+  const std::uint64_t size = (std::uint64_t(exponent + 1022) << 52) + (kept | inexact);
+  return round_double(kit::bit_cast<double>(size | std::uint64_t{term.negative} << 63),
+                      rounding.dtype);
+}
+
+/// A thread's exact sum, which carries when it must.
+template <class Sum>
+struct RunningSum {
+  /// A long sum leaves room for a block's threads to add their words without a carry.
+  static constexpr int capacity = kit::min(Sum::capacity, 1 << 13);
+  Sum sum{};
+  int rounds = 0;
+
+  /// Adds so many terms, with a few loads in flight. `next(wanted)` moves to the next place and, if
+  /// it is wanted, loads from there. `make_term` takes what it returns.
+  template <class Next, class MakeTerm>
+  __device__ void add(std::int64_t count, Next next, MakeTerm make_term) {
+    constexpr int items = 4;
+    for (; count > 0; count -= items) {
+      const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
+      decltype(next(true)) values[items];
+#pragma unroll
+      for (int item = 0; item < items; ++item) values[item] = next(item < left);
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        auto term = make_term(values[item]);
+        if (item >= left) term.significand = 0, term.kind = Kind::finite;
+        sum.add(term);
+      }
+      if (++rounds == capacity / items) {
+        sum.carry();
+        rounds = 0;
+      }
+    }
+  }
+};
+
+/// A FixedSum in global memory that many threads add to. Each addition brings 32 bits or fewer to a
+/// word, so it needs no carry before 2^29 of them. `SharedSum{}` is zero.
+template <class Sum>
+class SharedSum {
+ public:
+  /// For one thread, once all have added.
+  __device__ Leading take_leading() {
+    if constexpr (Sum::in_registers) return Sum(sum_).take_leading();
+    return sum_.take_leading();
+  }
+
+  __device__ void add(Sum& other) {
+    other.carry();
+    Sum::template for_each<Sum::words_in_all>([&](int word) {
+      if (other.words[word] != 0) kit::atomic_add(&sum_.words[word], other.words[word]);
+    });
+  }
+
+  /// `value` must be a sum of terms that a `Sum` takes. A whole warp may bring one to one total.
+  __device__ void add(double value) {
+    auto term = term_of(value);
+    if (term.kind != Kind::finite) return add_word(Sum::count_for(term), 1);
+    if (term.significand == 0) return;
+    const int zeros = kit::max(Sum::lowest_exponent - term.exponent, 0);
+    term.significand >>= zeros;
+    term.exponent += zeros;
+    const typename Sum::template Pieces<53> pieces(term);
+#pragma unroll
+    for (int i = 0; i < pieces.count; ++i) add_word(pieces.first + i, pieces.amounts[i]);
+  }
+
+ private:
+  __device__ void add_word(int word, std::int64_t amount) {
+    if (amount != 0) kit::warp_atomic_add(&sum_.words[word], amount);
+  }
+
+  Sum sum_;
+};
+
+}  // namespace gridstride::detail

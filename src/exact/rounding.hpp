@@ -1,0 +1,77 @@
+// From an exact sum to a result: a division or a square root, if any, and the one rounding.
+#pragma once
+
+#include <cstdint>
+
+#include "exact/float_format.hpp"
+#include "gridstride/partial_sum.hpp"
+
+namespace gridstride::detail {
+
+/// The first 128 bits of a number, from its highest that is set.
+struct Leading {
+  Term<128> term;
+  /// Whether any bit after them is set.
+  bool inexact;
+};
+
+struct Rounding {
+  DType dtype;
+  Statistic statistic = Statistic::sum;
+  /// The number of terms.
+  std::int64_t count = 0;
+
+  GRIDSTRIDE_HOST_DEVICE FloatFormat format() const { return format_of(dtype); }
+
+  /// The bits of the result.
+  GRIDSTRIDE_HOST_DEVICE std::uint64_t apply(Leading sum) const {
+    Term<128>& term = sum.term;
+    const bool invalid =
+        statistic == Statistic::mean ? count <= 0 : statistic == Statistic::norm && term.negative;
+    if (invalid) return format().nan();
+    // Both are monotonic, so the bits beyond the leading ones cannot reach the last bit kept.
+    if (term.significand != 0 && statistic == Statistic::mean) divide(sum);
+    if (term.significand != 0 && statistic == Statistic::norm) take_root(sum);
+    const int excess = kit::bit_width(static_cast<std::uint64_t>(term.significand >> 64));
+    const auto kept = static_cast<std::uint64_t>(term.significand >> excess);
+    return round_term({kept, term.exponent + excess, term.negative, term.kind}, format(),
+                      sum.inexact || __uint128_t{kept} << excess != term.significand);
+  }
+
+  /// Writes the bits of a result, or an int64, to element `offset` of `data`.
+  GRIDSTRIDE_HOST_DEVICE void store(void* data, std::int64_t offset, std::uint64_t bits) const {
+    if (dtype == DType::float16 || dtype == DType::bfloat16) {
+      static_cast<Float16*>(data)[offset] = {static_cast<std::uint16_t>(bits)};
+    } else if (dtype == DType::float32) {
+      static_cast<float*>(data)[offset] = kit::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    } else if (dtype == DType::float64) {
+      static_cast<double*>(data)[offset] = kit::bit_cast<double>(bits);
+    } else {
+      static_cast<std::int64_t*>(data)[offset] = static_cast<std::int64_t>(bits);
+    }
+  }
+
+ private:
+  /// Leaves 64 bits or more.
+  GRIDSTRIDE_HOST_DEVICE void divide(Leading& sum) const {
+    const __uint128_t quotient = sum.term.significand / static_cast<std::uint64_t>(count);
+    sum.inexact |= quotient * static_cast<std::uint64_t>(count) != sum.term.significand;
+    sum.term.significand = quotient;
+  }
+
+  /// Leaves 64 bits.
+  GRIDSTRIDE_HOST_DEVICE static void take_root(Leading& sum) {
+    const int odd = sum.term.exponent & 1;
+    const __uint128_t square = sum.term.significand >> odd;
+    std::uint64_t root = 0;
+    GRIDSTRIDE_NO_UNROLL
+    for (std::uint64_t bit = std::uint64_t{1} << 63; bit != 0; bit >>= 1) {
+      if (__uint128_t{root | bit} * (root | bit) <= square) root |= bit;
+    }
+    sum.inexact |= __uint128_t{root} * root << odd != sum.term.significand;
+    sum.term.significand = root;
+    sum.term.exponent = (sum.term.exponent + odd) / 2;
+  }
+};
+
+}  // namespace gridstride::detail

@@ -1,0 +1,59 @@
+#include "gridstride/kit/launch.cuh"
+#include "ops/index/problem.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+constexpr int split_threads = 256;
+/// Most of the traffic is stores, so a few loads a thread are enough.
+constexpr int split_items = 4;
+
+struct Outputs {
+  void* data[max_rank];
+};
+
+template <bool Flat, class Splitter>
+__global__ void __launch_bounds__(split_threads)
+    split_each(Splitter splitter, const typename Splitter::Input* input, Outputs outputs,
+               kit::OffsetMap<std::uint32_t, 2> map, FaultReporter fault) {
+  using Output = typename Splitter::Output;
+  const std::uint32_t first = blockIdx.x * (split_items * split_threads) + threadIdx.x;
+  const std::uint32_t count = map.space().count();
+  typename Splitter::Input values[split_items];
+  std::int32_t places[split_items];
+#pragma unroll
+  for (int item = 0; item < split_items; ++item) {
+    const std::uint32_t index = first + item * split_threads;
+    places[item] = Flat ? index : map.locate(index).offsets[0];
+    if (index < count) values[item] = input[Flat ? places[item] : map.locate(index).offsets[1]];
+  }
+#pragma unroll
+  for (int item = 0; item < split_items; ++item) {
+    if (first + item * split_threads >= count) return;
+    const auto store = [&](int k, Output value) {
+      if (outputs.data[k] != nullptr) static_cast<Output*>(outputs.data[k])[places[item]] = value;
+    };
+    splitter(values[item], store, [&](const BadData& data) { fault.report(data); });
+  }
+}
+
+template <class Splitter>
+void launch_split(const Call& call, const Split& split, const Splitter& splitter) {
+  const LoopNest& nest = split.nest;
+  const bool checks = std::is_same_v<Splitter, Unravelling<typename Splitter::Input>>;
+  kit::launch(
+      call.name(),
+      nest.is_flat(0) && nest.is_flat(1) ? split_each<true, Splitter> : split_each<false, Splitter>,
+      {kit::ceil_div<std::int64_t>(nest.count(), split_items * split_threads), split_threads},
+      call.stream().handle, splitter, static_cast<const typename Splitter::Input*>(split.input),
+      kit::bit_cast<Outputs>(split.outputs), nest.offset_map<std::uint32_t, 2>(),
+      checks ? fault_reporter(call, bad_flat_index) : FaultReporter{});
+}
+
+}  // namespace
+
+void split_cuda(const Call& call, const Split& split, const AnySplitter& splitter) {
+  std::visit([&](const auto& chosen) { launch_split(call, split, chosen); }, splitter);
+}
+
+}  // namespace gridstride::detail

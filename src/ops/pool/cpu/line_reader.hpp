@@ -1,0 +1,138 @@
+// Reduces lines of a tensor, whatever its strides, into leaves in scratch.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <utility>
+
+#include "ops/pool/cpu/traversals.hpp"
+#include "traverse/streaming.hpp"
+
+namespace gridstride::detail::cpu {
+
+/// Up to `most_lines` lines, of `columns` columns of `channels` channels.
+template <class Wide>
+struct LineSet {
+  int count = 0;
+  std::int64_t offsets[most_lines];
+  std::int64_t columns = 0;
+  std::int64_t column_stride = 0;
+  std::int64_t channels = 1;
+
+  /// As in `Lines`. With `skipped`, each column is a run.
+  Code<Wide> codes[most_lines];
+  const Code<Wide>* element_codes = nullptr;
+  const Code<Wide>* skipped = nullptr;
+  bool merges = false;
+
+  /// If not null, each term is first divided by its element's factor times its line's.
+  const Wide* element_factors = nullptr;
+  Wide factors[most_lines];
+};
+
+template <class Wide>
+class LineReader {
+ public:
+  /// Lines that the vector loop cannot read in place are copied in pieces of this many elements.
+  /// A run with `skipped` must fit in one.
+  static constexpr std::int64_t piece = 512 / sizeof(Wide);
+  static constexpr std::int64_t scratch_bytes = most_lines * piece * sizeof(Wide);
+
+  /// It reads the pooling's input, or in the backward pass its output.
+  LineReader(const Pooling& pooling, const Kernels<Wide>& kernels)
+      : kernels_(kernels),
+        tensor_(pooling.pass == PoolPass::mean_backward ? pooling.output : pooling.input),
+        element_bytes_(size_of(pooling.dtype)),
+        copies_(most_lines * piece) {
+    const Size size =
+        pooling.pass == PoolPass::mean_backward ? &AxisRule::output : &AxisRule::input;
+    dense_end_ = dense_count(pooling, tensor_, size);
+    for (int line = 0; line < most_lines; ++line) copy_offsets_[line] = line * piece;
+  }
+
+  const PoolTensor& tensor() const { return tensor_; }
+
+  void reduce(const LineSet<Wide>& set, Partials<Wide> leaves) {
+    Lines<Wide> lines{tensor_.data,      set.count,    set.offsets,        set.columns,
+                      set.column_stride, set.channels, set.codes,          set.element_codes,
+                      set.skipped,       set.merges,   distance_ahead(set)};
+    const std::int64_t stride = set.channels == 1 ? set.column_stride : tensor_.channel_stride;
+    if (set.skipped == nullptr && set.column_stride == set.channels * stride)
+      lines.length *= std::exchange(lines.runs, 1);
+    const bool is_contiguous = stride == 1 || lines.length == 1;
+    if (is_contiguous && set.element_factors == nullptr && stays_inside(lines)) {
+      kernels_.reduce_lines(lines, leaves);
+    } else {
+      reduce_copies(set, lines, stride, leaves);
+    }
+  }
+
+ private:
+  /// Short lines lie together, so the fetch must pass them all. Long ones are streams that the
+  /// hardware follows, and that would evict each other if they ran far ahead.
+  std::int64_t distance_ahead(const LineSet<Wide>& set) const {
+    const std::int64_t pitch = std::abs(tensor_.strides[1]) * element_bytes_;
+    if (pitch >= prefetch_distance) return 6 * cache_line_bytes;
+    return std::max(set.count * pitch, prefetch_distance);
+  }
+
+  /// Whether the whole vectors that short runs are read as lie within the tensor.
+  bool stays_inside(const Lines<Wide>& lines) const {
+    if (lines.length >= kernels_.lanes || lines.count == 0) return true;
+    const std::int64_t farthest = *std::max_element(lines.offsets, lines.offsets + lines.count);
+    return dense_end_ > 0 &&
+           farthest + (lines.runs - 1) * lines.run_stride + kernels_.lanes <= dense_end_;
+  }
+
+  void reduce_copies(const LineSet<Wide>& set, const Lines<Wide>& lines, std::int64_t stride,
+                     Partials<Wide> leaves) {
+    Lines<Wide> copied = lines;
+    copied.data = copies_.data();
+    copied.offsets = copy_offsets_;
+    copied.runs = 1;
+    for (std::int64_t run = 0; run < lines.runs; ++run) {
+      for (std::int64_t first = 0; first < lines.length; first += piece) {
+        const std::int64_t at = run * lines.length + first;
+        copied.length = std::min(piece, lines.length - first);
+        for (int line = 0; line < set.count; ++line) {
+          const std::int64_t offset = set.offsets[line] + run * lines.run_stride + first * stride;
+          Wide* const copy = &copies_[line * piece];
+          kernels_.load(address(tensor_, offset, element_bytes_),
+                        {{1, copied.length, 1}, {0, stride, 0}}, copy);
+          if (set.element_factors != nullptr)
+            kernels_.divide(copy, copied.length, set.factors[line], set.element_factors + at);
+        }
+        if (set.element_codes != nullptr) copied.element_codes = set.element_codes + at;
+        kernels_.reduce_wide_lines(copied, leaves + at);
+      }
+    }
+  }
+
+  const Kernels<Wide>& kernels_;
+  const PoolTensor& tensor_;
+  std::int64_t element_bytes_;
+  std::int64_t dense_end_;
+  Buffer<Wide> copies_;
+  std::int64_t copy_offsets_[most_lines];
+};
+
+/// Gives each of `channels` elements of each column the value of `of(column)`.
+template <class T, class Of>
+void fill_columns(T* table, std::int64_t columns, std::int64_t channels, Of of) {
+  for (std::int64_t column = 0; column < columns; ++column)
+    std::fill_n(table + column * channels, channels, static_cast<T>(of(column)));
+}
+
+/// The code of the line that is (d, h) past the first of its hull.
+inline std::int64_t line_code(const Pooling& pooling, std::int64_t d, std::int64_t h) {
+  return (d * pooling.radix(1) + h) * pooling.radix(2);
+}
+
+/// What turns codes that count from input (d, h, w) into stored winners.
+inline std::int64_t winner_base(const Pooling& pooling, std::int64_t d, std::int64_t h,
+                                std::int64_t w) {
+  return pooling.format == WinnerFormat::indices ? line_code(pooling, d, h) + w : 0;
+}
+
+}  // namespace gridstride::detail::cpu

@@ -1,0 +1,193 @@
+// The max of small windows.
+#include "gridstride/kit/launch.cuh"
+#include "ops/pool/arithmetic.hpp"
+#include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/lanes.cuh"
+
+namespace gridstride::detail {
+namespace {
+
+/// The windows of a thread's lanes. They have one shape.
+struct LaneWindows {
+  int counts[3];
+  /// Of each window's first tap: its offset in the plane, and what is stored if it wins.
+  int starts[pool_lanes];
+  std::int64_t codes[pool_lanes];
+};
+
+__device__ LaneWindows common_windows(const Pooling& pooling, const Site<int>& site) {
+  const AxisRule* const axes = pooling.geometry.axes;
+  const Run<int> d = axes[0].hull(site.d);
+  const Run<int> h = axes[1].hull(site.h);
+  const Run<int> w = axes[2].hull(site.w);
+  const int start = pinned(pooling.input.offset(d.first, h.first, w.first));
+  const std::int64_t code = pooling.format == WinnerFormat::indices
+                                ? winner_code<std::int64_t>(pooling, d.first, h.first, w.first)
+                                : 0;
+  return {{h.count == 0 || w.count == 0 ? 0 : d.count, h.count, w.count},
+          {start, start, start, start},
+          {code, code, code, code}};
+}
+
+__device__ LaneWindows fractional_windows(const Pooling& pooling,
+                                          const LaneSites<LaneKind::rows, pool_lanes>& lanes,
+                                          const int (&code_origins)[pool_lanes],
+                                          FaultReporter fault) {
+  const Site<int>& site = lanes.site();
+  LaneWindows windows;
+#pragma unroll
+  for (int axis = 0; axis < 3; ++axis) {
+    windows.counts[axis] = static_cast<int>(pooling.geometry.axes[axis].kernel);
+  }
+  with_fractional_starts(pooling, site.batch, site.group, fault, [&](auto start) {
+    const int d = start(0, site.d);
+    const int w = start(2, site.w);
+#pragma unroll
+    for (int lane = 0; lane < pool_lanes; ++lane) {
+      const int h = start(1, lanes.row(lane));
+      windows.starts[lane] = pooling.input.offset(d, h, w);
+      windows.codes[lane] =
+          static_cast<unsigned>(winner_code(pooling, d, h, w) - code_origins[lane]);
+    }
+  });
+  return windows;
+}
+
+/// The best tap so far in each lane.
+template <class Number>
+struct Maxima {
+  Number best[pool_lanes] = {lowest_value<Number>, lowest_value<Number>, lowest_value<Number>,
+                             lowest_value<Number>};
+  int winners[pool_lanes] = {};
+
+  template <class Taps>
+  __device__ void compare(const Taps& taps, int code) {
+#pragma unroll
+    for (int lane = 0; lane < pool_lanes; ++lane) {
+      const bool wins = displaces(taps[lane], best[lane]);
+      best[lane] = wins ? taps[lane] : best[lane];
+      winners[lane] = wins ? code : winners[lane];
+    }
+  }
+};
+
+/// `Whole` promises that a layer has all of its Side by Side taps.
+template <class Number, int Side, bool Adjacent, bool Whole, class Reader, class Square>
+__device__ Maxima<Number> find_maxima(Reader read, Square& square, const int (&counts)[3],
+                                      const TapSteps<int>& steps) {
+  Maxima<Number> maxima;
+  const int rows = Whole ? Side : counts[1];
+  const int columns = Whole ? Side : counts[2];
+  const auto code = [&](int d, int h, int w) {
+    return d * steps.codes[0] + h * steps.codes[1] + w * steps.codes[2];
+  };
+  if constexpr (Side > 0) {
+    // A layer is compared on the round after its loads. Within one round, the compiler would save
+    // registers by waiting for each load before it issues the next.
+#pragma unroll 1
+    for (int d = pinned(-1);; d = pinned(d + 1)) {
+      if (d >= 0) {
+#pragma unroll
+        for (int h = 0; h < Side; ++h) {
+#pragma unroll
+          for (int w = 0; w < Side; ++w) maxima.compare(square.taps[h][w], code(d, h, w));
+        }
+      }
+      if (d + 1 >= counts[0]) break;
+      if (d >= 0) read = read.moved(steps.offsets[0]);
+      read.template read_square<Side, Adjacent>(square, rows, columns, steps.offsets[1],
+                                                steps.offsets[2]);
+    }
+  } else {
+#pragma unroll 1
+    for (int d = 0; d < counts[0]; ++d) {
+#pragma unroll 1
+      for (int h = 0; h < rows; ++h) {
+#pragma unroll 2
+        for (int w = 0; w < columns; ++w) {
+          maxima.compare(read(d * steps.offsets[0] + h * steps.offsets[1] + w * steps.offsets[2]),
+                         code(d, h, w));
+        }
+      }
+    }
+  }
+  return maxima;
+}
+
+template <class T, LaneKind Kind, int Side, bool Adjacent>
+__global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
+    direct_max(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan,
+               FaultReporter fault) {
+  constexpr bool fractional = Kind == LaneKind::rows;
+  Site<int> site;
+  if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
+  LaneSites<Kind, pool_lanes> lanes(pooling, plan, site);
+  const TapSteps<int> steps(pooling);
+  const int input_origin = lanes.origin(pooling.input, 0, 0, 0);
+  const int output_origin = lanes.origin(pooling.output);
+  const int winner_origin = lanes.origin(pooling.winners);
+  LaneWindows windows;
+  int code_origins[pool_lanes] = {};
+  if constexpr (!fractional) {
+    windows = common_windows(pooling, site);
+  } else if (pooling.format == WinnerFormat::offsets) {
+    const AxisRule* const axes = pooling.geometry.axes;
+#pragma unroll
+    for (int lane = 0; lane < pool_lanes; ++lane) {
+      code_origins[lane] =
+          winner_code(pooling, axes[0].fractional_floor(site.d),
+                      axes[1].fractional_floor(lanes.row(lane)), axes[2].fractional_floor(site.w));
+    }
+  }
+  using Reader = LaneReader<T, Kind, pool_lanes>;
+  typename Reader::template Square<Side> square(lowest_value<kit::Wide<T>>);
+  do {
+    if constexpr (fractional) windows = fractional_windows(pooling, lanes, code_origins, fault);
+
+    const Reader read(pooling.input.data, [&](int lane) {
+      return lanes.offset(input_origin + windows.starts[lane], plan.input, lane);
+    });
+    const auto maxima = find_maxima<kit::Wide<T>, Side, Adjacent, (fractional && Side > 0)>(
+        read, square, windows.counts, steps);
+    lanes.template store<T>(pooling.output, plan.output, output_origin,
+                            [&](int lane) { return maxima.best[lane]; });
+    const auto winner = [&](int lane) {
+      return windows.codes[lane] + static_cast<unsigned>(maxima.winners[lane]);
+    };
+    if (pooling.format == WinnerFormat::indices) {
+      lanes.template store<std::int64_t>(pooling.winners, plan.winners, winner_origin, winner);
+    } else if (pooling.format == WinnerFormat::offsets) {
+      lanes.template store<std::uint8_t>(pooling.winners, plan.winners, winner_origin, winner);
+    }
+  } while (lanes.advance());
+}
+
+template <class T, LaneKind Kind>
+auto choose_side(const DirectPlan& plan) {
+  if constexpr (is_tuned(dtype_of<T>)) {
+    constexpr bool can_be_adjacent = Kind != LaneKind::packed;
+    if (plan.side == 2)
+      return plan.adjacent_taps ? direct_max<T, Kind, 2, can_be_adjacent>
+                                : direct_max<T, Kind, 2, false>;
+    if (plan.side == 3)
+      return plan.adjacent_taps ? direct_max<T, Kind, 3, can_be_adjacent>
+                                : direct_max<T, Kind, 3, false>;
+  }
+  return direct_max<T, Kind, 0, false>;
+}
+
+}  // namespace
+
+void launch_direct_max(const PoolLaunch& launch, const DirectPlan& plan) {
+  const auto kernel = dispatch(launch.pooling.dtype, [&]<class T>(T) {
+    if constexpr (is_tuned(dtype_of<T>)) {
+      if (plan.lanes == LaneKind::packed) return choose_side<T, LaneKind::packed>(plan);
+    }
+    return plan.lanes == LaneKind::rows ? choose_side<T, LaneKind::rows>(plan)
+                                        : choose_side<T, LaneKind::spread>(plan);
+  });
+  kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle,
+              launch.pooling, plan, launch.fault);
+}
+
+}  // namespace gridstride::detail

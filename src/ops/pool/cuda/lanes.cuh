@@ -1,0 +1,227 @@
+// Loads and stores for all the lanes of a thread.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/kit/pack.cuh"
+#include "ops/pool/cuda/plan.hpp"
+#include "runtime/faults.hpp"
+#include "traverse/opaque.cuh"
+
+namespace gridstride::detail {
+
+/// Reads one tap in each lane.
+template <class T, LaneKind Kind, int Lanes>
+class LaneReader {
+  static constexpr bool packed = Kind == LaneKind::packed;
+  static constexpr int loads = packed ? 1 : Lanes;
+  using Load = kit::Pack<T, Lanes / loads>;
+
+ public:
+  struct Taps {
+    Load parts[loads];
+    __device__ kit::Wide<T> operator[](int lane) const {
+      return packed ? parts[0].wide(lane) : parts[lane].wide(0);
+    }
+  };
+
+  /// Lane j's window starts `start(j)` elements after `data`.
+  template <class Start>
+  __device__ LaneReader(const void* data, Start start) {
+#pragma unroll
+    for (int i = 0; i < loads; ++i) starts_[i] = pinned(static_cast<const T*>(data) + start(i));
+  }
+
+  template <class Int>
+  __device__ LaneReader moved(Int offset) const {
+    LaneReader reader = *this;
+    offset = pinned(offset);
+#pragma unroll
+    for (const T*& start : reader.starts_) start = pinned(start + offset);
+    return reader;
+  }
+
+  /// A constant `offset` costs nothing.
+  template <class Int>
+  __device__ Taps operator()(Int offset) const {
+    Taps taps;
+#pragma unroll
+    for (int i = 0; i < loads; ++i) {
+      __builtin_assume(__isGlobal(starts_[i]));
+      taps.parts[i] = Load::load(starts_[i] + offset);
+    }
+    return taps;
+  }
+
+  /// One layer of a window. A thread's windows all lack the same taps, so those are set only once,
+  /// to a value that changes no result.
+  template <int Side>
+  struct Square {
+    Taps taps[kit::max(Side, 1)][kit::max(Side, 1)];
+
+    __device__ explicit Square(kit::Wide<T> missing) {
+#pragma unroll
+      for (int i = 0; i < Side * Side * loads; ++i) {
+        taps[i / loads % kit::max(Side, 1)][i / loads / kit::max(Side, 1)].parts[i % loads] =
+            Load::of([&](int) { return kit::narrow<T>(missing); });
+      }
+    }
+  };
+
+  /// Loads `rows` by `columns` taps of a square, and leaves the others as they are.
+  template <int Side, bool Adjacent>
+  __device__ void read_square(Square<Side>& square, int rows, int columns, int row_step,
+                              int column_step) const {
+#pragma unroll
+    for (int h = 0; h < Side; ++h) {
+      const LaneReader row = h == 0 ? *this : moved(h * row_step);
+#pragma unroll
+      for (int w = 0; w < Side; ++w) {
+        if (h < rows && w < columns) square.taps[h][w] = row(Adjacent ? w : w * column_step);
+      }
+    }
+  }
+
+ private:
+  const T* starts_[loads];
+};
+
+/// Where the lanes of one thread of a `DirectPlan` lie.
+template <LaneKind Kind, int Lanes>
+class LaneSites {
+ public:
+  __device__ LaneSites(const Pooling& pooling, const DirectPlan& plan, const Site<int>& site)
+      : plan_(plan),
+        site_(site),
+        left_(pooling.channels_last ? static_cast<int>(pooling.batches) - site.batch
+                                    : plan.groups - site.group) {}
+
+  /// Moves to the thread's next planes, if there are any.
+  __device__ bool advance() {
+    site_.batch += plan_.batch_turn;
+    site_.group += plan_.group_turn;
+    ++turn_;
+    left_ -= plan_.batch_turn + plan_.group_turn;
+    return left_ > 0;
+  }
+
+  __device__ const Site<int>& site() const { return site_; }
+
+  __device__ int row(int lane) const {
+    if constexpr (Kind != LaneKind::rows) return site_.h;
+    return kit::min(site_.h * plan_.group_step, plan_.last_first) +
+           (lane == 0 ? 0 : plan_.lane_steps[lane]);
+  }
+
+  /// Of (d, h, w) in lane 0's plane. Call it on the first turn; `offset` moves it to the others.
+  __device__ int origin(const PoolTensor& tensor, int d, int h, int w) const {
+    const int channel = site_.group * (Kind == LaneKind::packed ? Lanes : 1);
+    return pinned(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
+  }
+
+  __device__ int origin(const PoolTensor& tensor) const {
+    return origin(tensor, site_.d, row(0), site_.w);
+  }
+
+  /// In one lane's plane, on this turn.
+  __device__ int offset(int origin, const LaneSteps& steps, int lane = 0) const {
+    return origin + turn_ * steps.turn +
+           (Kind == LaneKind::spread && lane > 0 ? steps.lanes[lane] : 0);
+  }
+
+  /// Asks the second-level cache for `origin` in one of the next turn's planes. Neighbouring
+  /// threads pick different lanes, so a warp covers them all.
+  template <class T>
+  __device__ void prefetch(const PoolTensor& tensor, const LaneSteps& steps, int origin) const {
+    LaneSites next = *this;
+    if (!next.advance()) return;
+    const T* const address =
+        static_cast<const T*>(tensor.data) + next.offset(origin, steps, threadIdx.x % pool_lanes);
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+  }
+
+  /// Stores `value(lane)`, a `kit::Wide<T>`, at each lane's site.
+  template <class T, class Value>
+  __device__ void store(const PoolTensor& tensor, const LaneSteps& steps, int origin,
+                        Value value) const {
+    T* const first = pinned(static_cast<T*>(tensor.data) + offset(origin, steps));
+    if constexpr (Kind != LaneKind::packed) {
+#pragma unroll
+      for (int lane = 0; lane < Lanes; ++lane)
+        first[lane == 0 ? 0 : steps.lanes[lane]] = kit::narrow<T>(value(lane));
+    } else if constexpr (sizeof(T) == 1) {
+      static_assert(Lanes == 4);
+      *reinterpret_cast<uchar4*>(first) = make_uchar4(value(0), value(1), value(2), value(3));
+    } else {
+      using Pack = kit::Pack<T, kit::min<int>(Lanes, kit::pack_bytes / sizeof(T))>;
+#pragma unroll
+      for (int lane = 0; lane < Lanes; lane += Pack::width) {
+        Pack::narrowed([&](int i) { return value(lane + i); }).store(first + lane);
+      }
+    }
+  }
+
+ private:
+  const DirectPlan& plan_;
+  Site<int> site_;
+  /// Batches or groups, from the site's on.
+  int left_;
+  int turn_ = 0;
+};
+
+/// Calls `use(start)`, where `start(axis, o)` is the first tap of a plane's fractional window. A
+/// bad sample is reported, and taken as 0.
+template <class Int, class Use>
+__device__ void with_fractional_starts(const Pooling& pooling, Int batch, Int channel,
+                                       FaultReporter fault, Use use) {
+  const auto in = [&]<class Real>(Real) {
+    Real samples[3] = {};
+    const bool deep = pooling.geometry.axes[0].kind == AxisRule::Kind::fractional;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      if (axis > 0 || deep) samples[axis] = pooling.samples.read<Real>(batch, channel, axis);
+    }
+    if (!(Samples::is_valid(samples[0]) && Samples::is_valid(samples[1]) &&
+          Samples::is_valid(samples[2]))) {
+      const double bad = !Samples::is_valid(samples[0])   ? samples[0]
+                         : !Samples::is_valid(samples[1]) ? samples[1]
+                                                          : samples[2];
+      fault.report({kit::bit_cast<std::int64_t>(bad)});
+      samples[0] = samples[1] = samples[2] = 0;
+    }
+    use([&](int axis, Int o) {
+      return pooling.geometry.axes[axis].fractional_start(o, samples[axis]);
+    });
+  };
+  if (pooling.samples.dtype == DType::float64) {
+    in(double{});
+  } else {
+    in(float{});
+  }
+}
+
+/// What a step of one tap along each axis adds: to an offset in the input, and to a stored winner.
+template <class Int>
+struct TapSteps {
+  Int offsets[3];
+  Int codes[3];
+
+  __device__ explicit TapSteps(const Pooling& pooling) {
+    Int weight = 1;
+#pragma unroll
+    for (int axis = 2; axis >= 0; --axis) {
+      const auto dilation = static_cast<Int>(pooling.geometry.axes[axis].dilation);
+      offsets[axis] = dilation * static_cast<Int>(pooling.input.strides[axis]);
+      codes[axis] = dilation * weight;
+      weight *= static_cast<Int>(pooling.radix(axis));
+    }
+  }
+};
+
+/// The stored winner for (d, h, w), which is a position, or for offsets a step within the hull.
+template <class Int>
+__device__ Int winner_code(const Pooling& pooling, Int d, Int h, Int w) {
+  return (d * static_cast<Int>(pooling.radix(1)) + h) * static_cast<Int>(pooling.radix(2)) + w;
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,147 @@
+// The passes that run a thread a result: unpooling, and the gradients of unusual geometries.
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/range.hpp"
+#include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/pointwise.hpp"
+#include "runtime/scratch.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+template <class Work>
+__global__ void at_every_point(const __grid_constant__ Pooling pooling,
+                               const __grid_constant__ Sites<std::int64_t> sites, Work work) {
+  for (const std::uint64_t index : kit::grid_stride(sites.count)) {
+    Site<std::int64_t> site;
+    sites.locate(index, site);
+    work(pooling, Point{site.batch, site.group, {site.d, site.h, site.w}});
+  }
+}
+
+template <class T>
+struct MeanGradient {
+  __device__ void operator()(const Pooling& pooling, const Point& input) const {
+    input.in<T>(pooling.input) = mean_gradient<T>(pooling, input);
+  }
+};
+
+template <class T>
+struct MaxGradient {
+  bool few_overlaps;
+  __device__ void operator()(const Pooling& pooling, const Point& input) const {
+    input.in<T>(pooling.input) = max_gradient<T>(pooling, input, few_overlaps);
+  }
+};
+
+struct CheckWinner {
+  FaultReporter fault;
+  __device__ void operator()(const Pooling& pooling, const Point& output) const {
+    if (find_winner(pooling, output).status == Winner::Status::invalid)
+      fault.report(bad_winner(pooling, output));
+  }
+};
+
+template <class T>
+struct SelectWinner {
+  FaultReporter fault;
+  __device__ void operator()(const Pooling& pooling, const Point& output) const {
+    if (!select_winner<T>(pooling, output)) fault.report(bad_winner(pooling, output));
+  }
+};
+
+/// Unpooling first finds, for each position, the last value that claims it: an integer maximum of
+/// row-major numbers from 1. `claims` lies in the memory order of the unpooled tensor.
+template <class Claim>
+struct StakeClaim {
+  PoolTensor claims;
+  FaultReporter fault;
+  __device__ void operator()(const Pooling& pooling, const Point& value) const {
+    const AxisRule* const axes = pooling.geometry.axes;
+    const std::int64_t index = value.in<std::int64_t>(pooling.winners);
+    const std::int64_t plane = axes[0].input * axes[1].input * axes[2].input;
+    if (index < 0 || index >= plane) return fault.report({index, 0, plane - 1});
+    const auto& [d, h, w] = value.position;
+    // The claims of a plane lie at even steps, so an index needs no division into coordinates.
+    atomicMax(&value.at(0, 0, index).in<Claim>(claims),
+              (d * axes[1].output + h) * axes[2].output + w + 1);
+  }
+};
+
+template <class T, class Claim>
+struct SettleClaim {
+  PoolTensor claims;
+  kit::Divisor<Claim> columns;
+  kit::Divisor<Claim> rows;
+  __device__ void operator()(const Pooling& pooling, const Point& position) const {
+    T value{};
+    if (const Claim claim = position.in<Claim>(claims); claim != 0) {
+      const auto [rest, w] = columns.divmod(claim - 1);
+      const auto [d, h] = rows.divmod(rest);
+      const Point source = position.at(d, h, w);
+      value = source.in<T>(pooling.output);
+    }
+    position.in<T>(pooling.input) = value;
+  }
+};
+
+class Launcher {
+ public:
+  Launcher(const PoolLaunch& launch, const kit::DeviceLimits& device)
+      : launch_(launch), device_(device) {}
+
+  template <class T>
+  void run() const {
+    const Pooling& pooling = launch_.pooling;
+    const AxisRule* const axes = pooling.geometry.axes;
+    if (pooling.pass == PoolPass::max_backward) {
+      over(&AxisRule::output, CheckWinner{launch_.fault});
+      over(&AxisRule::input, MaxGradient<T>{pooling.geometry.has_few_overlaps()});
+    } else if (pooling.pass == PoolPass::mean_backward) {
+      if constexpr (kit::is_float<T>) over(&AxisRule::input, MeanGradient<T>{});
+    } else if (pooling.pass != PoolPass::unpool) {
+      over(&AxisRule::output, SelectWinner<T>{launch_.fault});
+    } else if (axes[0].output * axes[1].output * axes[2].output < std::int64_t{1} << 32) {
+      unpool<T, unsigned>();
+    } else {
+      unpool<T, unsigned long long>();
+    }
+  }
+
+ private:
+  template <class Work>
+  void over(std::int64_t AxisRule::*size, const Work& work) const {
+    const Sites<std::int64_t> sites = number_points(launch_.pooling, size);
+    kit::launch(launch_.call.name(), at_every_point<Work>,
+                kit::plan_grid_stride(sites.count, device_), launch_.call.stream().handle,
+                launch_.pooling, sites, work);
+  }
+
+  template <class T, class Claim>
+  void unpool() const {
+    const Pooling& pooling = launch_.pooling;
+    const AxisRule* const axes = pooling.geometry.axes;
+    PoolTensor claims;
+    std::int64_t stride = pooling.channels_last ? pooling.channels : 1;
+    for (int axis = 2; axis >= 0; stride *= axes[axis--].input) claims.strides[axis] = stride;
+    claims.channel_stride = pooling.channels_last ? 1 : stride;
+    claims.batch_stride = pooling.channels_last ? stride : stride * pooling.channels;
+    const std::size_t bytes = claims.batch_stride * pooling.batches * sizeof(Claim);
+    const Scratch scratch(launch_.call, bytes);
+    claims.data = scratch.as<Claim>();
+    cuda::clear(claims.data, bytes, launch_.call);
+    over(&AxisRule::output, StakeClaim<Claim>{claims, launch_.fault});
+    over(&AxisRule::input, SettleClaim<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
+                                                 kit::Divisor<Claim>(axes[1].output)});
+  }
+
+  const PoolLaunch& launch_;
+  const kit::DeviceLimits& device_;
+};
+
+}  // namespace
+
+void launch_pointwise(const PoolLaunch& launch, const kit::DeviceLimits& device) {
+  dispatch(launch.pooling.dtype, [&]<class T>(T) { Launcher(launch, device).run<T>(); });
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,62 @@
+// A part of a window's max or mean, as teams of threads pass it on. `+` merges two parts.
+#pragma once
+
+#include <limits>
+
+#include "ops/pool/arithmetic.hpp"
+#include "ops/pool/pointwise.hpp"
+
+namespace gridstride::detail {
+
+template <class T, class Int>
+struct PartialMean {
+  using Real = kit::Wide<T>;
+  static constexpr bool merges_in_any_order = false;
+  Real sum;
+
+  __device__ static PartialMean none() { return {0}; }
+  __device__ static PartialMean start(Int) { return {0}; }
+  __device__ void take(Real value, Int) { sum += value; }
+  __device__ PartialMean operator+(const PartialMean& other) const { return {sum + other.sum}; }
+
+  __device__ void store(const Pooling& pooling, const Point& output, std::int64_t) const {
+    const auto at = [&](int axis) { return static_cast<Int>(output.position[axis]); };
+    const auto divide = Divider<Real>::by(pooling.geometry.divisor<Real>(at(0), at(1), at(2)));
+    output.in<T>(pooling.output) = kit::narrow<T>(divide(sum));
+  }
+};
+
+/// `code` grows with a tap's row-major position, which settles ties in any order of merging.
+template <class T, class Int>
+struct PartialMax {
+  using Number = kit::Wide<T>;
+  static constexpr bool merges_in_any_order = true;
+  static constexpr Int no_tap = std::numeric_limits<Int>::max();
+  Number best;
+  Int code;
+
+  __device__ static PartialMax none() { return start(no_tap); }
+  __device__ static PartialMax start(Int first_code) { return {lowest_value<Number>, first_code}; }
+
+  /// Taps must come in row-major order.
+  __device__ void take(Number value, Int tap_code) {
+    if (displaces(value, best)) *this = {value, tap_code};
+  }
+
+  __device__ PartialMax operator+(const PartialMax& other) const {
+    const bool wins =
+        other.code > code ? displaces(other.best, best) : !displaces(best, other.best);
+    return wins ? other : *this;
+  }
+
+  /// `first_code` is what would be stored for the window's first tap.
+  __device__ void store(const Pooling& pooling, const Point& output,
+                        std::int64_t first_code) const {
+    output.in<T>(pooling.output) = kit::narrow<T>(best);
+    const std::int64_t winner = first_code + (code == no_tap ? 0 : code);
+    if (pooling.format == WinnerFormat::indices) output.in<std::int64_t>(pooling.winners) = winner;
+    if (pooling.format == WinnerFormat::offsets) output.in<std::uint8_t>(pooling.winners) = winner;
+  }
+};
+
+}  // namespace gridstride::detail

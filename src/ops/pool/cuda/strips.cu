@@ -1,0 +1,245 @@
+// Wide windows that overlap along a row: their max, their mean, and the mean's gradient. A leaf is
+// part of one column, so the windows of a row share their leaves. A block reduces each leaf of its
+// strips once, into shared memory, and then joins those of each window.
+#include "gridstride/kit/launch.cuh"
+#include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/lanes.cuh"
+#include "ops/pool/cuda/reducers.cuh"
+
+namespace gridstride::detail {
+namespace {
+
+constexpr int leaf_lines = Leaves<int>::most_lines;
+
+/// What the windows of one row of results have in common.
+struct Strip {
+  /// Of the results.
+  int d;
+  int h;
+  int result_offset;
+  int winner_offset;
+  /// Of their taps.
+  int first_d;
+  int first_h;
+  int source_offset;
+  int height;
+  int lines;
+};
+
+/// `Weighted` is for a mean's gradient whose windows differ in their divisors.
+template <class T, class Partial, bool Weighted>
+class StripBlock {
+  using Real = kit::Wide<T>;
+  static constexpr bool is_max = Partial::merges_in_any_order;
+
+ public:
+  __device__ StripBlock(const Pooling& pooling, const StripPlan& plan, Partial* leaves)
+      : pooling_(pooling), plan_(plan), leaves_(leaves), steps_(pooling) {
+    const auto [band, tile] = plan.column_tiles.divmod_small(blockIdx.x);
+    first_strip_ = band * plan.strips;
+    first_result_ = static_cast<int>(tile) * plan.results;
+    results_ = kit::min(plan.results, plan.row_results - first_result_);
+    first_column_ = run(2, first_result_).first;
+  }
+
+  __device__ int strips() const {
+    return kit::min<int>(plan_.strips, plan_.sites.count - first_strip_);
+  }
+  __device__ int results() const { return results_; }
+
+  __device__ Strip describe(int strip) const {
+    Site<int> site;
+    plan_.sites.locate(first_strip_ + strip, site);
+    const Run<int> depths = run(0, site.d);
+    const Run<int> rows = run(1, site.h);
+    const auto offset = [&](const PoolTensor& tensor, int d, int h) {
+      return tensor.plane_offset(site.batch, site.group) + tensor.offset(d, h, 0);
+    };
+    return {site.d,
+            site.h,
+            offset(destination(), site.d, site.h),
+            offset(pooling_.winners, site.d, site.h),
+            depths.first,
+            rows.first,
+            depths.count * rows.count > 0 ? offset(source(), depths.first, rows.first) : 0,
+            rows.count,
+            depths.count * rows.count};
+  }
+
+  /// Reduces one leaf in each lane's column.
+  __device__ void reduce_leaves(const Strip& strip, int place, int round, int group) const {
+    const auto column = [&](int lane) { return group + lane * plan_.lane_step; };
+    const auto position = [&](int lane) {
+      return kit::min(first_column_ + column(lane), plan_.row_columns - 1);
+    };
+    const LaneReader<T, LaneKind::spread, pool_lanes> read(source().data, [&](int lane) {
+      return strip.source_offset + source().offset(0, 0, position(lane));
+    });
+    int left = kit::min(strip.lines - round * leaf_lines, leaf_lines);
+    if (left <= 0) return;
+    int d = round == 0 ? 0 : round * leaf_lines / strip.height;
+    int h = round * leaf_lines - d * strip.height;
+    const auto code = [&](int depth, int row) {
+      return depth * steps_.codes[0] + row * steps_.codes[1];
+    };
+    Partial partials[pool_lanes];
+#pragma unroll
+    for (Partial& partial : partials) partial = Partial::start(code(d, h));
+#pragma unroll 1
+    for (; left > 0; ++d, h = 0) {
+      const int end = kit::min(h + left, strip.height);
+      left -= end - h;
+#pragma unroll(Weighted ? 1 : 4)
+      for (; h < end; ++h) {
+        const auto taps = read(source().offset(d, h, 0));
+#pragma unroll
+        for (int lane = 0; lane < pool_lanes; ++lane) {
+          Real value = taps[lane];
+          if constexpr (Weighted) {
+            value = Divider<Real>::by(pooling_.geometry.divisor<Real>(
+                strip.first_d + d, strip.first_h + h, position(lane)))(value);
+          }
+          partials[lane].take(value, code(d, h));
+        }
+      }
+    }
+#pragma unroll
+    for (int lane = 0; lane < pool_lanes; ++lane) leaf(place, round, column(lane)) = partials[lane];
+  }
+
+  /// Joins the leaves of one window, and stores its result.
+  __device__ void join(const Strip& strip, int place, int result) const {
+    const int w = first_result_ + result;
+    const Run<int> columns = run(2, w);
+    const int rounds = kit::ceil_div(strip.lines, leaf_lines);
+    const auto own = [&](int round, int column) {
+      return leaf(place, round, columns.first - first_column_ + column);
+    };
+    T& stored =
+        static_cast<T*>(destination().data)[strip.result_offset + destination().offset(0, 0, w)];
+    if constexpr (is_max) {
+      Partial best = own(0, 0);
+#pragma unroll 1
+      for (int round = 0; round < rounds; ++round) {
+#pragma unroll 4
+        for (int column = 0; column < columns.count; ++column) {
+          const Partial next = own(round, column);
+          best = best + Partial{next.best, next.code + column};
+        }
+      }
+      stored = kit::narrow<T>(best.best);
+      const int at = strip.winner_offset + pooling_.winners.offset(0, 0, w);
+      if (pooling_.format == WinnerFormat::offsets) {
+        static_cast<std::uint8_t*>(pooling_.winners.data)[at] = best.code;
+      } else if (pooling_.format == WinnerFormat::indices) {
+        static_cast<std::int64_t*>(pooling_.winners.data)[at] =
+            winner_code(pooling_, strip.first_d, strip.first_h, columns.first) + best.code;
+      }
+    } else {
+      const Real sum = add_leaves(rounds, columns.count, own);
+      const Geometry& geometry = pooling_.geometry;
+      stored = kit::narrow<T>(
+          Weighted ? sum : Divider<Real>::by(geometry.divisor<Real>(strip.d, strip.h, w))(sum));
+    }
+  }
+
+ private:
+  __device__ bool is_gradient() const {
+    return !is_max && pooling_.pass == PoolPass::mean_backward;
+  }
+  __device__ const PoolTensor& source() const {
+    return is_gradient() ? pooling_.output : pooling_.input;
+  }
+  __device__ const PoolTensor& destination() const {
+    return is_gradient() ? pooling_.input : pooling_.output;
+  }
+  __device__ Run<int> run(int axis, int at) const {
+    const AxisRule& rule = pooling_.geometry.axes[axis];
+    return is_gradient() ? rule.reach(at) : rule.hull(at);
+  }
+  __device__ Partial& leaf(int place, int round, int column) const {
+    return leaves_[place * plan_.strip_step + round * plan_.round_step +
+                   column * plan_.column_step];
+  }
+
+  template <class Leaf>
+  __device__ static Real add_leaves(int rounds, int width, Leaf leaf) {
+    constexpr int fan_in = 16;
+    const int count = rounds * width;
+    if (count == 0) return 0;
+    if (rounds == 1 && width <= fan_in)
+      return add_subtree<fan_in>(0, width, [&](int column) { return leaf(0, column).sum; });
+    TreeSum<Real> tree;
+    int round = 0;
+    int column = 0;
+    const auto next = [&](int) {
+      const Real sum = leaf(round, column).sum;
+      if (++column == width) column = 0, ++round;
+      return sum;
+    };
+    for (int first = 0; first < count; first += fan_in)
+      tree.add(add_subtree<fan_in>(first, count - first, next));
+    return tree.total();
+  }
+
+  const Pooling& pooling_;
+  const StripPlan& plan_;
+  Partial* leaves_;
+  TapSteps<int> steps_;
+  unsigned first_strip_;
+  int first_result_;
+  int results_;
+  int first_column_;
+};
+
+template <class T, class Partial, bool Weighted>
+__global__ void __launch_bounds__(strip_threads, 4)
+    reduce_strips(const __grid_constant__ Pooling pooling, const __grid_constant__ StripPlan plan) {
+  __shared__ Strip strips[most_strips];
+  __shared__ Partial leaves[most_strip_leaves];
+  const StripBlock<T, Partial, Weighted> block(pooling, plan, leaves);
+  const int count = block.strips();
+  if (threadIdx.x < count) strips[threadIdx.x] = block.describe(static_cast<int>(threadIdx.x));
+  __syncthreads();
+
+  // Whichever is nearer in memory, strips or columns, runs faster.
+  const auto for_each = [&](const kit::Divisor<std::uint32_t>& inner, int outer, auto visit) {
+#pragma unroll 1
+    for (unsigned item = threadIdx.x; item < inner.value() * outer; item += strip_threads) {
+      const auto [slow, fast] = inner.divmod_small(item);
+      const auto place = static_cast<int>(pooling.channels_last ? fast : slow);
+      if (place < count) visit(place, static_cast<int>(pooling.channels_last ? slow : fast));
+    }
+  };
+#pragma unroll 1
+  for (int round = 0; round < plan.rounds; ++round) {
+    for_each(
+        plan.leaf_items, pooling.channels_last ? plan.lane_step : count,
+        [&](int place, int group) { block.reduce_leaves(strips[place], place, round, group); });
+  }
+  __syncthreads();
+  for_each(plan.result_items, pooling.channels_last ? block.results() : count,
+           [&](int place, int result) {
+             if (result < block.results()) block.join(strips[place], place, result);
+           });
+}
+
+}  // namespace
+
+void launch_strips(const PoolLaunch& launch, const StripPlan& plan) {
+  const Pooling& pooling = launch.pooling;
+  const bool weighted =
+      pooling.pass == PoolPass::mean_backward && pooling.geometry.common_divisor == 0;
+  dispatch(pooling.dtype, [&]<class T>(T) {
+    if constexpr (is_tuned(dtype_of<T>)) {
+      const auto kernel = pooling.pass == PoolPass::max
+                              ? reduce_strips<T, PartialMax<T, int>, false>
+                          : weighted ? reduce_strips<T, PartialMean<T, int>, true>
+                                     : reduce_strips<T, PartialMean<T, int>, false>;
+      kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle, pooling,
+                  plan);
+    }
+  });
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,401 @@
+// A max's gradient, without float atomics or a zero-fill. A block owns a tile of it, and marches
+// through the layers of outputs that reach the tile. It adds them in a ring of layers in shared
+// memory, and writes each layer once, as soon as it is complete.
+//
+// Within a layer, the outputs that reach one cell are ranked in row-major order. Outputs of one
+// rank never share a cell, so they are added together, and a barrier parts one rank from the next.
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/pack.cuh"
+#include "ops/pool/arithmetic.hpp"
+#include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/lanes.cuh"
+#include "ops/pool/pointwise.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+/// A target is cell * 256 + rank, as a sum of one share from each axis. This share puts it outside
+/// the tile.
+constexpr std::uint32_t outside = 1U << 28;
+
+/// Where a block's tile lies.
+struct Place {
+  int origins[4];
+  int first_outputs[3];
+  int outputs[3];
+  int first_set;
+  /// Whether any thread has met an invalid winner.
+  int has_fault;
+};
+
+/// One of a thread's outputs, as far as it is the same in every layer and plane.
+struct Output {
+  int gradient_offset = 0;
+  int winner_offset = 0;
+  std::uint32_t first_code = 0;
+  /// Its hull along H and W: where it starts in the tile, and its length.
+  int starts[2] = {};
+  std::uint32_t lengths[2] = {};
+  std::uint32_t target = 0;
+};
+
+template <class T, class Code>
+struct Loaded {
+  kit::Pack<T, 1> gradients[tile_lanes];
+  std::conditional_t<sizeof(Code) == 1, std::uint32_t, Code> codes[tile_lanes];
+};
+
+template <class Sum>
+struct Term {
+  int cell_offset = 0;  // in bytes
+  /// Negative if it is not for this tile.
+  int rank = -1;
+  Sum value;
+};
+
+struct Planes {
+  int batch;
+  int channel;
+};
+
+__device__ int length_of(const AxisRule& rule, Run<int> hull) {
+  return kit::max((hull.count - 1) * static_cast<int>(rule.dilation) + 1, 0);
+}
+
+/// Every thread of the block must call it, and a barrier must follow.
+__device__ void find_place(const Pooling& pooling, const TilePlan& plan, Place& place) {
+  int tile = 0;
+  const int axis = threadIdx.x / kit::warp_size;  // a warp each, since they take different branches
+  plan.blocks.decompose(blockIdx.x, [&](int at, int index) {
+    if (at == channel_axis - axis) tile = index;
+    if (at == 4 && threadIdx.x == 0) place.first_set = index * plan.repeats;
+  });
+  if (threadIdx.x == 0) place.has_fault = 0;
+  if (threadIdx.x % kit::warp_size != 0 || axis > channel_axis) return;
+  place.origins[axis] = tile * plan.extents[axis];
+  if (axis == channel_axis) return;
+  const AxisRule& rule = pooling.geometry.axes[axis];
+  const int origin =
+      kit::min(place.origins[axis], static_cast<int>(rule.input) - plan.extents[axis]);
+  const Run<int> last = rule.reach(origin + plan.extents[axis] - 1);
+  place.origins[axis] = origin;
+  place.first_outputs[axis] = rule.reach(origin).first;
+  place.outputs[axis] = last.first + last.count - place.first_outputs[axis];
+}
+
+/// Reports the winner of `output` if it is invalid. It is not inlined, or its 64-bit arithmetic
+/// would raise the register count of the whole kernel.
+__device__ __noinline__ void check_winner(const Pooling& pooling, Point output,
+                                          const FaultReporter& fault) {
+  if (find_winner(pooling, output).status == Winner::Status::invalid)
+    fault.report(bad_winner(pooling, output));
+}
+
+/// `Code` is the type of a stored winner.
+template <class T, class Code>
+class Tile {
+  using Sum = SumOf<T>;
+
+ public:
+  /// Every thread of the block must call it, and a barrier must follow.
+  __device__ Tile(const Pooling& pooling, const TilePlan& plan, const Place& place, void* memory)
+      : pooling_(pooling), plan_(plan), place_(place), cells_(static_cast<Sum*>(memory)) {
+    const int cells = plan.ring * plan.layer_cells;
+    layers_ = reinterpret_cast<OutputLayer*>(cells_ + cells);
+    targets_[0] = reinterpret_cast<std::uint32_t*>(layers_ + plan.reached[0]);
+    targets_[1] = targets_[0] + plan.extents[1] + 1;
+    for (int i = threadIdx.x; i < cells * sizeof(Sum) / 16; i += blockDim.x)
+      static_cast<uint4*>(memory)[i] = {};
+    for (int i = threadIdx.x; i < place.outputs[0]; i += blockDim.x) layers_[i] = describe_layer(i);
+#pragma unroll
+    for (int axis = 1; axis < 3; ++axis) {
+      for (int x = threadIdx.x; x <= plan.extents[axis]; x += blockDim.x) {
+        targets_[axis - 1][x] = x < plan.extents[axis] ? target_share(axis, x) : outside;
+      }
+    }
+  }
+
+  __device__ const OutputLayer& layer(int index) const { return layers_[index]; }
+
+  __device__ Planes planes(int set) const {
+    const auto [batch, tile] = plan_.batch_sets.divmod_small(set);
+    const int extent = plan_.extents[channel_axis];
+    return {static_cast<int>(batch), kit::min<int>(place_.origins[channel_axis] + tile * extent,
+                                                   static_cast<int>(pooling_.channels) - extent)};
+  }
+
+  /// An output with no taps, or none in the tile's reach, has length 0 and can still be loaded.
+  __device__ Output describe(unsigned number) const {
+    int at[3];
+    plan_.outputs.decompose(number, [&](int place, int index) { at[place] = index; });
+    const bool last = pooling_.channels_last;
+    const int channel = last ? at[0] : at[2];
+    const int own[] = {last ? at[2] : at[1], last ? at[1] : at[0]};
+    if (number >= plan_.outputs.count() || own[0] >= place_.outputs[1] ||
+        own[1] >= place_.outputs[2])
+      return {};
+    Output output;
+    int positions[2];
+    int firsts[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const AxisRule& rule = pooling_.geometry.axes[i + 1];
+      positions[i] = place_.first_outputs[i + 1] + own[i];
+      const Run<int> hull = rule.hull(positions[i]);
+      firsts[i] = hull.first;
+      output.starts[i] = hull.first - place_.origins[i + 1];
+      output.lengths[i] = length_of(rule, hull);
+    }
+    if (output.lengths[1] == 0) output.lengths[0] = 0;
+    const auto offset = [&](const PoolTensor& tensor) {
+      return pinned(tensor.plane_offset(0, channel) + tensor.offset(0, positions[0], positions[1]));
+    };
+    output.gradient_offset = offset(pooling_.output);
+    output.winner_offset = offset(pooling_.winners);
+    output.first_code = pinned(winner_code<unsigned>(pooling_, 0, firsts[0], firsts[1]));
+    output.target =
+        pinned(channel * plan_.cell_steps[channel_axis] * 256 + own[0] * plan_.row_ranks + own[1]);
+    return output;
+  }
+
+  __device__ Loaded<T, Code> load(const Output (&outputs)[tile_lanes], Planes planes,
+                                  int layer) const {
+    const auto start = [&]<class Value>(Value, const PoolTensor& tensor) {
+      return pinned(static_cast<const Value*>(tensor.data) +
+                    (tensor.plane_offset(planes.batch, planes.channel) +
+                     tensor.offset(place_.first_outputs[0] + layer, 0, 0)));
+    };
+    const Code* const codes = start(Code{}, pooling_.winners);
+    const T* const gradients = start(T{}, pooling_.output);
+    Loaded<T, Code> loaded;
+#pragma unroll
+    for (int lane = 0; lane < tile_lanes; ++lane) {
+      loaded.codes[lane] = codes[pinned(outputs[lane].winner_offset)];
+      loaded.gradients[lane] =
+          kit::Pack<T, 1>::load(gradients + pinned(outputs[lane].gradient_offset));
+    }
+    return loaded;
+  }
+
+  /// Finds where each gradient goes. Returns false if a winner is no tap of its output's hull.
+  __device__ bool decode(const Output (&outputs)[tile_lanes], const OutputLayer layer,
+                         const Loaded<T, Code>& loaded, Term<Sum> (&terms)[tile_lanes]) const {
+    bool faulty = false;
+    const auto for_each_tap = [&](auto visit) {
+#pragma unroll
+      for (int lane = 0; lane < tile_lanes; ++lane) {
+        // From the hull's first tap, an index and an offset are both three digits.
+        auto tap = static_cast<std::uint32_t>(loaded.codes[lane]);
+        if constexpr (sizeof(Code) == 8) tap -= outputs[lane].first_code + layer.first_code;
+        const auto [rest, w] = plan_.radix_w.divmod_small(tap);
+        const auto [d, h] = plan_.radix_h.divmod_small(rest);
+        faulty |= !visit(lane, d, h, w) & (outputs[lane].lengths[0] > 0);
+      }
+    };
+    if (plan_.dilated) {
+      for_each_tap([&](int, unsigned d, unsigned h, unsigned w) {
+        return (plan_.dilations[0].divmod_small(d).remainder |
+                plan_.dilations[1].divmod_small(h).remainder |
+                plan_.dilations[2].divmod_small(w).remainder) == 0;
+      });
+    }
+    for_each_tap([&](int lane, unsigned d, unsigned h, unsigned w) {
+      const Output& output = outputs[lane];
+      const bool valid = (std::uint64_t{loaded.codes[lane]} >> 32 == 0) & (d < layer.length) &
+                         (h < output.lengths[0]) & (w < output.lengths[1]);
+      const std::uint32_t in_ring =
+          kit::min(layer.ring_start + d, layer.ring_start + d - plan_.ring);
+      const std::uint32_t target =
+          output.target + in_ring * (plan_.layer_cells * 256) +
+          targets_[0][kit::min<unsigned>(output.starts[0] + h, plan_.extents[1])] +
+          targets_[1][kit::min<unsigned>(output.starts[1] + w, plan_.extents[2])];
+      const bool inside = valid & (layer.start + d < plan_.extents[0]) & (target < outside);
+      terms[lane] = {pinned(target / 256 * sizeof(Sum)),
+                     pinned(inside ? static_cast<int>(target % 256) : -1),
+                     static_cast<Sum>(loaded.gradients[lane].wide(0))};
+      return valid;
+    });
+    return !faulty || layer.length == 0;
+  }
+
+  __device__ void add(int rank, const Term<Sum> (&terms)[tile_lanes]) const {
+    const auto cell = [&](int lane) -> Sum& {
+      return *reinterpret_cast<Sum*>(reinterpret_cast<char*>(cells_) + terms[lane].cell_offset);
+    };
+    Sum sums[tile_lanes];
+#pragma unroll
+    for (int lane = 0; lane < tile_lanes; ++lane) {
+      if (terms[lane].rank == rank) sums[lane] = cell(lane);
+    }
+#pragma unroll
+    for (int lane = 0; lane < tile_lanes; ++lane) {
+      if (terms[lane].rank == rank) cell(lane) = sums[lane] + terms[lane].value;
+    }
+  }
+
+  /// Reads the winners of these planes again, to say which one is invalid. The main loop only notes
+  /// that one is, which costs it no registers.
+  __device__ void report_winners(Planes planes, const FaultReporter& fault) const {
+    const int channels = plan_.extents[channel_axis];
+    const int count = channels * place_.outputs[0] * place_.outputs[1] * place_.outputs[2];
+    for (int number = threadIdx.x; number < count; number += blockDim.x) {
+      Point output{planes.batch, planes.channel + number % channels};
+      int rest = number / channels;
+#pragma unroll
+      for (int axis = 0; axis < 3; ++axis) {
+        output.position[axis] = place_.first_outputs[axis] + rest % place_.outputs[axis];
+        rest /= place_.outputs[axis];
+      }
+      check_winner(pooling_, output, fault);
+    }
+  }
+
+  /// Writes one layer of the tile, and leaves its cells zero. A cell always has the same thread.
+  __device__ void write(Planes planes, int layer, int in_ring) const {
+    constexpr int width = slot_width(sizeof(T));
+    const PoolTensor& tensor = pooling_.input;
+    T* const corner =
+        pinned(static_cast<T*>(tensor.data) +
+               (tensor.plane_offset(planes.batch, planes.channel) +
+                tensor.offset(place_.origins[0] + layer, place_.origins[1], place_.origins[2])));
+    Sum* const cells = cells_ + in_ring * plan_.layer_cells;
+    const auto for_each_slot = [&](auto visit) {
+#pragma unroll 1
+      for (int index = threadIdx.x; index < plan_.layer_slots; index += blockDim.x) {
+        const auto [line, slot] = plan_.run_slots.divmod_small(index);
+        const auto [y, x] = plan_.lines.divmod_small(line);
+        visit(index, line, slot,
+              static_cast<int>(x * plan_.line_strides[0] + y * plan_.line_strides[1]));
+      }
+    };
+    if (plan_.packed) {
+      for_each_slot([&](int index, int, int slot, int offset) {
+        uint4& source = reinterpret_cast<uint4*>(cells)[index];
+        const auto sums = kit::bit_cast<kit::Pack<kit::Wide<T>>>(uint4(source));
+        source = {};
+        kit::Pack<T, width>::narrowed([&](int i) {
+          return sums[i];
+        }).store(corner + (offset + slot * width));
+      });
+    } else {
+      for_each_slot([&](int, int line, int slot, int offset) {
+        // Neighbouring threads write neighbouring elements.
+        const int step = plan_.run_slots.value();
+        Sum* const source = cells + pinned(line * plan_.run + slot);
+        T* const destination = pinned(corner + (offset + slot * plan_.run_stride));
+        Sum sums[width] = {};
+#pragma unroll
+        for (int i = 0; i < width; ++i) {
+          if (slot + i * step < plan_.run) sums[i] = source[i * step];
+        }
+#pragma unroll
+        for (int i = 0; i < width; ++i) {
+          if (slot + i * step < plan_.run) source[i * step] = 0;
+          const T value = kit::narrow<T>(static_cast<kit::Wide<T>>(sums[i]));
+          T* const place = pinned(destination + pinned(i * step * plan_.run_stride));
+          if (slot + i * step < plan_.run) *place = value;
+        }
+      });
+    }
+  }
+
+ private:
+  __device__ OutputLayer describe_layer(int index) const {
+    const AxisRule& rule = pooling_.geometry.axes[0];
+    const int output = place_.first_outputs[0] + index;
+    const Run<int> hull = rule.hull(output);
+    const int start = hull.first - place_.origins[0];
+    const int wrapped = (start % plan_.ring + plan_.ring) % plan_.ring;
+    // With dilation, a later window can have a tap before this one's first.
+    const int least = rule.dilation > 1
+                          ? output * static_cast<int>(rule.stride) - static_cast<int>(rule.padding)
+                          : hull.first;
+    return {winner_code<unsigned>(pooling_, hull.first, 0, 0), start,
+            plan_.ring == plan_.extents[0] ? start : wrapped,
+            static_cast<std::uint32_t>(length_of(rule, hull)), least - place_.origins[0]};
+  }
+
+  /// The rank of an output at a position counts from the first output that reaches it.
+  __device__ std::uint32_t target_share(int axis, int x) const {
+    const int first = pooling_.geometry.axes[axis].reach(place_.origins[axis] + x).first -
+                      place_.first_outputs[axis];
+    return x * plan_.cell_steps[axis] * 256 - first * (axis == 1 ? plan_.row_ranks : 1);
+  }
+
+  const Pooling& pooling_;
+  const TilePlan& plan_;
+  const Place& place_;
+  Sum* cells_;
+  OutputLayer* layers_;
+  /// For H and W: each position's share of a target, and one more for all outside the tile.
+  std::uint32_t* targets_[2];
+};
+
+template <class T, class Code>
+__global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
+    max_backward_tiles(const __grid_constant__ Pooling pooling,
+                       const __grid_constant__ TilePlan plan,
+                       const __grid_constant__ FaultReporter fault) {
+  extern __shared__ uint4 memory[];
+  __shared__ Place place;
+  find_place(pooling, plan, place);
+  __syncthreads();
+  const Tile<T, Code> tile(pooling, plan, place, memory);
+  const int layers = place.outputs[0];
+  const int end_set = kit::min(place.first_set + plan.repeats, plan.sets);
+  const bool works = threadIdx.x < plan.workers && layers > 0;
+  Output outputs[tile_lanes];
+  Loaded<T, Code> loaded;
+  if (works) {
+#pragma unroll
+    for (int lane = 0; lane < tile_lanes; ++lane)
+      outputs[lane] = tile.describe(threadIdx.x + lane * plan.workers);
+    loaded = tile.load(outputs, tile.planes(place.first_set), 0);
+  }
+  __syncthreads();
+
+  for (int set = place.first_set; set < end_set; ++set) {
+    const Planes planes = tile.planes(set);
+    int written = 0;
+    int in_ring = 0;
+    const auto write_up_to = [&](int end) {
+#pragma unroll 1
+      for (; written < end; ++written, in_ring = in_ring + 1 == plan.ring ? 0 : in_ring + 1) {
+        tile.write(planes, written, in_ring);
+      }
+    };
+    for (int index = 0; index < layers; ++index) {
+      write_up_to(tile.layer(index).complete);
+      Term<SumOf<T>> terms[tile_lanes];
+      if (works) {
+        if (!tile.decode(outputs, tile.layer(index), loaded, terms)) atomicOr(&place.has_fault, 1);
+        // The next layer is on its way while this one is added and written.
+        const bool last = index + 1 == layers;
+        if (!last || set + 1 < end_set)
+          loaded = tile.load(outputs, last ? tile.planes(set + 1) : planes, last ? 0 : index + 1);
+      }
+      for (int rank = 0; rank < plan.ranks; ++rank) {
+        __syncthreads();
+        tile.add(rank, terms);
+      }
+      __syncthreads();
+    }
+    write_up_to(plan.extents[0]);
+  }
+  if (place.has_fault == 0) return;
+  for (int set = place.first_set; set < end_set; ++set)
+    tile.report_winners(tile.planes(set), fault);
+}
+
+}  // namespace
+
+void launch_tiles(const PoolLaunch& launch, const TilePlan& plan) {
+  const auto kernel = dispatch(launch.pooling.dtype, [&]<class T>(T) {
+    return launch.pooling.format == WinnerFormat::offsets ? max_backward_tiles<T, std::uint8_t>
+                                                          : max_backward_tiles<T, std::uint64_t>;
+  });
+  kit::launch(launch.call.name(), kernel, plan.launch, launch.call.stream().handle, launch.pooling,
+              plan, launch.fault);
+}
+
+}  // namespace gridstride::detail

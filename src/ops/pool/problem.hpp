@@ -1,0 +1,157 @@
+// A checked pooling, as the back ends see it: always batched and three-dimensional.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/dtype.hpp"
+#include "ops/pool/axis_rule.hpp"
+
+namespace gridstride::detail {
+
+/// Axes are in the order D, H, W.
+struct Geometry {
+  AxisRule axes[3];
+  bool count_padding = false;
+  /// The divisor of every mean, or 0 where it depends on the window.
+  std::int64_t common_divisor = 0;
+
+  /// A bound on how many outputs reach one position, capped well above any threshold.
+  std::int64_t most_overlaps() const {
+    std::int64_t product = 1;
+    for (const AxisRule& axis : axes)
+      product *= kit::min<std::int64_t>(axis.most_reached(), 1 << 20);
+    return product;
+  }
+
+  /// Whether a max's gradient may be added in a plain sequence.
+  bool has_few_overlaps() const { return most_overlaps() <= 256; }
+
+  /// Whether one byte can name a tap of any hull.
+  bool allows_offsets() const {
+    std::int64_t product = 1;
+    for (const AxisRule& axis : axes) product *= kit::min<std::int64_t>(axis.span, 257);
+    return product <= 256;
+  }
+
+  /// The divisor of the mean of output (d, h, w).
+  template <class Real, class Int>
+  GRIDSTRIDE_HOST_DEVICE Real divisor(Int d, Int h, Int w) const {
+    if (common_divisor != 0) return static_cast<Real>(common_divisor);
+    // Padding can make the product huge; in Real it is exact up to 2^24 and cannot overflow.
+    return static_cast<Real>(axes[0].mean_size(d, count_padding)) *
+           static_cast<Real>(axes[1].mean_size(h, count_padding)) *
+           static_cast<Real>(axes[2].mean_size(w, count_padding));
+  }
+};
+
+/// Strides count elements, and are 0 along an axis of size 1.
+struct PoolTensor {
+  void* data = nullptr;
+  std::int64_t batch_stride = 0;
+  std::int64_t channel_stride = 0;
+  std::int64_t strides[3] = {};
+
+  template <class Int>
+  GRIDSTRIDE_HOST_DEVICE Int plane_offset(Int batch, Int channel) const {
+    return batch * static_cast<Int>(batch_stride) + channel * static_cast<Int>(channel_stride);
+  }
+
+  template <class Int>
+  GRIDSTRIDE_HOST_DEVICE Int offset(Int d, Int h, Int w) const {
+    return d * static_cast<Int>(strides[0]) + h * static_cast<Int>(strides[1]) +
+           w * static_cast<Int>(strides[2]);
+  }
+};
+
+/// How the tap that won each window is stored.
+enum class WinnerFormat : std::uint8_t {
+  none,
+  /// int64: (d * H + h) * W + w in the input's plane.
+  indices,
+  /// uint8: the same formula, from the first tap of the output's hull, with the spans for H and W.
+  offsets,
+};
+
+/// The random samples of a fractional pooling.
+struct Samples {
+  /// If null, they come from `seed`.
+  const void* data = nullptr;
+  DType dtype = DType::float32;
+  std::uint64_t seed = 0;
+  /// With a seed, these number the counters in the same way.
+  std::int64_t origin = 0;
+  std::int64_t batch_stride = 0;
+  std::int64_t channel_stride = 0;
+  std::int64_t axis_offsets[3] = {};
+
+  /// Real is double if and only if `dtype` is float64. The value is not checked.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Real read(std::int64_t batch, std::int64_t channel, int axis) const {
+    const std::int64_t at =
+        origin + batch * batch_stride + channel * channel_stride + axis_offsets[axis];
+    if (sizeof(Real) == 8 || (data != nullptr && dtype == DType::float32)) {
+      return static_cast<const Real*>(data)[at];
+    }
+    if (data == nullptr)
+      return static_cast<Real>(mix(seed + at * 0x9e3779b97f4a7c15U) >> 40) * 0x1p-24F;
+    if (dtype == DType::bfloat16) return kit::widen(static_cast<const BFloat16*>(data)[at]);
+    return kit::widen(static_cast<const Float16*>(data)[at]);
+  }
+
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE static bool is_valid(Real sample) {
+    return sample >= 0 && sample <= 1;
+  }
+
+  /// The output function of SplitMix64.
+  GRIDSTRIDE_HOST_DEVICE static std::uint64_t mix(std::uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    return bits ^ bits >> 31;
+  }
+};
+
+enum class PoolPass : std::uint8_t {
+  max,
+  max_backward,
+  /// output = input at each winner, and 0 for a window with no tap: the gradient of max_backward.
+  max_select,
+  mean,
+  mean_backward,
+  /// For these two, `input` is the large tensor and only the sizes of the geometry matter.
+  unpool,
+  unpool_backward,
+};
+
+GRIDSTRIDE_HOST_DEVICE inline bool is_unpooling(PoolPass pass) {
+  return pass == PoolPass::unpool || pass == PoolPass::unpool_backward;
+}
+
+/// No tensor is empty. In the backward passes and in `unpool`, `output` is read and `input`
+/// written.
+struct Pooling {
+  PoolPass pass = PoolPass::max;
+  DType dtype = DType::float32;
+  WinnerFormat format = WinnerFormat::none;
+  /// Whether `input` runs faster along its channels than along any spatial axis.
+  bool channels_last = false;
+  /// Channels-first tensors that allow it are one batch of many channels.
+  std::int64_t batches = 1;
+  std::int64_t channels = 1;
+  Geometry geometry;
+  PoolTensor input;
+  PoolTensor output;
+  PoolTensor winners;
+  Samples samples;
+
+  GRIDSTRIDE_HOST_DEVICE bool is_fractional() const {
+    return geometry.axes[2].kind == AxisRule::Kind::fractional;
+  }
+
+  /// The radix of `axis`, H or W, in a stored winner.
+  GRIDSTRIDE_HOST_DEVICE std::int64_t radix(int axis) const {
+    return format == WinnerFormat::offsets ? geometry.axes[axis].span : geometry.axes[axis].input;
+  }
+};
+
+}  // namespace gridstride::detail

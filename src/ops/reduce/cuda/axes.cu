@@ -1,0 +1,248 @@
+// Sums along axes on the GPU, in one launch. A block bounds the outputs of its tile, and at once
+// redoes exactly those that the bounds leave open.
+#include <type_traits>
+
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/range.hpp"
+#include "ops/reduce/cuda/axes_tile.cuh"
+#include "runtime/resident_group.cuh"
+#include "runtime/scratch.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+/// Where blocks that split the terms meet. Integers need only the bounds.
+template <class T, int Factors>
+struct Meeting {
+  using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
+
+  GroupTicket ticket;
+  /// `splits` of them an output.
+  BoundsOf<T>* bounds;
+  Total* totals;
+  bool* open;
+  unsigned* any_open;
+};
+
+/// Calls `visit(i)` for this thread's share of [0, count) within the group.
+template <class Visit>
+__device__ void for_group_share(const ResidentGroup& group, std::int64_t count, Visit visit) {
+  for (std::int64_t i = group.rank() * axes_threads + threadIdx.x; i < count;
+       i += group.size() * axes_threads) {
+    visit(i);
+  }
+}
+
+/// Joins the bounds that the blocks have left, stores the results and marks those that are open.
+/// Every thread of the grid must call it. Returns whether the block has an exact pass to help with.
+template <class T, int Factors>
+__device__ bool settle_splits(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
+                              const ResidentGroup& group) {
+  const AxesPlan& plan = problem.plan;
+  const std::int64_t outputs = plan.outputs.count();
+  if (blockIdx.x == 0 && threadIdx.x == 0) *meeting.any_open = 0;
+  if (!group.form()) return false;
+
+  const int lane_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
+  const int lanes = 1 << lane_bits;
+  const std::int64_t warps = kit::ceil_div<std::int64_t>(outputs * lanes, kit::warp_size);
+  for_group_share(group, warps * kit::warp_size, [&](std::int64_t thread) {
+    const std::int64_t output = kit::min(thread >> lane_bits, outputs - 1);
+    BoundsOf<T> sum[1] = {};
+    constexpr int items = 4;  // loads in flight; more would take registers from the fast pass
+    const BoundsOf<T>* const own = meeting.bounds + output * plan.splits();
+    for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits();
+         split += items * lanes) {
+      BoundsOf<T> loaded[items] = {};
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        if (split + item * lanes < plan.splits()) loaded[item] = own[split + item * lanes];
+      }
+#pragma unroll
+      for (const BoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
+    }
+    add_across(sum, lanes - 1);
+    if (thread != output << lane_bits) return;
+    const Verdict verdict = sum[0].verdict(problem.rounding);
+    problem.store(output, verdict.bits);
+    if constexpr (kit::is_float<T>) {
+      meeting.open[output] = !verdict.decided || problem.force_exact;
+      if (!meeting.open[output]) return;
+      meeting.totals[output] = {};
+      atomicOr(meeting.any_open, 1);
+    }
+  });
+
+  if constexpr (!kit::is_float<T>) return false;
+  __syncwarp();
+  group.sync();
+  return *meeting.any_open != 0;
+}
+
+/// Every thread of the group must call it, once its block has added to the totals.
+template <class T, int Factors>
+__device__ void round_totals(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
+                             const ResidentGroup& group) {
+  __syncwarp();
+  group.sync();
+  for_group_share(group, problem.plan.outputs.count(), [&](std::int64_t output) {
+    if (!meeting.open[output]) return;
+    problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
+  });
+}
+
+/// The part of the work that has one block number: a tile of outputs, and a split of their terms.
+struct BlockWork {
+  int split;
+  std::int64_t tile;
+  std::int64_t first_output;
+  TermShare share;
+
+  __device__ BlockWork(const AxesPlan& plan, std::int64_t first_tile, unsigned block)
+      : split(static_cast<int>(plan.splits() > 1 ? block / static_cast<unsigned>(plan.tiles) : 0)),
+        tile(first_tile + block - split * plan.tiles),
+        first_output(tile * plan.tile_outputs()),
+        share(plan, split) {}
+};
+
+/// Stores this thread's results, and marks those that are open. Returns whether any is.
+template <Packing Packed, class T, int Factors>
+__device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
+                       TileSums<Packed, T> own, bool* open) {
+  using Result = std::conditional_t<kit::is_float<T>, T, std::int64_t>;
+  const AxesPlan& plan = problem.plan;
+  const auto output = [&](int i) { return first_output + own.place(plan, i); };
+  bool any_open = false;
+  const auto judge = [&](int i, const BoundsOf<T>& sum, const Rounding& rounding) {
+    const Verdict verdict = sum.verdict(rounding);
+    any_open |= open[own.place(plan, i)] = !verdict.decided || problem.force_exact;
+    return verdict.bits;
+  };
+
+  // Short sums spend most of their time here, so the usual rounding has code of its own.
+  if (problem.rounding.dtype != dtype_of<Result> || problem.rounding.statistic != Statistic::sum) {
+#pragma unroll 1
+    for (int i = 0; i < own.count && output(i) < plan.outputs.count(); ++i)
+      problem.store(output(i), judge(i, take_first(own.sums), problem.rounding));
+    return any_open;
+  }
+  const auto result = [&](int i) {
+    return from_bits<Result>(judge(i, own.sums[i], {dtype_of<Result>}));
+  };
+  const auto address = [&](int i) {
+    return static_cast<Result*>(problem.out) +
+           plan.outputs.locate(output(i)).of[AxisReduction::out];
+  };
+  if constexpr (Packed == Packing::outputs && kit::is_float<T>) {
+    if (plan.packs_results) {
+      if (output(0) < plan.outputs.count()) kit::Pack<T>::of(result).store(address(0));
+      return any_open;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < own.count; ++i) {
+    if (output(i) < plan.outputs.count()) *address(i) = result(i);
+  }
+  return any_open;
+}
+
+// With three blocks a multiprocessor, products and float64 would spill registers.
+template <Packing Packed, class T, int Factors>
+__global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ? 2 : 3)
+    axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
+                Meeting<T, Factors> meeting) {
+  const AxesPlan& plan = problem.plan;
+  const bool is_split = plan.splits() > 1;
+  const ResidentGroup group(meeting.ticket);
+
+  // The fast pass: bound this block's share of each sum of its tile.
+  const BlockWork fast(plan, problem.first_tile, blockIdx.x);
+  const TileSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
+
+  // Store the results that the bounds decide.
+  __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
+  [[maybe_unused]] bool any_open = false;
+  if (is_split) {
+    // Worked out again, or it would hold registers throughout the fast pass.
+    const auto [split, tile, first_output, share] =
+        BlockWork(plan, problem.first_tile, pinned(blockIdx.x));
+#pragma unroll
+    for (int i = 0; i < own.count; ++i) {
+      const std::int64_t output = first_output + own.place(plan, i);
+      if (share.leads() && output < plan.outputs.count())
+        meeting.bounds[output * plan.splits() + split] = own.sums[i];
+    }
+    any_open = settle_splits(problem, meeting, group);
+  } else if (fast.share.leads()) {
+    any_open = settle(problem, fast.first_output, own, open);
+  }
+
+  // The exact pass. The blocks that are left also do the work of those that have gone.
+  if constexpr (kit::is_float<T>) {
+    if (__syncthreads_or(any_open) == 0) return;
+    unsigned block = is_split ? group.rank() : blockIdx.x;
+#pragma unroll 1
+    do {
+      const BlockWork work(plan, problem.first_tile, block);
+      redo_tile(problem, work.tile, work.share, is_split ? meeting.open + work.first_output : open,
+                meeting.totals);
+    } while (is_split && (block += group.size()) < gridDim.x);
+    if (is_split) round_totals(problem, meeting, group);
+  }
+}
+
+template <Packing Packed, class T, int Factors>
+void launch_axes(const Call& call, const AxisReduction& reduction) {
+  const auto kernel = axes_kernel<Packed, T, Factors>;
+  const kit::KernelTraits traits = kit::kernel_traits(kernel, axes_threads);
+  const std::int64_t resident =
+      std::int64_t{cuda::limits().multiprocessors} * traits.blocks_per_multiprocessor;
+  AxesProblem<T, Factors> problem{.plan = plan_axes(reduction, Packed, resident),
+                                  .out = reduction.outputs.data[AxisReduction::out],
+                                  .rounding = reduction.rounding,
+                                  .force_exact = reduction.overrides.force_exact};
+  for (int k = 0; k < Factors; ++k)
+    problem.data[k] = reinterpret_cast<const T*>(reduction.terms.data[k]);
+
+  Meeting<T, Factors> meeting{};
+  const int splits = problem.plan.splits();
+  const std::int64_t outputs = problem.plan.outputs.count();
+  if (splits > 1) meeting.ticket.slot = stream_slot(call);
+  const Scratch scratch(call, [&](ScratchLayout& layout) {
+    if (splits == 1) return;
+    layout.place(meeting.bounds, outputs * splits);
+    layout.place(meeting.totals, outputs);
+    layout.place(meeting.open, outputs);
+    layout.place(meeting.any_open, 1);
+    if (meeting.ticket.slot < 0) layout.place(meeting.ticket.spare, 1);
+  });
+  if (meeting.ticket.spare != nullptr)
+    cuda::clear(meeting.ticket.spare, sizeof(GroupCounters), call);
+  for (; problem.first_tile < problem.plan.tiles; problem.first_tile += kit::max_grid_blocks) {
+    kit::launch(call.name(), kernel, problem.plan.launch(problem.first_tile), call.stream().handle,
+                problem, meeting);
+  }
+}
+
+template <class T, int Factors>
+void choose_kernel(const Call& call, const AxisReduction& reduction) {
+  switch (choose_packing(reduction)) {
+    case Packing::terms: return launch_axes<Packing::terms, T, Factors>(call, reduction);
+    case Packing::outputs: return launch_axes<Packing::outputs, T, Factors>(call, reduction);
+    case Packing::none: return launch_axes<Packing::none, T, Factors>(call, reduction);
+  }
+}
+
+}  // namespace
+
+void reduce_axes_cuda(const Call& call, const AxisReduction& reduction) {
+  dispatch(reduction.dtype, [&]<class T>(T) {
+    if (reduction.terms.operands == 1) {
+      choose_kernel<T, 1>(call, reduction);
+    } else {
+      choose_kernel<T, 2>(call, reduction);
+    }
+  });
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,166 @@
+#include "ops/reduce/cuda/axes_plan.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace gridstride::detail {
+namespace {
+
+/// Powers of two from 1 to a block's threads.
+int lanes_at_most(std::int64_t count) {
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
+}
+
+int lanes_at_least(std::int64_t count) {
+  return static_cast<int>(
+      std::bit_ceil<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
+}
+
+/// Whether every factor can be read in aligned packs along the innermost axis of `along`.
+bool allows_packs(const LoopNest& along, const LoopNest& across, int factors) {
+  const int size = along.element_sizes[0];
+  for (int k = 0; k < factors; ++k) {
+    if (!has_packed_rows(along.data[k], size, k, along, {&across})) return false;
+  }
+  return true;
+}
+
+/// Whether rows are long enough to go by packs with elements left over, and the factors are always
+/// misaligned alike.
+bool allows_ragged_packs(const AxisReduction& reduction) {
+  const LoopNest& terms = reduction.terms;
+  const int last = terms.operands - 1;
+  std::int64_t differences = terms.data[last] - terms.data[0];
+  for (const LoopNest* nest : {&terms, &reduction.outputs}) {
+    for (const LoopNest::Axis& axis : nest->axes)
+      differences |= (axis.strides[last] - axis.strides[0]) * terms.element_sizes[0];
+  }
+  const LoopNest::Axis& row = terms.axes[0];
+  return row.strides[0] == 1 && row.strides[last] == 1 && differences % kit::pack_bytes == 0 &&
+         row.size * terms.element_sizes[0] >= std::int64_t{120} * kit::pack_bytes;
+}
+
+/// Whether neighbours in memory are terms of one output, rather than terms of neighbouring outputs.
+bool has_rows(const AxisReduction& reduction) {
+  const auto step = [](const LoopNest& nest) {
+    const std::int64_t stride = nest.axes[0].strides[0];
+    return stride != 0 ? stride : INT64_MAX;
+  };
+  return step(reduction.terms) < step(reduction.outputs);
+}
+
+/// How many lanes share the terms of an output. `terms` counts loads.
+int count_term_lanes(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
+                     std::int64_t resident_blocks) {
+  const std::int64_t groups = kit::ceil_div<std::int64_t>(reduction.outputs.count(), shape.outputs);
+  // Each lane should go round twice, to pay for combining the lanes.
+  int lanes = lanes_at_most(terms.count() / (2 * std::int64_t{shape.items}));
+  if (has_rows(reduction)) {
+    // Combining warps costs more, so it needs longer rows, or a GPU that would stand idle.
+    if (lanes > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
+      lanes =
+          std::max(lanes_at_most(terms.count() / (8 * std::int64_t{shape.items})), kit::warp_size);
+    // Enough of them that one load of a warp touches few cache lines.
+    const bool packed = shape.terms_per_load > 1;
+    const int near =
+        lanes_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
+    lanes = std::max(lanes, std::min(near, packed ? 8 : kit::warp_size));
+  } else {
+    const int across =
+        lanes_at_least(kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
+    lanes = std::min(lanes, axes_threads / std::min(across, kit::warp_size));
+  }
+  return std::max(lanes, axes_threads / lanes_at_least(groups));
+}
+
+}  // namespace
+
+Packing choose_packing(const AxisReduction& reduction) {
+  const LoopNest& terms = reduction.terms;
+  // Shorter rows would leave a thread too little in flight.
+  const bool long_enough =
+      terms.count() * terms.element_sizes[0] >= std::int64_t{4} * kit::pack_bytes;
+  if (long_enough && allows_packs(terms, reduction.outputs, terms.operands)) return Packing::terms;
+  if (allows_ragged_packs(reduction)) return Packing::terms;
+  return allows_packs(reduction.outputs, terms, terms.operands) ? Packing::outputs : Packing::none;
+}
+
+AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t resident_blocks) {
+  const LoopNest& terms = reduction.terms;
+  const ThreadShape shape = thread_shape(packing, terms.element_sizes[0], terms.operands);
+  const bool is_ragged =
+      packing == Packing::terms && !allows_packs(terms, reduction.outputs, terms.operands);
+  LoopNest loads = terms;
+  loads.axes[0].size /= shape.terms_per_load;
+  int run_axis = 0;
+  for (int axis = 1; axis < loads.rank && !is_ragged; ++axis) {
+    if (loads.axes[axis].size > loads.axes[run_axis].size) run_axis = axis;
+  }
+  const bool run_is_inner = run_axis == 0;
+  LoopNest rest = terms;
+  const LoopNest::Axis run = std::exchange(rest.axes[run_axis], {});
+  rest.simplify();
+  AxesPlan plan{.packing = packing,
+                .shape = shape,
+                .outputs = NestMap<3>(reduction.outputs),
+                .packs_results = has_packed_rows(reduction.outputs.data[AxisReduction::out],
+                                                 terms.element_sizes[0], AxisReduction::out,
+                                                 reduction.outputs, {}),
+                .run_is_inner = run_is_inner,
+                .is_ragged = is_ragged,
+                .run = run.size,
+                .run_strides = {run.strides[0], run.strides[1]},
+                .rest = NestMap<2>(rest)};
+
+  const std::int64_t run_loads = loads.axes[run_axis].size;
+  const std::int64_t rest_loads = loads.count() / run_loads;
+  // A ragged row needs a lane for each element left over.
+  const int term_lanes = std::max(count_term_lanes(reduction, loads, shape, resident_blocks),
+                                  is_ragged ? 2 * shape.terms_per_load : 1);
+  const std::int64_t loads_per_thread = loads.count() / term_lanes;
+  const int full_run_lanes = std::max(lanes_at_most(run_loads / shape.items), kit::warp_size);
+  plan.rest_lanes.count =
+      std::min(lanes_at_least(rest_loads),
+               run_is_inner ? std::max(term_lanes / full_run_lanes, 1) : term_lanes);
+  plan.run_lanes.count = term_lanes / plan.rest_lanes.count;
+  plan.output_lanes.count = axes_threads / term_lanes;
+  // The lowest bits of a thread's index go to what is nearest in memory.
+  std::array order{&plan.run_lanes, &plan.rest_lanes, &plan.output_lanes};
+  if (!run_is_inner) std::swap(order[0], order[1]);
+  if (!has_rows(reduction)) std::rotate(order.begin(), order.begin() + 2, order.end());
+  int shift = 0;
+  for (Lanes* const lanes : order) {
+    lanes->shift = shift;
+    shift += std::countr_zero<unsigned>(lanes->count);
+  }
+
+  plan.tiles = kit::ceil_div<std::int64_t>(plan.outputs.count(), plan.tile_outputs());
+  const auto at_most = [](std::int64_t a, std::int64_t b) {
+    return static_cast<int>(std::max<std::int64_t>(std::min(a, b), 1));
+  };
+  // A split must save a few trips to memory, to pay for its barriers.
+  const int splits = loads_per_thread < 8 * std::int64_t{shape.items}
+                         ? 1
+                         : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
+  // Split the run first or the rest first, whichever leaves a thread fewer rounds.
+  const auto run_rounds =
+      kit::ceil_div(run_loads, std::int64_t{plan.run_lanes.count} * shape.items);
+  const auto rest_rounds = kit::ceil_div<std::int64_t>(rest_loads, plan.rest_lanes.count);
+  const auto rounds = [&](int of_run, int of_rest) {
+    return kit::ceil_div<std::int64_t>(run_rounds, of_run) *
+           kit::ceil_div<std::int64_t>(rest_rounds, of_rest);
+  };
+  plan.run_splits = at_most(splits, run_rounds);
+  plan.rest_splits = at_most(splits / plan.run_splits, rest_rounds);
+  const int of_rest = at_most(splits, rest_rounds);
+  const int of_run = at_most(splits / of_rest, run_rounds);
+  if (rounds(of_run, of_rest) < rounds(plan.run_splits, plan.rest_splits)) {
+    plan.run_splits = of_run;
+    plan.rest_splits = of_rest;
+  }
+  return plan;
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,299 @@
+// One block's work on one tile of sums along axes: the fast pass, and the exact pass.
+#pragma once
+
+#include <cooperative_groups.h>
+
+#include <cstdint>
+
+#include "exact/cuda/bounds.cuh"
+#include "exact/cuda/fixed_sum.cuh"
+#include "gridstride/kit/pack.cuh"
+#include "ops/reduce/cuda/axes_plan.hpp"
+#include "traverse/opaque.cuh"
+
+namespace gridstride::detail {
+
+/// Adds up the values of the threads whose indices differ only in the bits of `mask`. Every thread
+/// of the block must call it, or of the warp if the mask lies within one. The result is valid where
+/// those bits are clear.
+template <class Value, int Count>
+__device__ void add_across(Value (&values)[Count], unsigned mask) {
+  namespace cg = cooperative_groups;
+  const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
+#pragma unroll 1
+  for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1) {
+#pragma unroll
+    for (Value& value : values) value = value + warp.shfl_xor(value, bits & (0 - bits));
+  }
+  const unsigned warps = mask - mask % kit::warp_size;
+  if (warps == 0) return;
+
+  __shared__ Value posted[axes_threads];
+#pragma unroll 1
+  for (int i = 0; i < Count; ++i) {
+    Value sum = take_first(values);
+    posted[threadIdx.x] = sum;
+    __syncthreads();
+#pragma unroll 1
+    for (unsigned other = warps; other != 0; other = (other - 1) & warps)
+      sum = sum + posted[threadIdx.x ^ other];
+    __syncthreads();
+    values[Count - 1] = sum;
+  }
+}
+
+/// The same for exact sums.
+template <int Lowest, int Ceiling>
+__device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
+  if constexpr (FixedSum<Lowest, Ceiling>::in_registers) {
+    sum.carry();
+    add_across(sum.words, mask);
+  } else {  // its amounts leave room, and most words are zero, which a carry of -1 would undo
+#pragma unroll 1
+    for (std::int64_t& word : sum.words) {
+      std::int64_t own[] = {word};
+      const bool is_used = mask < kit::warp_size ? __any_sync(~0U, own[0] != 0) != 0
+                                                 : __syncthreads_or(own[0] != 0) != 0;
+      if (!is_used) continue;
+      add_across(own, mask);
+      word = own[0];
+    }
+  }
+}
+
+template <class T, int Factors>
+struct AxesProblem {
+  AxesPlan plan;
+  const T* data[Factors];
+  void* out;
+  Rounding rounding;
+  bool force_exact;
+  /// Of this launch. One launch has at most 2^31 - 1.
+  std::int64_t first_tile;
+
+  __device__ void store(std::int64_t output, std::uint64_t bits) const {
+    rounding.store(out, plan.outputs.locate(output).of[AxisReduction::out], bits);
+  }
+};
+
+/// This thread's share of the terms of each output.
+struct TermShare {
+  int run_first;
+  int run_step;
+  int rest_first;
+  int rest_step;
+  /// The threads that have the same outputs.
+  unsigned mask;
+
+  __device__ TermShare(const AxesPlan& plan, int split)
+      : run_first(plan.run_lanes.of(threadIdx.x)),
+        run_step(plan.run_lanes.count * plan.run_splits),
+        rest_first(plan.rest_lanes.of(threadIdx.x)),
+        rest_step(plan.rest_lanes.count * plan.rest_splits),
+        mask(plan.run_lanes.mask() | plan.rest_lanes.mask()) {
+    if (split == 0) return;
+    run_first += split % plan.run_splits * plan.run_lanes.count;
+    rest_first += split / plan.run_splits * plan.rest_lanes.count;
+  }
+
+  __device__ bool leads() const { return (threadIdx.x & mask) == 0; }
+};
+
+/// This thread's outputs in one tile, and their bounds.
+template <Packing Packed, class T>
+struct TileSums {
+  static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
+  BoundsOf<T> sums[count] = {};
+
+  /// The place of one in the tile.
+  __device__ static int place(const AxesPlan& plan, int i) {
+    const int lane = plan.output_lanes.of(threadIdx.x);
+    return Packed == Packing::outputs ? lane * count + i : i * plan.output_lanes.count + lane;
+  }
+};
+
+template <class Sum, class Load, int Factors>
+__device__ void add_element(Sum& sum, const Load (&factors)[Factors], int i) {
+  if constexpr (Factors == 1) {
+    sum.add(factors[0].wide(i));
+  } else {
+    sum.add(factors[0].wide(i), factors[1].wide(i));
+  }
+}
+
+/// Where a thread reads each factor of each of its streams. They move together, in bytes.
+template <int Streams, int Factors>
+struct Cursors {
+  const std::byte* at[Streams][Factors];
+  /// From the first term of their outputs.
+  std::int64_t moved[Factors] = {};
+
+  template <class T>
+  __device__ const T* get(int stream, int factor) const {
+    __builtin_assume(__isGlobal(at[stream][factor]));
+    return reinterpret_cast<const T*>(at[stream][factor]);
+  }
+
+  __device__ void advance(int factor, std::int64_t bytes) {
+#pragma unroll
+    for (int s = 0; s < Streams; ++s) at[s][factor] = pinned(at[s][factor] + bytes);
+    moved[factor] += bytes;
+  }
+  __device__ void move_to(int factor, std::int64_t bytes) {
+    advance(factor, bytes - moved[factor]);
+  }
+};
+
+/// Adds this thread's share of `loads` loads from the cursors on, which lie `strides` bytes apart.
+/// Each stream belongs to one sum, or else there is one stream.
+template <class T, int Width, int Items, class Sum, int Outputs, int Streams, int Factors>
+__device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors,
+                        const std::int64_t (&strides)[Factors], std::int64_t loads,
+                        const TermShare& share) {
+  using Load = kit::Pack<T, Width>;
+#pragma unroll
+  for (int k = 0; k < Factors; ++k) cursors.advance(k, share.run_first * strides[k]);
+  const int reach = Items * share.run_step;
+  for (std::int64_t ahead = loads - share.run_first; ahead > 0; ahead -= reach) {
+    const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
+    Load loaded[Items][Streams][Factors] = {};  // or they would stay alive between rounds
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (item * share.run_step >= left) break;
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+#pragma unroll
+        for (int s = 0; s < Streams; ++s)
+          loaded[item][s][k] = Load::load(cursors.template get<T>(s, k));
+        cursors.advance(k, share.run_step * strides[k]);
+      }
+    }
+#pragma unroll
+    for (int item = 0; item < Items; ++item) {
+      if (item * share.run_step >= left) break;
+#pragma unroll
+      for (int i = 0; i < Streams * Width; ++i)
+        add_element(sums[i % Outputs], loaded[item][i % Streams], i / Streams);
+    }
+  }
+}
+
+/// The fast pass over the block's share of the terms. Every thread of the block must call it. The
+/// result is valid in those that lead their share.
+template <Packing Packed, class T, int Factors>
+__device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
+                                          const TermShare& share) {
+  constexpr ThreadShape shape = thread_shape(Packed, sizeof(T), Factors);
+  constexpr int streams = Packed == Packing::none ? shape.outputs : 1;
+  constexpr int width = shape.outputs / streams * shape.terms_per_load;
+  constexpr int size = sizeof(T);
+  const AxesPlan& plan = problem.plan;
+  TileSums<Packed, T> own;
+  const std::int64_t first_output = tile * plan.tile_outputs();
+  Cursors<streams, Factors> cursors;
+#pragma unroll
+  for (int s = 0; s < streams; ++s) {
+    // Lanes past the last output repeat the first, so that no load needs a test for it.
+    const std::int64_t output = first_output + own.place(plan, s);
+    const auto at = plan.outputs.locate(output < plan.outputs.count() ? output : first_output);
+#pragma unroll
+    for (int k = 0; k < Factors; ++k)
+      cursors.at[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
+  }
+
+  const bool packs_run = Packed == Packing::terms && plan.run_is_inner;
+  const int rest_width = packs_run ? 1 : shape.terms_per_load;
+  for (std::int64_t rest = share.rest_first * rest_width; rest < plan.rest.count();
+       rest += share.rest_step * rest_width) {
+    const auto offsets = plan.rest.locate(rest);
+    std::int64_t strides[Factors];
+#pragma unroll
+    for (int k = 0; k < Factors; ++k) {
+      cursors.move_to(k, offsets.of[k] * size);
+      strides[k] = packs_run ? kit::pack_bytes : plan.run_strides[k] * size;
+    }
+    std::int64_t loads = packs_run ? static_cast<std::uint64_t>(plan.run) / width : plan.run;
+    // The elements around a ragged row's aligned packs go to one lane each.
+    kit::Pack<T, 1> edge[Factors] = {};
+    const bool is_ragged = Packed == Packing::terms && plan.is_ragged;
+    if (is_ragged) {
+      const auto head = static_cast<int>(-reinterpret_cast<std::uintptr_t>(cursors.at[0][0]) %
+                                         kit::pack_bytes / size);
+      loads = static_cast<std::uint64_t>(plan.run - head) / width;
+      const std::int64_t own_edge = share.run_first + (share.run_first < head ? 0 : loads * width);
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+        if (own_edge < plan.run)
+          edge[k] = kit::Pack<T, 1>::load(cursors.template get<T>(0, k) + own_edge);
+        cursors.advance(k, head * size);
+      }
+    }
+    add_run<T, width, shape.items>(own.sums, cursors, strides, loads, share);
+    if (is_ragged) add_element(own.sums[0], edge, 0);
+  }
+  add_across(own.sums, share.mask);
+  return own;
+}
+
+/// The exact pass, for the outputs of the tile that are `open`. It rounds and stores them, or else
+/// adds the block's share to `totals`. Every thread of the block must call it.
+template <class T, int Factors>
+__device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
+                          const TermShare& share, const bool* open,
+                          SharedSum<FixedSumOf<T, Factors>>* totals) {
+  using Sum = FixedSumOf<T, Factors>;
+  const AxesPlan& plan = problem.plan;
+  const auto terms = kit::ceil_div<std::int64_t>(
+      kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
+  struct Factor {
+    kit::Pack<T, 1> loads[Factors];
+  };
+
+  // Neighbouring lanes take neighbouring outputs, whatever the fast pass did.
+  for (int place = plan.output_lanes.of(threadIdx.x); place < plan.tile_outputs();
+       place += plan.output_lanes.count) {
+    const std::int64_t output = tile * plan.tile_outputs() + place;
+    const bool wanted = output < plan.outputs.count() && open[place];
+    if (__syncthreads_or(wanted) == 0) continue;
+    RunningSum<Sum> running;
+    for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
+         rest += share.rest_step) {
+      const T* cursors[Factors];
+      std::int64_t steps[Factors];
+      const auto first = plan.outputs.locate(output);
+      const auto further = plan.rest.locate(rest);
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+        cursors[k] = pinned(problem.data[k] + first.of[k] + further.of[k] +
+                            share.run_first * plan.run_strides[k]);
+        steps[k] = share.run_step * plan.run_strides[k];
+      }
+      const auto next = [&](bool exists) {
+        Factor factor{};
+#pragma unroll
+        for (int k = 0; k < Factors; ++k) {
+          if (exists) factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
+          cursors[k] = pinned(cursors[k] + steps[k]);
+        }
+        return factor;
+      };
+      running.add(terms, next, [](const Factor& factor) {
+        if constexpr (Factors == 1) {
+          return term_of(factor.loads[0][0]);
+        } else {
+          return term_of(factor.loads[0][0], factor.loads[1][0]);
+        }
+      });
+    }
+    Sum& sum = running.sum;
+    if (share.mask != 0) add_across(sum, share.mask);
+    if (!wanted || !share.leads()) continue;
+    if (totals != nullptr) {
+      totals[output].add(sum);
+    } else {
+      problem.store(output, round_leading(sum.take_leading(), problem.rounding));
+    }
+  }
+}
+
+}  // namespace gridstride::detail

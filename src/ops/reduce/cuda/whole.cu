@@ -1,0 +1,298 @@
+// One sum on the GPU, in one launch: a fast pass that proves its own rounding and, only when it
+// cannot, an exact pass over the same data.
+#include <cstddef>
+#include <type_traits>
+
+#include "exact/cuda/block_digits.cuh"
+#include "exact/cuda/bounds.cuh"
+#include "exact/cuda/fixed_sum.cuh"
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/reduce.cuh"
+#include "ops/reduce/cuda/sources.cuh"
+#include "ops/reduce/problem.hpp"
+#include "runtime/faults.hpp"
+#include "runtime/resident_group.cuh"
+#include "runtime/scratch.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+/// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
+struct Workspace {
+  ExactSum total;
+  /// Room for an accumulator of any type for each block. In scratch memory it goes on further.
+  CompensatedSum partials[small_reduction_blocks];
+};
+
+/// Small sums use these, and leave `total` at zero.
+__device__ Workspace slot_workspaces[stream_slot_count];
+
+/// The blocks of a launch. Every thread must call each member. Where one returns false, the block
+/// has nothing more to do, and must return.
+class Team {
+ public:
+  /// `scratch` is null for a single block, and for a small sum that has a slot.
+  __device__ Team(Workspace* scratch, GroupTicket ticket)
+      : scratch_(scratch), slot_(ticket.slot), group_(ticket) {}
+
+  __device__ unsigned rank() const { return has_formed_ ? group_.rank() : blockIdx.x; }
+  __device__ unsigned size() const { return has_formed_ ? group_.size() : gridDim.x; }
+
+  /// Replaces each thread's `value` by the sum of all.
+  template <class Accumulator>
+  __device__ bool all_reduce(Accumulator& value) {
+    static_assert(sizeof(Accumulator) <= sizeof(CompensatedSum));
+    __shared__ kit::ReduceStorage<Accumulator> storage;
+    const auto plus = [](const Accumulator& a, const Accumulator& b) { return a + b; };
+    if (gridDim.x > 1) {
+      auto* const partials = reinterpret_cast<Accumulator*>(workspace()->partials);
+      kit::detail::block_reduce(value, plus, storage);
+      if (threadIdx.x == 0) partials[blockIdx.x] = storage.block;
+      if (blockIdx.x == 0) clear(workspace()->total);
+      if (!sync()) return false;
+      value = {};
+      for (const unsigned block : kit::block_stride(gridDim.x)) value = value + partials[block];
+    }
+    value = kit::block_all_reduce(value, plus, storage);
+    return true;
+  }
+
+  /// The one sum that all blocks add to. `own` is in this block's shared memory. It is zero after
+  /// the block's next barrier.
+  __device__ ExactSum& new_total(ExactSum& own) const {
+    clear(own);
+    return gridDim.x > 1 ? workspace()->total : own;
+  }
+
+  /// Once all blocks have added to that sum, this moves it to `own` in one of them.
+  __device__ bool collect_total(ExactSum& own) {
+    if (gridDim.x > 1) {
+      if (!sync() || rank() != 0) return false;
+      if (threadIdx.x < ExactSum::words_in_all)
+        own.words[threadIdx.x] = workspace()->total.words[threadIdx.x];
+      clear(workspace()->total);
+    }
+    __syncthreads();
+    return true;
+  }
+
+ private:
+  /// A single block has none.
+  __device__ Workspace* workspace() const {
+    return scratch_ != nullptr ? scratch_ : &slot_workspaces[slot_];
+  }
+
+  __device__ bool sync() {
+    if (has_formed_) {
+      group_.sync();
+      return true;
+    }
+    has_formed_ = true;
+    return group_.form();
+  }
+
+  __device__ static void clear(ExactSum& sum) {
+    static_assert(ExactSum::words_in_all <= reduction_threads);
+    if (threadIdx.x < ExactSum::words_in_all) sum.words[threadIdx.x] = 0;
+  }
+
+  Workspace* scratch_;
+  int slot_;
+  ResidentGroup group_;
+  bool has_formed_ = false;
+};
+
+/// Every thread of the team must call it. Returns true in one block, and leaves the sum in `own`,
+/// in that block's shared memory.
+template <class Source>
+__device__ bool exact_pass(const Source& source, Team& team, ExactSum& own) {
+  using Digits = BlockDigits<typename Source::Element, Source::factors>;
+  __shared__ Digits digits;
+  ExactSum& total = team.new_total(own);
+  digits.clear();
+
+  constexpr int items = 2;
+  // One step's room is left for the edges.
+  constexpr int steps_per_flush =
+      Digits::capacity / (reduction_threads * items * Source::terms_per_load) - 1;
+  int steps = 0;
+  visit_terms<items>(
+      source, team.rank(), team.size(), [&](auto... factors) { digits.add(term_of(factors...)); },
+      [&] {
+        if (++steps % steps_per_flush == 0) digits.flush(total);
+      });
+  digits.flush(total);
+  return team.collect_total(own);
+}
+
+/// Every thread of a block must call it.
+__device__ void copy_partial(Partial& to, const Partial& from) {
+  __syncthreads();
+  for (const int word : kit::block_stride(partial_sum_words))
+    reinterpret_cast<std::int64_t*>(&to)[word] = reinterpret_cast<const std::int64_t*>(&from)[word];
+  __syncthreads();
+}
+
+/// Every thread of one block must call it. `fill(partial, side)` is called by one thread for
+/// each bound of a partial sum that is zero, or where `exact` holds that sum.
+template <class Fill>
+__device__ void write_partial(Partial& out, const Rounding& rounding, const ExactSum* exact,
+                              Fill fill) {
+  __shared__ Partial partial;
+  for (const int word : kit::block_stride<int>(ExactSum::words_in_all)) {
+    for (ExactSum& bound : partial.bounds) bound.words[word] = exact ? exact->words[word] : 0;
+  }
+  if (threadIdx.x == 0) {
+    partial.count = rounding.count;
+    partial.unknown = 0;
+  }
+  __syncthreads();
+  if (threadIdx.x < 2) {
+    fill(partial, static_cast<int>(threadIdx.x));
+    partial.bounds[threadIdx.x].carry();
+  }
+  copy_partial(out, partial);
+}
+
+template <class Accumulator>
+__device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
+  if constexpr (std::is_same_v<Accumulator, WrappingSum>) {
+    partial.set_integer(side, sum.value);
+  } else if (sum.is_known()) {
+    sum.visit_bound(side, [&](double part) { partial.bounds[side].add(term_of(part)); });
+  } else if (side == 0) {
+    partial.unknown = 1;
+  }
+}
+
+// A compensated dot product would spill registers at two blocks a multiprocessor.
+template <class Accumulator, class Source>
+__global__ void __launch_bounds__(
+    reduction_threads, std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2)
+    reduce_kernel(const __grid_constant__ Source source, Workspace* workspace, GroupTicket ticket,
+                  Rounding rounding, Destination to) {
+  constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;
+  if (to.wanted != nullptr && *to.wanted == 0) {
+    if (blockIdx.x != 0) return;
+    for (const int word : kit::block_stride(partial_sum_words))
+      reinterpret_cast<std::int64_t*>(to.partial)[word] = word == Partial::unknown_word ? 1 : 0;
+    return;
+  }
+
+  // The fast pass: bound the sum, and stop if the bounds decide the result.
+  Team team(workspace, ticket);
+  if (!has_exact_pass || !to.exact) {
+    Accumulator sum{};
+    visit_terms<reduction_loads / Source::factors>(
+        source, blockIdx.x, gridDim.x, [&](auto... factors) { sum.add(kit::widen(factors)...); },
+        [] {});
+    if (!team.all_reduce(sum)) return;
+    if (to.partial != nullptr) {
+      if (team.rank() != 0) return;
+      return write_partial(*to.partial, rounding, nullptr,
+                           [&](Partial& partial, int side) { set_bound(partial, side, sum); });
+    }
+    const Verdict verdict = sum.verdict(rounding);  // the same in every thread
+    if (verdict.decided) {
+      if (team.rank() == 0 && threadIdx.x == 0) rounding.store(to.out, 0, verdict.bits);
+      return;
+    }
+  }
+
+  // The exact pass, by the blocks that are left.
+  if constexpr (has_exact_pass) {
+    __shared__ ExactSum total;
+    if (!exact_pass(source, team, total)) return;
+    if (to.partial != nullptr) {
+      write_partial(*to.partial, rounding, &total, [](Partial&, int) {});
+    } else if (threadIdx.x == 0) {
+      rounding.store(to.out, 0, round_leading(total.take_leading(), rounding));
+    }
+  }
+}
+
+/// One warp, whose first two threads round a bound each.
+__global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fault) {
+  __shared__ Partial partial;
+  copy_partial(partial, *rounding.partial);
+  std::uint64_t bits = 0;
+  if (threadIdx.x < 2 && partial.unknown == 0)
+    bits = partial.take_rounded(static_cast<int>(threadIdx.x), rounding.dtype, rounding.statistic);
+  const std::uint64_t high = __shfl_sync(~0U, bits, 1);
+  if (threadIdx.x == 0 && !rounding.settle(bits, high)) fault.report(rounding.fault(bits, high));
+}
+
+template <class Accumulator, class Source>
+void launch_reduction(const Call& call, const Reduction& reduction, const Source& source) {
+  const auto kernel = reduce_kernel<Accumulator, Source>;
+  const kit::LaunchPlan plan =
+      plan_reduction(source.loads() * Source::factors, cuda::limits(),
+                     kit::kernel_traits(kernel, reduction_threads).blocks_per_multiprocessor);
+  Destination destination = reduction.destination;
+  destination.exact |= reduction.overrides.force_exact;
+
+  GroupTicket ticket;
+  Workspace* workspace = nullptr;
+  if (plan.blocks > 1) ticket.slot = stream_slot(call);
+  const Scratch scratch(call, [&](ScratchLayout& layout) {
+    if (plan.blocks == 1 || (plan.blocks <= small_reduction_blocks && ticket.slot >= 0)) return;
+    if (ticket.slot < 0) layout.place(ticket.spare, 1);
+    std::byte* bytes = nullptr;
+    layout.place(bytes, offsetof(Workspace, partials) + plan.blocks * sizeof(Accumulator));
+    workspace = reinterpret_cast<Workspace*>(bytes);
+  });
+  if (ticket.spare != nullptr) cuda::clear(ticket.spare, sizeof(GroupCounters), call);
+  // Otherwise the fast pass clears it.
+  if (workspace != nullptr && destination.exact)
+    cuda::clear(&workspace->total, sizeof(ExactSum), call);
+  kit::launch(call.name(), kernel, plan, call.stream().handle, source, workspace, ticket,
+              reduction.rounding, destination);
+}
+
+template <class Source>
+void choose_accumulator(const Call& call, const Reduction& reduction, const Source& source) {
+  using T = typename Source::Element;
+  if constexpr (std::is_integral_v<T>) {
+    launch_reduction<WrappingSum>(call, reduction, source);
+  } else if (sizeof(T) == 8 || reduction.rounding.dtype == DType::float64) {
+    launch_reduction<CompensatedSum>(call, reduction, source);
+  } else if constexpr (sizeof(T) < 8) {
+    launch_reduction<DirectedSum>(call, reduction, source);
+  }
+}
+
+template <class T, int Factors>
+void choose_source(const Call& call, const Reduction& reduction) {
+  const LoopNest& nest = reduction.nest;
+  const auto run = [&](auto source) {
+    for (int k = 0; k < Factors; ++k) source.data[k] = reinterpret_cast<const T*>(nest.data[k]);
+    choose_accumulator(call, reduction, source);
+  };
+  if (nest.is_flat(0) && nest.is_flat(Factors - 1)) {
+    const void* const last = nest.data[Factors - 1];
+    run(FlatSource<T, Factors>{
+        .plan = kit::plan_packs(nest.count(), sizeof(T), nest.data[0], {&last, 1})});
+  } else {
+    run(StridedSource<T, Factors>{.map = NestMap<Factors>(nest)});
+  }
+}
+
+}  // namespace
+
+void reduce_cuda(const Call& call, const Reduction& reduction) {
+  dispatch(reduction.dtype, [&]<class T>(T) {
+    if (reduction.nest.operands == 1) {
+      choose_source<T, 1>(call, reduction);
+    } else {
+      choose_source<T, 2>(call, reduction);
+    }
+  });
+}
+
+void round_partial_cuda(const Call& call, const PartialRounding& rounding) {
+  kit::launch(call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle,
+              rounding,
+              rounding.open != nullptr ? FaultReporter{} : fault_reporter(call, open_partial));
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,76 @@
+// Checked reductions, and the back ends that run them.
+#pragma once
+
+#include <array>
+
+#include "gridstride/detail/call.hpp"
+#include "gridstride/detail/loop_nest.hpp"
+#include "gridstride/kit/launch_plan.hpp"
+#include "ops/reduce/arithmetic.hpp"
+
+namespace gridstride::detail {
+
+/// A way to reach the same bits by another road, for tests.
+struct ReductionOverrides {
+  /// Distrust the fast pass, so that the exact pass gives the result.
+  bool force_exact = false;
+};
+
+/// Where the one sum of a reduction goes: rounded to `out`, or as it is to `partial`.
+struct Destination {
+  void* out = nullptr;
+  Partial* partial = nullptr;
+  /// Whether the partial sum must be exact. If not, it gets the fast pass's bounds.
+  bool exact = false;
+  /// Unless null, the partial sum is unknown where this holds 0.
+  const std::int32_t* wanted = nullptr;
+};
+
+/// One sum, of one operand's elements or of the products of two operands'.
+struct Reduction {
+  LoopNest nest;
+  DType dtype;
+  Rounding rounding;
+  Destination destination;
+  ReductionOverrides overrides;
+};
+
+/// Two or more such sums, each of one term or more.
+struct AxisReduction {
+  /// Of `outputs`. In a sum of elements, `b` repeats `a`.
+  enum Operand { a, b, out };
+
+  /// From each result to its first term.
+  LoopNest outputs;
+  /// From the first term of the first result to its other terms. It has an operand for each factor.
+  LoopNest terms;
+  DType dtype;
+  Rounding rounding;
+  ReductionOverrides overrides;
+};
+
+/// The public `sum`, `mean` or `norm` of the terms, along `axes` or else over all of them.
+void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
+            const View& out, Stream stream, const ReductionOverrides& overrides = {});
+
+/// Checks that `terms` has valid views of one type, device and shape. Returns their names. A norm
+/// has one argument, which is both factors.
+std::array<const char*, 2> check_terms(const char* where, const Terms& terms,
+                                       Statistic statistic = Statistic::sum);
+
+/// Checks that type `result` can hold the statistic of terms of type `input`.
+void check_result_type(const char* where, DType input, Statistic statistic, DType result);
+
+/// The nest of checked terms.
+LoopNest nest_of(const Terms& terms);
+
+/// Runs a reduction on the call's device.
+void run(const Call& call, const Reduction& reduction);
+
+void reduce_cpu(const Reduction& reduction);
+void reduce_cuda(const Call& call, const Reduction& reduction);
+void reduce_axes_cpu(const AxisReduction& reduction);
+void reduce_axes_cuda(const Call& call, const AxisReduction& reduction);
+void round_partial_cuda(const Call& call, const PartialRounding& rounding);
+
+}  // namespace gridstride::detail

@@ -1,0 +1,101 @@
+#include "ops/scatter/cpu/slab.hpp"
+
+#include <bit>
+#include <cstdlib>
+
+#include "ops/scatter/cpu/traversals.hpp"
+#include "traverse/streaming.hpp"
+
+namespace gridstride::detail::cpu {
+
+Lanes::Lanes(const Scatter& scatter)
+    : scatter(scatter),
+      keys(scatter.keys.offset_map<std::uint64_t, 2>()),
+      positions{scatter.repeats, {scatter.repeat_stride}} {
+  for (const LoopNest::Axis& axis : scatter.entries.axes) {
+    if (axis.size == 1) continue;
+    if (axis.strides[Scatter::key] == 0) {
+      positions = axis;
+    } else {
+      nest.add_axis(axis);
+    }
+  }
+  for (const LoopNest::Axis& axis : scatter.columns.axes) {
+    if (axis.size > 1) nest.add_axis(axis);
+  }
+  nest.simplify();
+  map = nest.offset_map<std::uint64_t, 4>();
+  if (scatter.limit > 1) out_step = keys.locate(scatter.key_step).offsets[Scatter::out];
+}
+
+bool Lanes::interleaved() const {
+  const int leader = positions.strides[Scatter::source] != 0 ? Scatter::source : Scatter::index;
+  return nest.count() > 1 &&
+         std::abs(nest.axes[0].strides[leader]) < std::abs(positions.strides[leader]);
+}
+
+Slab::Slab(const Lanes& lanes, std::int64_t first, int width)
+    : lanes_(lanes), width_(width), divisor_(width) {
+  for (int lane = 0; lane < width; ++lane) {
+    const auto place = lanes.map.locate(first + lane);
+    const auto& at = place.offsets;
+    source_[lane] = at[Scatter::source];
+    index_[lane] = at[Scatter::index];
+    out_[lane] = at[Scatter::out] + lanes.keys.locate(at[Scatter::key]).offsets[Scatter::out];
+  }
+}
+
+/// Calls `read(slot, lane, offset)` on `rows` positions of an operand. Slots follow the loops,
+/// whose inner one must not be short.
+template <class Read>
+void Slab::for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
+                         Read read) const {
+  const std::int64_t* const starts = operand == Scatter::source ? source_ : index_;
+  const std::int64_t stride = lanes_.positions.strides[operand];
+  const int width = width_;
+  if (rows <= 2 * width) {
+    for (int row = 0; row < rows; ++row) {
+      const std::int64_t offset = (first + row) * stride;
+      prefetch(data, (starts[0] + offset + rows * stride) * size, width * size);
+      for (int lane = 0; lane < width; ++lane)
+        read(row * width + lane, lane, starts[lane] + offset);
+    }
+    return;
+  }
+  for (int lane = 0; lane < width; ++lane) {
+    const std::int64_t start = starts[lane] + first * stride;
+    for (int row = 0; row < rows; ++row) read(lane * rows + row, lane, start + row * stride);
+  }
+}
+
+void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
+                          FunctionRef<void(Batch&)> visit) const {
+  const Scatter& scatter = lanes_.scatter;
+  Batch batch;
+  const std::int64_t width = width_;
+  const std::int64_t step = Batch::capacity / width;
+  for (std::int64_t first = begin; first < end; first += step) {
+    const auto rows = static_cast<int>(std::min(step, end - first));
+    batch.count = rows * width_;
+    with_indices(scatter, [&](const auto* indices) {
+      for_each_term(indices, sizeof(*indices), Scatter::index, first, rows,
+                    [&batch, indices, width](int slot, int lane, std::int64_t offset) {
+                      batch.targets[slot] = indices[offset] * width + lane;
+                    });
+    });
+    dispatch(scatter.dtype, [&]<class T>(T) {
+      const auto* const source = static_cast<const T*>(scatter.source_data);
+      for_each_term(source, sizeof(T), Scatter::source, first, rows,
+                    [&batch, source](int slot, int, std::int64_t offset) {
+                      if constexpr (kit::is_float<T>) {
+                        batch.terms[slot] = kit::widen(source[offset]) + 0.0;
+                      } else {
+                        batch.terms[slot] = std::bit_cast<double>(std::int64_t{source[offset]});
+                      }
+                    });
+    });
+    visit(batch);
+  }
+}
+
+}  // namespace gridstride::detail::cpu

@@ -1,0 +1,114 @@
+// A scatter's rows, sorted by key and cut into pieces.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/kit/divisor.hpp"
+#include "ops/scatter/cuda/plan.hpp"
+#include "runtime/scratch.hpp"
+
+namespace gridstride::detail {
+
+struct SortedRows {
+  /// One of each for an entry. Keys count from the first of this sort.
+  const std::uint32_t* keys;
+  const void* cargo;
+  kit::Divisor<std::int64_t> repeats;
+  std::int64_t rows;
+  std::int64_t cuts;
+  int cut_bits;
+
+  __device__ std::uint32_t key(std::int64_t row) const {
+    return keys[repeats.value() == 1 ? row : repeats.divmod_small(row).quotient];
+  }
+
+  /// Also true from the end on.
+  __device__ bool starts_segment(std::int64_t row) const {
+    const std::int64_t inside = kit::min(row, rows - 1);
+    const bool differs = key(kit::max<std::int64_t>(inside - 1, 0)) != key(inside);
+    return differs || row == 0 || row >= rows;
+  }
+
+  __device__ std::uint32_t key_at_cut(std::int64_t cut) const { return key(cut << cut_bits); }
+
+  /// Whether one segment spans this cut and the next.
+  __device__ bool spans(std::int64_t cut) const {
+    return cut >= 0 && cut + 1 < cuts && key_at_cut(cut) == key_at_cut(cut + 1);
+  }
+
+  /// Whether a segment is cut at this row, which is below `rows`.
+  __device__ bool is_cut(std::int64_t row) const {
+    const std::int64_t cut = row >> cut_bits;
+    return row == cut << cut_bits && (spans(cut - 1) || spans(cut));
+  }
+
+  /// The number of the total of the segment that has a piece from `row`. A segment that is cut has
+  /// two cuts or more, so half the number of its first is its own.
+  __device__ std::int64_t total_of(std::int64_t row) const {
+    const std::uint32_t own = key(row);
+    std::int64_t low = 0;
+    std::int64_t high = ((row - 1) >> cut_bits) + 1;
+    while (low < high) {
+      const std::int64_t middle = (low + high) / 2;
+      if (key_at_cut(middle) < own) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low / 2;
+  }
+
+  /// The first cut of the segment that has this total, or -1 if none has.
+  __device__ std::int64_t cut_of(std::int64_t total) const {
+    for (std::int64_t cut = 2 * total; cut < 2 * total + 2; ++cut) {
+      if (spans(cut) && !spans(cut - 1)) return cut;
+    }
+    return -1;
+  }
+};
+
+/// Sorted rows from `first` up to `end`.
+struct alignas(16) RowRange {
+  std::int64_t first;
+  std::int64_t end;
+};
+
+/// In no fixed order, though neighbours mostly stay so.
+struct Pieces {
+  SortedRows sorted;
+  RowRange* ranges;
+  std::int64_t* count;
+};
+
+/// The scratch memory and the launches that make the pieces.
+class Grouping {
+ public:
+  Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& plan);
+
+  void place(ScratchLayout& layout);
+
+  /// Queues the work for the `keys_per_sort` keys from `first_key` on. It reports bad indices,
+  /// and gives their entries `dropped_key`.
+  Pieces run(std::int64_t first_key);
+
+ private:
+  /// As in CUB, with no workspace it only sets its size.
+  SortedRows sort(void* workspace, std::size_t& bytes) const;
+  void list_entries(std::int64_t first_key) const;
+  void separate_dropped(const SortedRows& sorted) const;
+
+  const Call& call_;
+  const Scatter& scatter_;
+  const ScatterPlan& plan_;
+  std::uint32_t* keys_[2] = {};
+  std::byte* cargo_[2] = {};
+  RowRange* ranges_ = nullptr;
+  std::int64_t* piece_count_ = nullptr;
+  /// Null unless the plan `separates_dropped`.
+  unsigned* any_dropped_ = nullptr;
+  std::byte* workspace_ = nullptr;
+  std::size_t workspace_bytes_ = 0;
+};
+
+}  // namespace gridstride::detail

@@ -1,0 +1,76 @@
+#include "ops/scatter/cuda/plan.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "traverse/nest_map.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+bool allows_packs(const Scatter& scatter) {
+  const int size = size_of(scatter.dtype);
+  return scatter.repeat_stride % (kit::pack_bytes / size) == 0 &&
+         has_packed_rows(scatter.source_data, size, Scatter::source, scatter.columns,
+                         {&scatter.entries}) &&
+         has_packed_rows(scatter.out_data, size, Scatter::out, scatter.columns, {&scatter.keys});
+}
+
+}  // namespace
+
+ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::DeviceLimits& device) {
+  ScatterPlan plan{.entries = scatter.entries.count(), .packed = allows_packs(scatter)};
+  plan.rows = plan.entries * scatter.repeats;
+  const std::int64_t columns = scatter.columns.count();
+  const std::int64_t keys = scatter.keys.count();
+  std::int64_t span = 0;
+  for (const LoopNest::Axis& axis : scatter.entries.axes) {
+    const std::int64_t reach = (axis.size - 1) * axis.strides[Scatter::source];
+    plan.lowest_place += std::min<std::int64_t>(reach, 0);
+    span += std::abs(reach);
+  }
+  plan.cargo = columns == 1 && scatter.repeats == 1 ? Cargo::term : Cargo::place;
+  const bool wide = plan.cargo == Cargo::term ? size_of(scatter.dtype) == 8 : span > UINT32_MAX;
+  plan.cargo_bytes = wide ? 8 : 4;
+  plan.sorts_source = plan.cargo == Cargo::term && size_of(scatter.dtype) == plan.cargo_bytes &&
+                      scatter.entries.is_flat(Scatter::source);
+  // The dropped key needs a value of its own. For 256 or 65536 keys that takes a further pass of
+  // the sort, which on many entries costs more than a kernel that nearly always returns at once.
+  constexpr int bits_per_pass = 8;
+  constexpr std::int64_t many_entries = 1 << 16;
+  plan.key_bits = std::min(kit::bit_width(keys), 32);
+  plan.separates_dropped = keys > 1 && keys == std::int64_t{1} << (plan.key_bits - 1) &&
+                           plan.key_bits % bits_per_pass == 1 && plan.entries >= many_entries;
+  if (plan.separates_dropped) --plan.key_bits;
+  plan.columns_first =
+      plan.entries == 1 || std::abs(scatter.columns.axes[0].strides[Scatter::source]) <=
+                               std::abs(scatter.entries.axes[0].strides[Scatter::source]);
+
+  const std::int64_t row = scatter.columns.axes[0].size;
+  plan.width = plan.packed ? kit::pack_bytes / size_of(scatter.dtype) : row > 1 ? spread_width : 1;
+  plan.row_lanes = kit::ceil_div<std::int64_t>(row, plan.width);
+  plan.lanes = columns / row * plan.row_lanes;
+
+  // Longer pieces have fewer totals to clear and add to; shorter ones even out the threads' work.
+  constexpr int fewest_cut_bits = 5;
+  constexpr int most_cut_bits = 7;
+  const std::int64_t resident =
+      std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
+  plan.cut_bits =
+      std::clamp(kit::bit_width(plan.rows * columns / resident), fewest_cut_bits, most_cut_bits);
+  // They are longer still where their totals would break the promise on scratch memory. The sort
+  // takes under 2 bytes an entry more than its copies; each key may start a piece.
+  const double room = static_cast<double>(plan.entries) * (32 - plan.sorted_bytes() - 2) +
+                      static_cast<double>(keys) * (32 * static_cast<double>(columns) - 16) +
+                      (3 << 20);
+  const double cut_bytes = 16 + static_cast<double>(columns) * total_bytes / 2;
+  for (;; ++plan.cut_bits) {
+    plan.cuts = kit::ceil_div(plan.rows, std::int64_t{1} << plan.cut_bits);
+    if (plan.cuts == 1 || static_cast<double>(plan.cuts) * cut_bytes <= room) break;
+  }
+  // The dropped entries are a segment too.
+  plan.pieces = std::min(plan.entries, keys + 1) + plan.cuts;
+  return plan;
+}
+
+}  // namespace gridstride::detail

@@ -1,0 +1,60 @@
+// A checked scatter, and the back ends that run it.
+//
+// An entry is one index with the row of terms that it sends to one row of `out`. A row has the axes
+// along which the index stays put: all but one in `index_add`, and often none in `scatter_add`. The
+// rows of `out` that can be reached are numbered by keys, in memory order.
+#pragma once
+
+#include <cstdint>
+
+#include "gridstride/scalar.hpp"
+#include "ops/reduce/problem.hpp"
+#include "runtime/faults.hpp"
+
+namespace gridstride::detail {
+
+struct Scatter {
+  /// The operands of all three nests. `key` has strides but no memory.
+  enum Operand { source, out, index, key };
+
+  /// From an entry to its index, its row of `source`, and the key that index 0 would have there.
+  LoopNest entries;
+  /// Along a row, in `source` and `out`.
+  LoopNest columns;
+  /// From a key to its row of `out`.
+  LoopNest keys;
+  /// Where the index stays put along the scatter's own axis, an entry has so many rows, this far
+  /// apart in `source`. Otherwise it has one.
+  std::int64_t repeats = 1;
+  std::int64_t repeat_stride = 0;
+  /// Indices lie in [0, limit). Each step of one adds `key_step` to the key.
+  std::int64_t limit = 0;
+  std::int64_t key_step = 0;
+  /// For messages.
+  int axis = 0;
+
+  const void* index_data = nullptr;
+  const void* source_data = nullptr;
+  void* out_data = nullptr;
+  DType index_dtype = DType::int64;
+  DType dtype = DType::float32;
+  /// It fits the arithmetic type.
+  Scalar alpha = 1;
+  ReductionOverrides overrides;
+};
+
+/// An index along `axis` that is not at least `low` and less than `high`.
+extern const FaultKind bad_index;
+
+/// The public `scatter_add`, or `index_add` where `alpha` is not null.
+void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
+             const Scalar* alpha, const View& out, Stream stream,
+             const ReductionOverrides& overrides = {});
+
+/// No nest is empty. Each calls `copy_input` once all else that can throw has passed, and then adds
+/// into `out`. The CPU raises a bad index before it writes; the GPU records it, and drops its
+/// terms.
+void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
+void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
+
+}  // namespace gridstride::detail

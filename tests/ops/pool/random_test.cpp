@@ -1,0 +1,205 @@
+// Seeded random poolings, in families that each lean on another part of the back ends.
+#include <algorithm>
+#include <functional>
+
+#include "ops/pool/check.hpp"
+#include "support/backend.hpp"
+
+namespace gridstride::test {
+namespace {
+
+ON_EVERY_BACKEND(PoolRandom);
+
+enum class Rule { strided, adaptive, fractional };
+
+/// The arguments of every rule for one axis.
+struct Axis {
+  std::int64_t input;
+  std::int64_t kernel = 1;
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+  std::int64_t output = 1;
+};
+
+/// Draws axis number `axis` of `rank`.
+using DrawAxis = std::function<Axis(Random&, int rank, int axis)>;
+
+struct Family {
+  std::vector<Rule> rules;
+  int cases;
+  /// A bound on the elements and taps of one case.
+  std::int64_t work;
+  DrawAxis draw;
+};
+
+const std::vector<Rule> all_rules{Rule::strided, Rule::strided, Rule::adaptive, Rule::fractional};
+
+/// An axis whose other arguments are any that suit its size and kernel.
+Axis any_axis(Random& random, std::int64_t input, std::int64_t kernel) {
+  return {input,
+          kernel,
+          random.one_in(3) ? kernel : random.integer(1, kernel + 2),
+          random.one_in(2) ? 0 : random.integer(0, kernel / 2),
+          random.one_in(5) ? random.integer(2, 4) : 1,
+          random.integer(1, std::max<std::int64_t>(input - kernel + 1, 1))};
+}
+
+std::optional<PoolCase> draw_case(const Family& family, Rule rule, int rank, Random& random) {
+  PoolCase pooling{.is_mean = rule != Rule::fractional && random.one_in(2)};
+  pooling.dtype = pooling.is_mean ? random.pick(float_types) : random.pick(all_types);
+  if (random.one_in(3)) pooling.dtype = random.one_in(2) ? DType::float32 : DType::bfloat16;
+  if (!random.one_in(6)) pooling.shape.push_back(random.integer(1, 3));
+  pooling.shape.push_back(random.pick(std::array{1, 3, 4, 8, 16, 24, 33, 64}));
+  StridedWindows strided{.ceil_mode = random.one_in(3), .count_include_pad = !random.one_in(3)};
+  if (random.one_in(6)) strided.divisor_override = random.pick(std::array{1, 3, 8, -7});
+  Dims outputs;
+  std::int64_t taps = 1;
+  const Random same = Random(random.engine()());
+  const bool cubic = random.one_in(3);
+  for (int index = 0; index < rank; ++index) {
+    Random twin = same;
+    const Axis axis = family.draw(cubic ? twin : random, rank, index);
+    if (rule == Rule::fractional && axis.output + axis.kernel - 1 > axis.input) return {};
+    pooling.shape.push_back(axis.input);
+    strided.kernel_size.push_back(axis.kernel);
+    strided.stride.push_back(axis.stride);
+    strided.padding.push_back(axis.padding);
+    strided.dilation.push_back(pooling.is_mean ? 1 : axis.dilation);
+    outputs.push_back(axis.output);
+    taps *= rule == Rule::adaptive ? axis.input / axis.output + 1 : axis.kernel;
+  }
+  pooling.windows = strided;
+  if (rule == Rule::adaptive) pooling.windows = AdaptiveWindows{outputs};
+  if (rule == Rule::fractional) pooling.windows = FractionalWindows{strided.kernel_size, outputs};
+  const std::int64_t results = count_of(pooling.output_shape());
+  if (results == 0 || count_of(pooling.shape) + results + results * taps / 8 > family.work)
+    return {};
+  return pooling;
+}
+
+void check_family(const Family& family, std::uint64_t seed, Device device) {
+  for (int index = 0; index < scaled(family.cases, 15) && !testing::Test::HasFailure(); ++index) {
+    Random random(seed * 100000 + index);
+    const Rule rule = family.rules[index % family.rules.size()];
+    const auto rank = static_cast<int>(random.integer(rule == Rule::fractional ? 2 : 1, 3));
+    std::optional<PoolCase> pooling;
+    while (!pooling) pooling = draw_case(family, rule, rank, random);
+    check_pooling(*pooling, device, random);
+  }
+}
+
+TEST_P(PoolRandom, SmallWindows) {
+  const auto draw = [](Random& random, int rank, int) {
+    return any_axis(random, random.integer(1, random.one_in(2) ? 6 : 72 / rank / rank + 3),
+                    random.integer(1, 3));
+  };
+  check_family({all_rules, 400, 6000, draw}, 1, device());
+}
+
+TEST_P(PoolRandom, WindowsThatModelsUse) {
+  const auto draw = [](Random& random, int rank, int axis) {
+    Axis chosen =
+        random.pick(std::array<Axis, 4>{{{0, 2, 2}, {0, 3, 2, 1}, {0, 3, 1, 1}, {0, 3, 2}}});
+    chosen.input = axis == rank - 1 ? 8 * random.integer(1, 5) : 2 * random.integer(2, 8);
+    chosen.output = random.one_in(2) ? chosen.input / 2 : chosen.input * 7 / 10;
+    return chosen;
+  };
+  check_family({all_rules, 80, 20000, draw}, 2, device());
+}
+
+TEST_P(PoolRandom, LargerWindows) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t kernel = random.integer(1, random.one_in(2) ? 7 : 20);
+    return any_axis(random, random.integer(kernel / 2 + 1, kernel + 90 / rank / rank), kernel);
+  };
+  check_family({all_rules, 100, 20000, draw}, 3, device());
+}
+
+TEST_P(PoolRandom, WindowsOfManyLeaves) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t input = random.integer(1, std::array{6000, 150, 26}[rank - 1]);
+    const std::int64_t output = random.one_in(2) ? 1 : random.integer(2, 7);
+    const std::int64_t kernel = std::max<std::int64_t>(input / output, 1);
+    return Axis{input, kernel, kernel, random.one_in(4) ? kernel / 4 : 0, 1, output};
+  };
+  check_family({{Rule::adaptive, Rule::strided, Rule::adaptive, Rule::fractional}, 60, 50000, draw},
+               4, device());
+}
+
+TEST_P(PoolRandom, SingleLinesThatFold) {
+  const auto draw = [](Random& random, int rank, int axis) {
+    if (axis < rank - 1) return Axis{.input = random.integer(1, 3), .output = random.integer(1, 3)};
+    const std::int64_t kernel = random.pick(std::array{63, 64, 65, 128, 200, 1024, 1025, 2500});
+    return Axis{kernel + random.integer(0, 2 * kernel),
+                kernel,
+                random.integer(kernel / 2, kernel),
+                random.integer(0, 9),
+                1,
+                random.integer(1, 3)};
+  };
+  check_family({all_rules, 32, 30000, draw}, 5, device());
+}
+
+TEST_P(PoolRandom, ManyOverlaps) {
+  // Their products lie on both sides of 32, of 64 and of 256.
+  const std::array<std::vector<int>, 3> kernels{
+      {{5, 31, 33, 64, 65, 100, 256, 257}, {4, 5, 6, 7, 8, 9, 13, 16, 17, 20}, {2, 3, 4, 4, 5}}};
+  const auto draw = [&](Random& random, int rank, int) {
+    const std::int64_t kernel = random.pick(kernels[rank - 1]);
+    const std::int64_t input = 2 * kernel + random.integer(0, 30 / rank / rank);
+    return Axis{input,
+                kernel,
+                1,
+                random.one_in(2) ? kernel / 2 : 0,
+                random.one_in(8) ? 2 : 1,
+                input - kernel + 1 - random.integer(0, 1)};
+  };
+  check_family({{Rule::strided, Rule::strided, Rule::fractional}, 60, 30000, draw}, 6, device());
+}
+
+TEST_P(PoolRandom, AdaptiveUpsampling) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t input = random.integer(1, 9);
+    return Axis{.input = input,
+                .output = random.integer(1, input * std::array{150, 12, 5}[rank - 1])};
+  };
+  check_family({{Rule::adaptive}, 60, 10000, draw}, 7, device());
+}
+
+TEST_P(PoolRandom, PlanesOfSeveralTiles) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t side = std::array{24000, 150, 28}[rank - 1];
+    Axis axis = any_axis(random, random.integer(side, side * 3 / 2), random.integer(2, 3));
+    axis.stride = std::min(axis.stride, axis.kernel);
+    axis.output = random.integer(axis.input / 3, axis.input * 3 / 4);
+    return axis;
+  };
+  check_family({all_rules, 16, 160000, draw}, 8, device());
+}
+
+TEST_P(PoolRandom, ManyChannelsOfSeveralTiles) {
+  Random random(9);
+  const StridedWindows halving{{3, 3}, {2, 2}, {1, 1}};
+  for (const PoolCase& pooling : std::vector<PoolCase>{
+           {{1, 64, 45, 51}, halving, DType::bfloat16},
+           {{1, 40, 9, 14, 23}, FractionalWindows{{2, 2, 2}, {6, 9, 16}}},
+           {{1, 72, 37, 40}, FractionalWindows{{3, 2}, {20, 28}}, DType::float16},
+           {{1, 32, 50, 56}, StridedWindows{{3, 3}, {1, 1}, {1, 1}}, DType::float32, true},
+           {{1, 136, 30, 31}, AdaptiveWindows{{4, 3}}, DType::bfloat16, true},
+           {{1, 35, 7, 300}, StridedWindows{{5, 7}, {1, 2}, {2, 3}}, DType::bfloat16},
+           {{1, 2, 6, 1500}, StridedWindows{{2, 9}, {1, 1}, {1, 4}}, DType::float32, true},
+           {{1, 3, 7, 9, 70},
+            StridedWindows{{5, 5, 5}, {1, 1, 1}, {2, 2, 2}},
+            DType::float16,
+            true},
+           {{1, 1, 37, 36}, StridedWindows{{17, 16}, {1, 1}, {8, 8}}},
+           {{2, 700, 8, 8}, FractionalWindows{{2, 2}, {5, 5}}},
+           {{2, 700, 7, 7}, AdaptiveWindows{{1, 1}}, DType::float16, true}}) {
+    check_pooling(pooling, device(), random);
+    if (few_cases()) break;
+  }
+}
+
+}  // namespace
+}  // namespace gridstride::test
