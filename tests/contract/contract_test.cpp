@@ -66,7 +66,7 @@ TEST_P(Contract, AnyThreadCountOrSizeOfGpu) {
     for (const int turn : {0, 1}) {
       if (!takes_next(2)) continue;
       set_num_threads(turn == 0 ? 2 : 7);
-      const Pretending pretending(smaller[turn]);
+      const PretendedGpu pretended(smaller[turn]);
       check(example, random.pick(all_styles), device(), random);
     }
   }

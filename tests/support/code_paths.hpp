@@ -11,13 +11,13 @@
 namespace gridstride::test {
 
 /// While it lives, this thread's calls are planned for such a GPU.
-class Pretending {
+class PretendedGpu {
  public:
-  explicit Pretending(std::optional<kit::DeviceLimits> limits)
+  explicit PretendedGpu(std::optional<kit::DeviceLimits> limits)
       : before_(std::exchange(detail::cuda::pretended_limits, limits)) {}
-  ~Pretending() { detail::cuda::pretended_limits = before_; }
-  Pretending(const Pretending&) = delete;
-  Pretending& operator=(const Pretending&) = delete;
+  ~PretendedGpu() { detail::cuda::pretended_limits = before_; }
+  PretendedGpu(const PretendedGpu&) = delete;
+  PretendedGpu& operator=(const PretendedGpu&) = delete;
 
  private:
   std::optional<kit::DeviceLimits> before_;
@@ -26,13 +26,13 @@ class Pretending {
 /// Calls `check(overrides)` for the usual way to a sum and for the exact pass alone. On a GPU it
 /// then plans both for a small one.
 template <class Check>
-void by_every_road(Device device, Check check) {
+void on_every_code_path(Device device, Check check) {
   using Limits = std::optional<kit::DeviceLimits>;
   const std::array<Limits, 4> limits{Limits(), Limits(), kit::DeviceLimits{3},
                                      kit::DeviceLimits{1}};
   for (int road = 0; road < (device.is_cuda() ? 4 : 2); ++road) {
     SCOPED_TRACE("road " + std::to_string(road));
-    const Pretending pretending(limits[road]);
+    const PretendedGpu pretended(limits[road]);
     check(detail::ReductionOverrides{road % 2 == 1});
   }
 }

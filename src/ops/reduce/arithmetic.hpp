@@ -39,29 +39,29 @@ struct Partial {
 
 static_assert(sizeof(Partial) == partial_sum_words * sizeof(std::int64_t));
 
-/// A checked `round_sum`, or `try_round_sum` where `open` is not null.
+/// A checked `round_sum`, or `try_round_sum` where `undecided` is not null.
 struct PartialRounding {
   const Partial* partial;
   Statistic statistic;
   DType dtype;
   void* out;
-  std::int32_t* open;
+  std::int32_t* undecided;
 
   /// Acts on what the two bounds round to. Returns false for bad data.
-  GRIDSTRIDE_HOST_DEVICE bool settle(std::uint64_t low, std::uint64_t high) const {
-    const bool settled = partial->unknown == 0 && low == high;
-    if (settled) Rounding{dtype}.store(out, 0, low);
-    if (open != nullptr) *open = settled ? 0 : 1;
-    return settled || open != nullptr;
+  GRIDSTRIDE_HOST_DEVICE bool decide(std::uint64_t low, std::uint64_t high) const {
+    const bool is_decided = partial->unknown == 0 && low == high;
+    if (is_decided) Rounding{dtype}.store(out, 0, low);
+    if (undecided != nullptr) *undecided = is_decided ? 0 : 1;
+    return is_decided || undecided != nullptr;
   }
 
-  /// For `open_partial`: the bits that the bounds round to, with their type as the value.
+  /// For `undecided_partial`: the bits that the bounds round to, with their type as the value.
   GRIDSTRIDE_HOST_DEVICE BadData fault(std::uint64_t low, std::uint64_t high) const {
     return {partial->unknown != 0 ? -1 : static_cast<int>(dtype), static_cast<std::int64_t>(low),
             static_cast<std::int64_t>(high)};
   }
 };
 
-extern const FaultKind open_partial;
+extern const FaultKind undecided_partial;
 
 }  // namespace gridstride::detail

@@ -72,13 +72,14 @@ void round_partial(const char* where, const ConstView& words, Statistic statisti
     Partial own = *rounding.partial;
     const std::uint64_t low = own.take_rounded(0, out.dtype(), statistic);
     const std::uint64_t high = own.take_rounded(1, out.dtype(), statistic);
-    if (!rounding.settle(low, high)) raise_fault(where, open_partial, rounding.fault(low, high));
+    if (!rounding.decide(low, high))
+      raise_fault(where, undecided_partial, rounding.fault(low, high));
   } else if constexpr (cuda::built) {
     round_partial_cuda(call, rounding);
   }
 }
 
-std::string describe_open_partial(const BadData& data) {
+std::string describe_undecided_partial(const BadData& data) {
   const std::string expected = "expected partial to be exact, or its bounds to settle the result";
   if (data.value < 0) return expected + ", got one with no bounds";
   const auto number = [&](std::int64_t bits) {
@@ -92,7 +93,7 @@ std::string describe_open_partial(const BadData& data) {
 
 }  // namespace
 
-const FaultKind open_partial{FaultKind::value_error, describe_open_partial};
+const FaultKind undecided_partial{FaultKind::value_error, describe_undecided_partial};
 
 }  // namespace detail
 

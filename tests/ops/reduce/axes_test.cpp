@@ -44,7 +44,7 @@ Layout shared_by_outputs(const Dims& shape, const Dims& axes) {
 void expect_reduction(const Terms& terms, Statistic statistic, const Dims& axes,
                       const Layout& layout, DType result, const Values& wanted) {
   const Device device = terms.a.device();
-  by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
     Array out(layout, result, device);
     CountingAllocator allocator;
     detail::reduce("sum", terms, statistic, &axes, out, {nullptr, &allocator}, overrides);
@@ -342,7 +342,7 @@ TEST_P(Axes, EqualProductsDoNotOverflowALimb) {
   const Array b = repeated(0x1.fffffffffffffp+0);
   Tensor out({2}, DType::float64, device());
   const Dims rows{1};
-  const Pretending pretending(kit::DeviceLimits{1});
+  const PretendedGpu pretended(kit::DeviceLimits{1});
   detail::reduce("vecdot", {a, b}, Statistic::sum, &rows, out, {}, {.force_exact = true});
   // The product is 32 - 2^-47 + 2^-101, and that last part is far too small to matter.
   const double wanted = (32 - 0x1p-47) * static_cast<double>(count);

@@ -34,7 +34,7 @@ void check(const Layout& first, const Values& a, const Layout& second, const Val
   const std::array<Bits, 4> wanted = exact_sums(a, b, dtype);
   for (std::size_t type = 0; type < float_types.size(); ++type) {
     if (few_cases() && float_types[type] != dtype) continue;
-    by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
+    on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
       const Bits got = run(x, b != nullptr ? &other : nullptr, float_types[type], overrides);
       EXPECT_TRUE(same_values({got}, {wanted[type]}, float_types[type]));
     });
@@ -177,7 +177,7 @@ TEST_P(Reduce, EqualTermsDoNotOverflowADigit) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
     const Array x({{count}, {0}}, dtype, device(), encode(std::vector{value}, dtype));
-    by_every_road(device(), [&](const detail::ReductionOverrides& overrides) {
+    on_every_code_path(device(), [&](const detail::ReductionOverrides& overrides) {
       EXPECT_EQ(run(x, nullptr, dtype, overrides), encode(value * count, dtype));
     });
   }

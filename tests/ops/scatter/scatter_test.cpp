@@ -109,7 +109,7 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
     source = ConstView(source.data(), dtype, larger, source.strides(), device);
   }
 
-  by_every_road(device, [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
     const bool in_place = random.one_in(2);
     const Layout out_layout = lay_out(input_shape);
     SCOPED_TRACE(to_string(dtype) + (rare ? " rarely " : " ") + to_string(data) + ", alpha " +
@@ -219,7 +219,7 @@ TEST_P(Scatter, ManyEqualIndices) {
     EXPECT_EQ(total(scaled(10'000'000, 1000), 1, 3, DType::int32, {}),
               3U * scaled(10'000'000, 1000));
   }
-  by_every_road(device(), [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device(), [&](const detail::ReductionOverrides& overrides) {
     const std::int64_t many = device().is_cuda() ? scaled(10'000'000, 1000) : 100'000;
     for (const DType dtype : {DType::float32, DType::float64}) {
       const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones

@@ -20,7 +20,7 @@ __device__ LaneWindows common_windows(const Pooling& pooling, const Site<int>& s
   const Run<int> d = axes[0].hull(site.d);
   const Run<int> h = axes[1].hull(site.h);
   const Run<int> w = axes[2].hull(site.w);
-  const int start = pinned(pooling.input.offset(d.first, h.first, w.first));
+  const int start = opaque(pooling.input.offset(d.first, h.first, w.first));
   const std::int64_t code = pooling.format == WinnerFormat::indices
                                 ? winner_code<std::int64_t>(pooling, d.first, h.first, w.first)
                                 : 0;
@@ -85,7 +85,7 @@ __device__ Maxima<Number> find_maxima(Reader read, Square& square, const int (&c
     // A layer is compared on the round after its loads. Within one round, the compiler would save
     // registers by waiting for each load before it issues the next.
 #pragma unroll 1
-    for (int d = pinned(-1);; d = pinned(d + 1)) {
+    for (int d = opaque(-1);; d = opaque(d + 1)) {
       if (d >= 0) {
 #pragma unroll
         for (int h = 0; h < Side; ++h) {

@@ -29,15 +29,15 @@ class LaneReader {
   template <class Start>
   __device__ LaneReader(const void* data, Start start) {
 #pragma unroll
-    for (int i = 0; i < loads; ++i) starts_[i] = pinned(static_cast<const T*>(data) + start(i));
+    for (int i = 0; i < loads; ++i) starts_[i] = opaque(static_cast<const T*>(data) + start(i));
   }
 
   template <class Int>
   __device__ LaneReader moved(Int offset) const {
     LaneReader reader = *this;
-    offset = pinned(offset);
+    offset = opaque(offset);
 #pragma unroll
-    for (const T*& start : reader.starts_) start = pinned(start + offset);
+    for (const T*& start : reader.starts_) start = opaque(start + offset);
     return reader;
   }
 
@@ -116,7 +116,7 @@ class LaneSites {
   /// Of (d, h, w) in lane 0's plane. Call it on the first turn; `offset` moves it to the others.
   __device__ int origin(const PoolTensor& tensor, int d, int h, int w) const {
     const int channel = site_.group * (Kind == LaneKind::packed ? Lanes : 1);
-    return pinned(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
+    return opaque(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
   }
 
   __device__ int origin(const PoolTensor& tensor) const {
@@ -144,7 +144,7 @@ class LaneSites {
   template <class T, class Value>
   __device__ void store(const PoolTensor& tensor, const LaneSteps& steps, int origin,
                         Value value) const {
-    T* const first = pinned(static_cast<T*>(tensor.data) + offset(origin, steps));
+    T* const first = opaque(static_cast<T*>(tensor.data) + offset(origin, steps));
     if constexpr (Kind != LaneKind::packed) {
 #pragma unroll
       for (int lane = 0; lane < Lanes; ++lane)

@@ -148,20 +148,20 @@ class Tile {
     }
     if (output.lengths[1] == 0) output.lengths[0] = 0;
     const auto offset = [&](const PoolTensor& tensor) {
-      return pinned(tensor.plane_offset(0, channel) + tensor.offset(0, positions[0], positions[1]));
+      return opaque(tensor.plane_offset(0, channel) + tensor.offset(0, positions[0], positions[1]));
     };
     output.gradient_offset = offset(pooling_.output);
     output.winner_offset = offset(pooling_.winners);
-    output.first_code = pinned(winner_code<unsigned>(pooling_, 0, firsts[0], firsts[1]));
+    output.first_code = opaque(winner_code<unsigned>(pooling_, 0, firsts[0], firsts[1]));
     output.target =
-        pinned(channel * plan_.cell_steps[channel_axis] * 256 + own[0] * plan_.row_ranks + own[1]);
+        opaque(channel * plan_.cell_steps[channel_axis] * 256 + own[0] * plan_.row_ranks + own[1]);
     return output;
   }
 
   __device__ Loaded<T, Code> load(const Output (&outputs)[tile_lanes], Planes planes,
                                   int layer) const {
     const auto start = [&]<class Value>(Value, const PoolTensor& tensor) {
-      return pinned(static_cast<const Value*>(tensor.data) +
+      return opaque(static_cast<const Value*>(tensor.data) +
                     (tensor.plane_offset(planes.batch, planes.channel) +
                      tensor.offset(place_.first_outputs[0] + layer, 0, 0)));
     };
@@ -170,9 +170,9 @@ class Tile {
     Loaded<T, Code> loaded;
 #pragma unroll
     for (int lane = 0; lane < tile_lanes; ++lane) {
-      loaded.codes[lane] = codes[pinned(outputs[lane].winner_offset)];
+      loaded.codes[lane] = codes[opaque(outputs[lane].winner_offset)];
       loaded.gradients[lane] =
-          kit::Pack<T, 1>::load(gradients + pinned(outputs[lane].gradient_offset));
+          kit::Pack<T, 1>::load(gradients + opaque(outputs[lane].gradient_offset));
     }
     return loaded;
   }
@@ -210,8 +210,8 @@ class Tile {
           targets_[0][kit::min<unsigned>(output.starts[0] + h, plan_.extents[1])] +
           targets_[1][kit::min<unsigned>(output.starts[1] + w, plan_.extents[2])];
       const bool inside = valid & (layer.start + d < plan_.extents[0]) & (target < outside);
-      terms[lane] = {pinned(target / 256 * sizeof(Sum)),
-                     pinned(inside ? static_cast<int>(target % 256) : -1),
+      terms[lane] = {opaque(target / 256 * sizeof(Sum)),
+                     opaque(inside ? static_cast<int>(target % 256) : -1),
                      static_cast<Sum>(loaded.gradients[lane].wide(0))};
       return valid;
     });
@@ -255,7 +255,7 @@ class Tile {
     constexpr int width = slot_width(sizeof(T));
     const PoolTensor& tensor = pooling_.input;
     T* const corner =
-        pinned(static_cast<T*>(tensor.data) +
+        opaque(static_cast<T*>(tensor.data) +
                (tensor.plane_offset(planes.batch, planes.channel) +
                 tensor.offset(place_.origins[0] + layer, place_.origins[1], place_.origins[2])));
     Sum* const cells = cells_ + in_ring * plan_.layer_cells;
@@ -281,8 +281,8 @@ class Tile {
       for_each_slot([&](int, int line, int slot, int offset) {
         // Neighbouring threads write neighbouring elements.
         const int step = plan_.run_slots.value();
-        Sum* const source = cells + pinned(line * plan_.run + slot);
-        T* const destination = pinned(corner + (offset + slot * plan_.run_stride));
+        Sum* const source = cells + opaque(line * plan_.run + slot);
+        T* const destination = opaque(corner + (offset + slot * plan_.run_stride));
         Sum sums[width] = {};
 #pragma unroll
         for (int i = 0; i < width; ++i) {
@@ -292,7 +292,7 @@ class Tile {
         for (int i = 0; i < width; ++i) {
           if (slot + i * step < plan_.run) source[i * step] = 0;
           const T value = kit::narrow<T>(static_cast<kit::Wide<T>>(sums[i]));
-          T* const place = pinned(destination + pinned(i * step * plan_.run_stride));
+          T* const place = opaque(destination + opaque(i * step * plan_.run_stride));
           if (slot + i * step < plan_.run) *place = value;
         }
       });

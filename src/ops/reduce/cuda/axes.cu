@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ?
   if (is_split) {
     // Worked out again, or it would hold registers throughout the fast pass.
     const auto [split, tile, first_output, share] =
-        BlockWork(plan, problem.first_tile, pinned(blockIdx.x));
+        BlockWork(plan, problem.first_tile, opaque(blockIdx.x));
 #pragma unroll
     for (int i = 0; i < own.count; ++i) {
       const std::int64_t output = first_output + own.place(plan, i);

@@ -136,7 +136,7 @@ struct Cursors {
 
   __device__ void advance(int factor, std::int64_t bytes) {
 #pragma unroll
-    for (int s = 0; s < Streams; ++s) at[s][factor] = pinned(at[s][factor] + bytes);
+    for (int s = 0; s < Streams; ++s) at[s][factor] = opaque(at[s][factor] + bytes);
     moved[factor] += bytes;
   }
   __device__ void move_to(int factor, std::int64_t bytes) {
@@ -264,7 +264,7 @@ __device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t t
       const auto further = plan.rest.locate(rest);
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
-        cursors[k] = pinned(problem.data[k] + first.of[k] + further.of[k] +
+        cursors[k] = opaque(problem.data[k] + first.of[k] + further.of[k] +
                             share.run_first * plan.run_strides[k]);
         steps[k] = share.run_step * plan.run_strides[k];
       }
@@ -273,7 +273,7 @@ __device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t t
 #pragma unroll
         for (int k = 0; k < Factors; ++k) {
           if (exists) factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
-          cursors[k] = pinned(cursors[k] + steps[k]);
+          cursors[k] = opaque(cursors[k] + steps[k]);
         }
         return factor;
       };

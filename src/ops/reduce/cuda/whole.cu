@@ -219,7 +219,7 @@ __global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fau
   if (threadIdx.x < 2 && partial.unknown == 0)
     bits = partial.take_rounded(static_cast<int>(threadIdx.x), rounding.dtype, rounding.statistic);
   const std::uint64_t high = __shfl_sync(~0U, bits, 1);
-  if (threadIdx.x == 0 && !rounding.settle(bits, high)) fault.report(rounding.fault(bits, high));
+  if (threadIdx.x == 0 && !rounding.decide(bits, high)) fault.report(rounding.fault(bits, high));
 }
 
 template <class Accumulator, class Source>
@@ -290,9 +290,9 @@ void reduce_cuda(const Call& call, const Reduction& reduction) {
 }
 
 void round_partial_cuda(const Call& call, const PartialRounding& rounding) {
-  kit::launch(call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle,
-              rounding,
-              rounding.open != nullptr ? FaultReporter{} : fault_reporter(call, open_partial));
+  kit::launch(
+      call.name(), round_partial_kernel, {1, kit::warp_size}, call.stream().handle, rounding,
+      rounding.undecided != nullptr ? FaultReporter{} : fault_reporter(call, undecided_partial));
 }
 
 }  // namespace gridstride::detail

@@ -139,7 +139,7 @@ __device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t it
   const Piece piece(job, item);
   for (; open != 0; open &= open - 1) {
     const int i = __ffs(static_cast<int>(open)) - 1;
-    const T* const column = pinned(piece.source + job.offset(i, Scatter::source));
+    const T* const column = opaque(piece.source + job.offset(i, Scatter::source));
     std::int64_t row = 0;
     const auto next = [&](bool exists) {
       std::int64_t offset[1];
@@ -192,7 +192,7 @@ __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) 
   for (int j = 0; j < Loads; ++j) {
     const std::int64_t offset =
         j == 0 ? 0 : job.offset(kit::min(j, piece.width - 1), Scatter::source);
-    columns[j] = pinned(piece.source + offset);
+    columns[j] = opaque(piece.source + offset);
   }
 
   BoundsOf<T> sums[Loads * Width] = {};
