@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "ops/reduce/problem.hpp"
+#include "exact/force_exact.hpp"
 
 namespace gridstride::bench {
 namespace {
@@ -38,8 +38,8 @@ double reduce_row(Bench& bench, const std::string& name, const ConstView& a, con
   if (!bench.wants(name)) return 0;
   const auto is_right = [&] {
     const double got = element(out, {});
-    const Terms terms = b != nullptr ? Terms{a, *b} : Terms{a};
-    detail::reduce("sum", terms, Statistic::sum, nullptr, out, {}, {.force_exact = true});
+    const detail::ForceExactPass forced;
+    b != nullptr ? dot(a, *b, out) : sum(a, out);
     return got == element(out, {});
   };
   return bench.row(

@@ -12,6 +12,13 @@ namespace gridstride {
 
 enum class DType : std::uint8_t { float16, bfloat16, float32, float64, int32, int64 };
 
+namespace detail {
+
+/// uint8, in which max pooling saves its winners for autograd. No public function takes it.
+inline constexpr DType byte_dtype{128};
+
+}  // namespace detail
+
 /// A C++ type that has a DType.
 template <class T>
 concept Element = kit::is_float16<T> || std::is_same_v<T, float> || std::is_same_v<T, double> ||
@@ -41,6 +48,7 @@ decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
 
 /// Bytes in one element.
 inline int size_of(DType dtype) {
+  if (dtype == detail::byte_dtype) return 1;
   return dispatch(dtype, [](auto zero) { return static_cast<int>(sizeof(zero)); });
 }
 

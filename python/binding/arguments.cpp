@@ -129,7 +129,8 @@ std::optional<View> Arguments::bytes(const char* name, nb::handle array) const {
   if (api->describe(array.ptr(), &tensor) != 0) throw nb::python_error();
   if (tensor.dtype != nb::dtype<std::uint8_t>()) return {};
   tensor.dtype = nb::dtype<std::int32_t>();
-  return from_dlpack(where_, name, tensor);
+  const View view = from_dlpack(where_, name, tensor);
+  return View(view.data(), detail::byte_dtype, view.shape(), view.strides(), view.device());
 }
 
 Scalar Arguments::scalar(const char* name, nb::handle number) const {

@@ -6,6 +6,7 @@
 namespace gridstride {
 
 std::string to_string(DType dtype) {
+  if (dtype == detail::byte_dtype) return "uint8";
   switch (dtype) {
     case DType::float16: return "float16";
     case DType::bfloat16: return "bfloat16";

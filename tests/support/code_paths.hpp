@@ -1,11 +1,12 @@
-// The ways by which an operator can reach its one answer.
+// The code paths by which a sum can reach its one answer.
 #pragma once
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <utility>
 
-#include "ops/reduce/problem.hpp"
+#include "exact/force_exact.hpp"
 #include "runtime/cuda.hpp"
 
 namespace gridstride::test {
@@ -23,17 +24,18 @@ class PretendedGpu {
   std::optional<kit::DeviceLimits> before_;
 };
 
-/// Calls `check(overrides)` for the usual way to a sum and for the exact pass alone. On a GPU it
-/// then plans both for a small one.
+/// Calls `check()` with the usual passes, and with the exact pass alone. On a GPU it then plans
+/// both for a small one.
 template <class Check>
 void on_every_code_path(Device device, Check check) {
   using Limits = std::optional<kit::DeviceLimits>;
   const std::array<Limits, 4> limits{Limits(), Limits(), kit::DeviceLimits{3},
                                      kit::DeviceLimits{1}};
-  for (int road = 0; road < (device.is_cuda() ? 4 : 2); ++road) {
-    SCOPED_TRACE("road " + std::to_string(road));
-    const PretendedGpu pretended(limits[road]);
-    check(detail::ReductionOverrides{road % 2 == 1});
+  for (int path = 0; path < (device.is_cuda() ? 4 : 2); ++path) {
+    SCOPED_TRACE("code path " + std::to_string(path));
+    const PretendedGpu pretended(limits[path]);
+    const detail::ForceExactPass forced(path % 2 == 1);
+    check();
   }
 }
 

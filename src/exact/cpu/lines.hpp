@@ -12,7 +12,7 @@
 
 namespace gridstride::detail::cpu {
 
-/// In the two factors and the output, as `AxisReduction::Operand` numbers them.
+/// Element offsets in the two factors and in the output, in that order.
 using Offsets = std::array<std::int64_t, 3>;
 
 /// Places that are one stride apart.

@@ -3,14 +3,14 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "ops/reduce/problem.hpp"
 #include "runtime/float_environment.hpp"
 #include "runtime/threads.hpp"
 
 namespace gridstride::detail::cpu {
 namespace {
 
-constexpr int out = AxisReduction::out;
+/// The output's place in `Offsets`.
+constexpr int out = 2;
 
 /// The exact pass takes so many outputs at a time, which in a sum of columns share their cache
 /// lines.

@@ -15,11 +15,6 @@ namespace {
 
 bool is_mean(PoolPass pass) { return pass == PoolPass::mean || pass == PoolPass::mean_backward; }
 
-bool writes_input(PoolPass pass) {
-  return pass == PoolPass::max_backward || pass == PoolPass::mean_backward ||
-         pass == PoolPass::unpool;
-}
-
 /// The tensors of a call. `input` is the one with the unpooled size.
 struct Tensors {
   const char* where;
@@ -78,56 +73,6 @@ void check_tensors(const Tensors& tensors, const Pooling& pooling) {
     check_disjoint(where, indices, {"random_samples", *tensors.samples});
 }
 
-/// The stride of the axis that is `back` from the end; 0 if it has size 1, or is not there.
-std::int64_t stride_from_end(const ConstView& view, int back) {
-  const int axis = view.rank() - back;
-  return axis >= 0 && view.shape()[axis] > 1 ? view.strides()[axis] : 0;
-}
-
-PoolTensor describe(const ConstView& view, int rank) {
-  PoolTensor tensor{const_cast<void*>(view.data()), stride_from_end(view, rank + 2),
-                    stride_from_end(view, rank + 1)};
-  for (int back = 1; back <= rank; ++back) tensor.strides[3 - back] = stride_from_end(view, back);
-  return tensor;
-}
-
-Samples describe_samples(const FractionalWindows& windows, std::int64_t channels) {
-  const int rank = windows.kernel_size.size();
-  Samples samples{
-      .seed = Samples::mix(windows.seed), .batch_stride = channels * rank, .channel_stride = rank};
-  std::int64_t step = 1;
-  if (windows.samples) {
-    const ConstView& view = *windows.samples;
-    samples = {view.data(), view.dtype(), 0, 0, stride_from_end(view, 3), stride_from_end(view, 2)};
-    step = stride_from_end(view, 1);
-  }
-  // PyTorch's order is W, H for two axes, but D, H, W for three.
-  samples.axis_offsets[1] = step;
-  samples.axis_offsets[2] = rank == 3 ? 2 * step : 0;
-  return samples;
-}
-
-/// Finds the layout, and makes channels-first tensors one batch where their strides allow.
-void settle_planes(Pooling& pooling) {
-  const auto merge_if_even = [&](auto&... tensors) {
-    if (pooling.channels == 1) {
-      ((tensors.channel_stride = tensors.batch_stride), ...);
-    } else if (!((tensors.batch_stride == tensors.channel_stride * pooling.channels) && ...)) {
-      return;
-    }
-    ((tensors.batch_stride = 0), ...);
-    pooling.channels *= std::exchange(pooling.batches, 1);
-  };
-  const std::int64_t* const strides = pooling.input.strides;
-  const std::int64_t channel_step = std::abs(pooling.input.channel_stride);
-  pooling.channels_last =
-      channel_step != 0 && std::all_of(strides, strides + 3, [&](std::int64_t stride) {
-        return stride == 0 || std::abs(stride) > channel_step;
-      });
-  if (!pooling.channels_last)
-    merge_if_even(pooling.input, pooling.output, pooling.winners, pooling.samples);
-}
-
 void run(PoolPass pass, const Tensors& tensors, const Geometry& geometry,
          const FractionalWindows* fractional, Stream stream) {
   const ConstView& input = tensors.input.view;
@@ -137,25 +82,19 @@ void run(PoolPass pass, const Tensors& tensors, const Geometry& geometry,
                   .geometry = geometry};
   check_tensors(tensors, pooling);
   const Call call(tensors.where, input.device(), stream);
-  if (tensors.output.view.count() == 0) {
-    if (!writes_input(pass)) return;
-    fill(View(const_cast<void*>(input.data()), input.dtype(), input.shape(), input.strides(),
-              input.device()),
-         0, stream);
-    return;
+  const auto writable = [](const ConstView& view) {
+    return View(const_cast<void*>(view.data()), view.dtype(), view.shape(), view.strides(),
+                view.device());
+  };
+  PoolViews views{writes_input(pass) ? tensors.output.view : input,
+                  writable(writes_input(pass) ? input : tensors.output.view)};
+  views.fractional = fractional;
+  if (tensors.winners && pass == PoolPass::max) {
+    views.new_winners = writable(tensors.winners->view);
+  } else if (tensors.winners) {
+    views.winners = tensors.winners->view;
   }
-  pooling.batches = input.rank() == tensors.rank + 2 ? input.shape()[0] : 1;
-  pooling.channels = input.shape()[input.rank() - tensors.rank - 1];
-  pooling.input = describe(input, tensors.rank);
-  pooling.output = describe(tensors.output.view, tensors.rank);
-  if (tensors.winners) pooling.winners = describe(tensors.winners->view, tensors.rank);
-  if (fractional != nullptr) pooling.samples = describe_samples(*fractional, pooling.channels);
-  settle_planes(pooling);
-  if (input.device().is_cpu()) {
-    pool_cpu(call, pooling);
-  } else if constexpr (cuda::built) {
-    pool_cuda(call, pooling);
-  }
+  run_pooling(call, pass, geometry, tensors.rank, views);
 }
 
 void unpool(PoolPass pass, Argument large, Argument small, const ConstView& indices, int rank,
@@ -173,31 +112,7 @@ void unpool(PoolPass pass, Argument large, Argument small, const ConstView& indi
       geometry, nullptr, stream);
 }
 
-std::string describe_sample(const BadData& data) {
-  return "expected random_samples to lie in [0, 1], got " +
-         shortest_text(kit::bit_cast<double>(data.value));
-}
-
-std::string describe_winner(const BadData& data) {
-  return "expected each of indices to lie in its output's window, got " +
-         std::to_string(data.value) + " for a window with taps from " + std::to_string(data.low) +
-         " to " + std::to_string(data.high);
-}
-
-std::string describe_position(const BadData& data) {
-  return "expected each of indices to lie in the unpooled plane, which has " +
-         std::to_string(data.high + 1) + " elements, got " + std::to_string(data.value);
-}
-
 }  // namespace
-
-const FaultKind bad_sample{FaultKind::value_error, describe_sample};
-
-const FaultKind& winner_fault(PoolPass pass) {
-  static constexpr FaultKind in_window{FaultKind::index_error, describe_winner};
-  static constexpr FaultKind in_plane{FaultKind::index_error, describe_position};
-  return is_unpooling(pass) ? in_plane : in_window;
-}
 
 bool allows_offsets(const Dims& input_shape, const Windows& windows) {
   const std::string name = operator_name(PoolPass::max, windows);

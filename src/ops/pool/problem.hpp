@@ -127,6 +127,12 @@ GRIDSTRIDE_HOST_DEVICE inline bool is_unpooling(PoolPass pass) {
   return pass == PoolPass::unpool || pass == PoolPass::unpool_backward;
 }
 
+/// Whether the pass reads the pooled tensor, and writes the one with the unpooled size.
+inline bool writes_input(PoolPass pass) {
+  return pass == PoolPass::max_backward || pass == PoolPass::mean_backward ||
+         pass == PoolPass::unpool;
+}
+
 /// No tensor is empty. In the backward passes and in `unpool`, `output` is read and `input`
 /// written.
 struct Pooling {

@@ -63,7 +63,7 @@ std::int64_t stored_count(const ConstView& view) {
 }
 
 AxisReduction along_axes(const Terms& terms, AxisSet summed, const ConstView& kept_out,
-                         const Rounding& rounding, const ReductionOverrides& overrides) {
+                         const Rounding& rounding) {
   // The nests follow their first operand's memory, so that should be the larger.
   const ConstView* a = &terms.a;
   const ConstView* b = terms.b ? &*terms.b : a;
@@ -76,7 +76,7 @@ AxisReduction along_axes(const Terms& terms, AxisSet summed, const ConstView& ke
   const LoopNest nest = nest_of(first);
   outputs.data[0] = nest.data[0];
   outputs.data[1] = nest.data[nest.operands - 1];
-  return {outputs, nest, a->dtype(), rounding, overrides};
+  return {outputs, nest, a->dtype(), rounding};
 }
 
 /// The view with `axis` last, and its other axes broadcast to `rest`.
@@ -135,7 +135,7 @@ void run(const Call& call, const Reduction& reduction) {
 }
 
 void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
-            const View& out, Stream stream, const ReductionOverrides& overrides) {
+            const View& out, Stream stream) {
   const auto names = check_terms(where, terms, statistic);
   const Dims& shape = terms.a.shape();
   const AxisSet summed = axes != nullptr ? checked_axes(where, *axes, shape) : ~AxisSet{0};
@@ -151,14 +151,14 @@ void reduce(const char* where, const Terms& terms, Statistic statistic, const Di
   const Rounding rounding{out.dtype(), statistic, select(terms.a, summed, nullptr).count()};
   const Call call(where, out.device(), stream);
   if (out.count() == 1) {
-    run(call, {nest_of(terms), terms.a.dtype(), rounding, {.out = out.data()}, overrides});
+    run(call, {nest_of(terms), terms.a.dtype(), rounding, {.out = out.data()}});
   } else if (terms.a.count() == 0) {
     const Scalar nan = std::numeric_limits<double>::quiet_NaN();
     fill(out, statistic == Statistic::mean ? nan : Scalar(0), stream);
   } else if (out.device().is_cpu()) {
-    reduce_axes_cpu(along_axes(terms, summed, kept_out, rounding, overrides));
+    reduce_axes_cpu(along_axes(terms, summed, kept_out, rounding));
   } else if constexpr (cuda::built) {
-    reduce_axes_cuda(call, along_axes(terms, summed, kept_out, rounding, overrides));
+    reduce_axes_cuda(call, along_axes(terms, summed, kept_out, rounding));
   }
 }
 

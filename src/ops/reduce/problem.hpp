@@ -3,18 +3,13 @@
 
 #include <array>
 
+#include "exact/force_exact.hpp"
 #include "gridstride/detail/call.hpp"
 #include "gridstride/detail/loop_nest.hpp"
 #include "gridstride/kit/launch_plan.hpp"
 #include "ops/reduce/arithmetic.hpp"
 
 namespace gridstride::detail {
-
-/// A way to reach the same bits by another road, for tests.
-struct ReductionOverrides {
-  /// Distrust the fast pass, so that the exact pass gives the result.
-  bool force_exact = false;
-};
 
 /// Where the one sum of a reduction goes: rounded to `out`, or as it is to `partial`.
 struct Destination {
@@ -32,7 +27,7 @@ struct Reduction {
   DType dtype;
   Rounding rounding;
   Destination destination;
-  ReductionOverrides overrides;
+  bool force_exact = ForceExactPass::is_on();
 };
 
 /// Two or more such sums, each of one term or more.
@@ -46,12 +41,12 @@ struct AxisReduction {
   LoopNest terms;
   DType dtype;
   Rounding rounding;
-  ReductionOverrides overrides;
+  bool force_exact = ForceExactPass::is_on();
 };
 
 /// The public `sum`, `mean` or `norm` of the terms, along `axes` or else over all of them.
 void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
-            const View& out, Stream stream, const ReductionOverrides& overrides = {});
+            const View& out, Stream stream);
 
 /// Checks that `terms` has valid views of one type, device and shape. Returns their names. A norm
 /// has one argument, which is both factors.

@@ -138,8 +138,7 @@ std::string describe_index(const BadData& data) {
 const FaultKind bad_index{FaultKind::index_error, describe_index};
 
 void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
-             const Scalar* alpha, const View& out, Stream stream,
-             const ReductionOverrides& overrides) {
+             const Scalar* alpha, const View& out, Stream stream) {
   const char* const where = alpha != nullptr ? "index_add" : "scatter_add";
   check_operands(where, {"input", input}, {"index", index},
                  {alpha != nullptr ? "source" : "src", source}, {"out", out});
@@ -162,7 +161,6 @@ void scatter(const ConstView& input, int axis, const ConstView& index, const Con
   if (indices.count() == 0) return copy_input();
   Scatter problem = describe(indices, axis, terms, target);
   problem.alpha = alpha != nullptr ? *alpha : Scalar(1);
-  problem.overrides = overrides;
   run(call, problem, copy_input);
 }
 

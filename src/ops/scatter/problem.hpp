@@ -7,8 +7,9 @@
 
 #include <cstdint>
 
+#include "exact/force_exact.hpp"
+#include "gridstride/detail/loop_nest.hpp"
 #include "gridstride/scalar.hpp"
-#include "ops/reduce/problem.hpp"
 #include "runtime/faults.hpp"
 
 namespace gridstride::detail {
@@ -40,7 +41,7 @@ struct Scatter {
   DType dtype = DType::float32;
   /// It fits the arithmetic type.
   Scalar alpha = 1;
-  ReductionOverrides overrides;
+  bool force_exact = ForceExactPass::is_on();
 };
 
 /// An index along `axis` that is not at least `low` and less than `high`.
@@ -48,8 +49,7 @@ extern const FaultKind bad_index;
 
 /// The public `scatter_add`, or `index_add` where `alpha` is not null.
 void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
-             const Scalar* alpha, const View& out, Stream stream,
-             const ReductionOverrides& overrides = {});
+             const Scalar* alpha, const View& out, Stream stream);
 
 /// No nest is empty. Each calls `copy_input` once all else that can throw has passed, and then adds
 /// into `out`. The CPU raises a bad index before it writes; the GPU records it, and drops its

@@ -4,16 +4,15 @@
 #include <limits>
 
 #include "gridstride/runtime.hpp"
-#include "ops/pool/compact.hpp"
 #include "ops/pool/definition.hpp"
 #include "ops/pool/layouts.hpp"
+#include "ops/pool/run_pass.hpp"
 
 namespace gridstride::test {
 namespace {
 
 using detail::PoolPass;
 using detail::WinnerFormat;
-using detail::Winners;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
@@ -90,7 +89,7 @@ class Trial {
   }
 
   void run(PoolPass pass, const ConstView& input, const ConstView& output,
-           const std::optional<Winners>& winners = {}) {
+           const std::optional<ConstView>& winners = {}) {
     std::optional<Array> samples;
     if (pass == PoolPass::max && !pooling_.samples.empty()) {
       const Dims shape = pooling_.sample_shape();
@@ -110,15 +109,8 @@ class Trial {
         std::get<FractionalWindows>(windows).samples =
             part(*samples, pooling_.is_batched() ? cut_axis_ : 1);
       }
-      std::optional<Winners> some = winners;
-      if (some && some->format == WinnerFormat::offsets) {  // `slice` would count wider elements
-        const ConstView all = some->view;
-        some->view = {static_cast<const char*>(all.data()) + range.first * all.strides()[cut_axis_],
-                      all.dtype(), part(all, cut_axis_).shape(), all.strides(), device_};
-      } else if (some) {
-        some->view = part(some->view, cut_axis_);
-      }
-      detail::pool(pass, part(input, cut_axis_), windows, part(output, cut_axis_), some, {});
+      run_pass(pass, part(input, cut_axis_), windows, part(output, cut_axis_),
+               winners ? std::optional(part(*winners, cut_axis_)) : std::nullopt);
     }
     synchronize(device_);
   }
@@ -187,12 +179,12 @@ void check_max_forward(const PoolCase& pooling, const MaxValues& wanted, WinnerF
   const Array y = trial.result(pooled, pooling.dtype);
   if (format == WinnerFormat::indices) {
     const Array indices = trial.result(pooled, DType::int64);
-    trial.run(PoolPass::max, x, y, Winners{indices, format});
+    trial.run(PoolPass::max, x, y, ConstView(indices));
     EXPECT_TRUE(same_values(indices.read(), wanted.maxima.indices, DType::int64))
         << "indices" << trial.story();
   } else if (format == WinnerFormat::offsets) {
     ByteArray offsets(trial.layout(pooled), device);
-    trial.run(PoolPass::max, x, y, Winners{offsets.view(), format});
+    trial.run(PoolPass::max, x, y, offsets.view());
     Values got = offsets.read();
     for (std::size_t o = 0; o < got.size(); ++o) got[o] = wanted.maxima.sources[o] < 0 ? 0 : got[o];
     EXPECT_TRUE(same_values(got, wanted.offsets, DType::int64)) << "offsets" << trial.story();
@@ -203,7 +195,7 @@ void check_max_forward(const PoolCase& pooling, const MaxValues& wanted, WinnerF
       << "forward" << trial.story();
 }
 
-void check_max_backward(const PoolCase& pooling, const MaxValues& wanted, const Winners& winners,
+void check_max_backward(const PoolCase& pooling, const MaxValues& wanted, const ConstView& winners,
                         Trial& trial) {
   const DType dtype = pooling.dtype;
   const Array dy = trial.source(pooling.output_shape(), dtype, wanted.gradient);
@@ -235,7 +227,7 @@ void check_max(const PoolCase& pooling, Device device, Random& random) {
       Trial trial(pooling, arrangement, device, random);
       check_max_forward(pooling, wanted, WinnerFormat::indices, trial, device);
       const Array indices = trial.source(pooled, DType::int64, wanted.maxima.indices);
-      check_max_backward(pooling, wanted, {indices, WinnerFormat::indices}, trial);
+      check_max_backward(pooling, wanted, indices, trial);
     }
     Trial trial(pooling, arrangement, device, random);
     if (random.one_in(3) || !detail::allows_offsets(pooling.shape, pooling.windows)) {
@@ -245,7 +237,7 @@ void check_max(const PoolCase& pooling, Device device, Random& random) {
       SCOPED_TRACE("with offsets");
       check_max_forward(pooling, wanted, WinnerFormat::offsets, trial, device);
       ByteArray offsets(trial.layout(pooled), device, wanted.offsets);
-      check_max_backward(pooling, wanted, {offsets.view(), WinnerFormat::offsets}, trial);
+      check_max_backward(pooling, wanted, offsets.view(), trial);
     }
   }
 }

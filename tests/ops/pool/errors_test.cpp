@@ -1,9 +1,9 @@
 // Bad arguments, which raise before any write, and bad data, which the GPU raises later.
 #include <limits>
 
-#include "ops/pool/compact.hpp"
 #include "ops/pool/layouts.hpp"
 #include "ops/pool/reference.hpp"
+#include "ops/pool/run_pass.hpp"
 #include "ops/pool/windows.hpp"
 #include "support/backend.hpp"
 
@@ -11,7 +11,6 @@ namespace gridstride::test {
 namespace {
 
 using detail::PoolPass;
-using detail::WinnerFormat;
 
 ON_EVERY_BACKEND(PoolErrors);
 
@@ -108,8 +107,7 @@ TEST_P(PoolErrors, IndicesOutsideTheirWindows) {
         expect_fault<IndexError>(device(), name,
                                  [&] { max_pool_backward(dy, indices, pooling.windows, dx); });
         expect_fault<IndexError>(device(), name, [&] {
-          detail::pool(PoolPass::max_select, dx, pooling.windows, dy,
-                       detail::Winners{indices, WinnerFormat::indices}, {});
+          run_pass(PoolPass::max_select, dx, pooling.windows, dy, ConstView(indices));
         });
         dx.read();
         dy.read();
@@ -132,8 +130,7 @@ TEST_P(PoolErrors, OffsetsOutsideTheirWindows) {
       const Array dy(small, DType::float32, device());
       const Array dx(arrange({2, 8, 8, 8}, 2, arrangement, random), DType::float32, device());
       expect_fault<IndexError>(device(), "max_pool2d_backward", [&] {
-        detail::pool(PoolPass::max_backward, dx, windows, dy,
-                     detail::Winners{winners.view(), WinnerFormat::offsets}, {});
+        run_pass(PoolPass::max_backward, dx, windows, dy, winners.view());
       });
       dx.read();
     }

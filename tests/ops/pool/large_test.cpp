@@ -1,15 +1,14 @@
 // Poolings large enough that GPU threads take several turns, and blocks several tiles. The naive
 // references are too slow for them, so the GPU must give the CPU's bits.
-#include "ops/pool/compact.hpp"
 #include "ops/pool/layouts.hpp"
 #include "ops/pool/reference.hpp"
+#include "ops/pool/run_pass.hpp"
 #include "support/backend.hpp"
 
 namespace gridstride::test {
 namespace {
 
 using detail::PoolPass;
-using detail::WinnerFormat;
 
 using LargePooling = OnGpu;
 
@@ -51,10 +50,13 @@ void check_against_cpu(const PoolCase& pooling, Arrangement arrangement, Random&
   const bool compact = random.one_in(2) && detail::allows_offsets(pooling.shape, pooling.windows);
   const auto run = [&](PoolPass pass) {
     for (const Device device : {Device::cuda(), Device::cpu()}) {
-      std::optional<detail::Winners> stored;
-      if (winners)
-        stored = {winners->on(device), compact ? WinnerFormat::offsets : WinnerFormat::indices};
-      detail::pool(pass, input.on(device), pooling.windows, output.on(device), stored, {});
+      std::optional<ConstView> stored;
+      if (winners) {
+        const ConstView view = winners->on(device);
+        stored.emplace(view.data(), compact ? detail::byte_dtype : DType::int64, view.shape(),
+                       view.strides(), device);
+      }
+      run_pass(pass, input.on(device), pooling.windows, output.on(device), stored);
     }
     synchronize();
   };

@@ -51,7 +51,7 @@ ByteArray::ByteArray(const Layout& like, Device device, const Values& values)
 
 View ByteArray::view() {
   const View words = words_.view();
-  return {static_cast<char*>(words.data()) + layout_.shift, DType::int64, layout_.shape,
+  return {static_cast<char*>(words.data()) + layout_.shift, detail::byte_dtype, layout_.shape,
           layout_.strides, words.device()};
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/reduce/run_reduction.hpp"
 #include "support/allocator.hpp"
 #include "support/array.hpp"
 #include "support/code_paths.hpp"
@@ -40,14 +41,14 @@ Layout shared_by_outputs(const Dims& shape, const Dims& axes) {
   return layout;
 }
 
-/// Runs one reduction by every road.
+/// Runs one reduction on every code path.
 void expect_reduction(const Terms& terms, Statistic statistic, const Dims& axes,
                       const Layout& layout, DType result, const Values& wanted) {
   const Device device = terms.a.device();
-  on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device, [&] {
     Array out(layout, result, device);
     CountingAllocator allocator;
-    detail::reduce("sum", terms, statistic, &axes, out, {nullptr, &allocator}, overrides);
+    run_reduction(terms, statistic, &axes, out, {nullptr, &allocator});
     EXPECT_TRUE(same_values(out.read(), wanted, result)) << "into " << to_string(layout);
   });
 }
@@ -341,9 +342,9 @@ TEST_P(Axes, EqualProductsDoNotOverflowALimb) {
   const Array a = repeated(0x1.fffffffffffffp+3);
   const Array b = repeated(0x1.fffffffffffffp+0);
   Tensor out({2}, DType::float64, device());
-  const Dims rows{1};
   const PretendedGpu pretended(kit::DeviceLimits{1});
-  detail::reduce("vecdot", {a, b}, Statistic::sum, &rows, out, {}, {.force_exact = true});
+  const detail::ForceExactPass forced;
+  vecdot(a, b, 1, out);
   // The product is 32 - 2^-47 + 2^-101, and that last part is far too small to matter.
   const double wanted = (32 - 0x1p-47) * static_cast<double>(count);
   EXPECT_EQ(out.to_vector<double>(), std::vector(2, wanted));

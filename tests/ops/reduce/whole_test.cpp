@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/reduce/run_reduction.hpp"
 #include "support/array.hpp"
 #include "support/backend.hpp"
 #include "support/code_paths.hpp"
@@ -14,15 +15,14 @@ ON_EVERY_BACKEND(Reduce);
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-Bits run(const ConstView& a, const ConstView* b, DType result,
-         const detail::ReductionOverrides& overrides = {}) {
+Bits run(const ConstView& a, const ConstView* b, DType result) {
   Array out(dense({}), result, a.device());
   const Terms terms = b != nullptr ? Terms{a, *b} : Terms{a};
-  detail::reduce("sum", terms, Statistic::sum, nullptr, out, {}, overrides);
+  run_reduction(terms, Statistic::sum, nullptr, out);
   return out.read()[0];
 }
 
-/// Checks every result type by every road against MPFR. `b` is null for a sum.
+/// Checks every result type on every code path against MPFR. `b` is null for a sum.
 void check(const Layout& first, const Values& a, const Layout& second, const Values* b, DType dtype,
            Device device) {
   SCOPED_TRACE(to_string(dtype) +
@@ -34,8 +34,8 @@ void check(const Layout& first, const Values& a, const Layout& second, const Val
   const std::array<Bits, 4> wanted = exact_sums(a, b, dtype);
   for (std::size_t type = 0; type < float_types.size(); ++type) {
     if (few_cases() && float_types[type] != dtype) continue;
-    on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
-      const Bits got = run(x, b != nullptr ? &other : nullptr, float_types[type], overrides);
+    on_every_code_path(device, [&] {
+      const Bits got = run(x, b != nullptr ? &other : nullptr, float_types[type]);
       EXPECT_TRUE(same_values({got}, {wanted[type]}, float_types[type]));
     });
   }
@@ -177,9 +177,8 @@ TEST_P(Reduce, EqualTermsDoNotOverflowADigit) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
     const Array x({{count}, {0}}, dtype, device(), encode(std::vector{value}, dtype));
-    on_every_code_path(device(), [&](const detail::ReductionOverrides& overrides) {
-      EXPECT_EQ(run(x, nullptr, dtype, overrides), encode(value * count, dtype));
-    });
+    on_every_code_path(device(),
+                       [&] { EXPECT_EQ(run(x, nullptr, dtype), encode(value * count, dtype)); });
   }
 }
 

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/scatter/problem.hpp"
 #include "support/allocator.hpp"
 #include "support/array.hpp"
 #include "support/code_paths.hpp"
@@ -109,7 +108,7 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
     source = ConstView(source.data(), dtype, larger, source.strides(), device);
   }
 
-  on_every_code_path(device, [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device, [&] {
     const bool in_place = random.one_in(2);
     const Layout out_layout = lay_out(input_shape);
     SCOPED_TRACE(to_string(dtype) + (rare ? " rarely " : " ") + to_string(data) + ", alpha " +
@@ -119,9 +118,13 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
                  (in_place ? " in place" : ""));
     Array out(out_layout, dtype, device, in_place ? input : Values{});
     CountingAllocator allocator;
-    detail::scatter(in_place ? out : input_array, random.one_in(2) ? axis : axis - shape.size(),
-                    index, source, by_rows ? &scalar : nullptr, out, {nullptr, &allocator},
-                    overrides);
+    const ConstView start = in_place ? out : input_array;
+    const int dim = random.one_in(2) ? axis : axis - shape.size();
+    if (by_rows) {
+      index_add(start, dim, index, source, scalar, out, {nullptr, &allocator});
+    } else {
+      scatter_add(start, dim, index, source, out, {nullptr, &allocator});
+    }
     const Values got = out.read();
     ASSERT_TRUE(same_values(got, wanted, dtype));
     for (std::size_t i = 0; i < got.size(); ++i) {
@@ -202,34 +205,31 @@ TEST_P(Scatter, ExpandedIndices) {
 }
 
 TEST_P(Scatter, ManyEqualIndices) {
-  const auto total = [&](std::int64_t count, std::int64_t width, double value, DType dtype,
-                         const detail::ReductionOverrides& overrides) {
+  const auto total = [&](std::int64_t count, std::int64_t width, double value, DType dtype) {
     Tensor index({count}, DType::int32, device());
     fill(index, 1);
     const Array one(dense({1}), dtype, device(), {encode(value, dtype)});
     const ConstView source(ConstView(one).data(), dtype, {count, width}, {0, 0}, device());
     Array out(dense({2, width}), dtype, device(), Values(2 * width));
-    const Scalar alpha = 1;
     CountingAllocator allocator;
-    detail::scatter(out, 0, index, source, &alpha, out, {nullptr, &allocator}, overrides);
+    index_add(out, 0, index, source, 1, out, {nullptr, &allocator});
     EXPECT_LT(allocator.peak_bytes, static_cast<std::size_t>(32 * (count + 2 * width) + (4 << 20)));
     return out.read().back();
   };
   if (takes_next()) {
-    EXPECT_EQ(total(scaled(10'000'000, 1000), 1, 3, DType::int32, {}),
-              3U * scaled(10'000'000, 1000));
+    EXPECT_EQ(total(scaled(10'000'000, 1000), 1, 3, DType::int32), 3U * scaled(10'000'000, 1000));
   }
-  on_every_code_path(device(), [&](const detail::ReductionOverrides& overrides) {
+  on_every_code_path(device(), [&] {
     const std::int64_t many = device().is_cuda() ? scaled(10'000'000, 1000) : 100'000;
     for (const DType dtype : {DType::float32, DType::float64}) {
       const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
-      EXPECT_EQ(total(many, 1, value, dtype, overrides), encode(value * many, dtype));
+      EXPECT_EQ(total(many, 1, value, dtype), encode(value * many, dtype));
       if (!device().is_cuda()) continue;
       const std::int64_t rows = many / 10;
-      EXPECT_EQ(total(rows, 64, value, dtype, overrides), encode(value * rows, dtype));
+      EXPECT_EQ(total(rows, 64, value, dtype), encode(value * rows, dtype));
     }
     if (few_cases()) return;
-    EXPECT_EQ(total(70000, 1, 1, DType::bfloat16, overrides), encode(70144, DType::bfloat16));
+    EXPECT_EQ(total(70000, 1, 1, DType::bfloat16), encode(70144, DType::bfloat16));
   });
 }
 

@@ -29,7 +29,7 @@ Factors factors_of(const AxisReduction& reduction) {
 void with_sums(const AxisReduction& reduction, FunctionRef<void(const Sums&)> body) {
   const Summation summation{factors_of(reduction), reduction.rounding,
                             reduction.outputs.data[AxisReduction::out], std::nullopt,
-                            reduction.overrides.force_exact};
+                            reduction.force_exact};
   const NestPlaces outputs(reduction.outputs);
   const NestPlaces terms(reduction.terms);
   in_default_float_environment([&] {
@@ -86,11 +86,11 @@ void reduce_axes_cpu(const AxisReduction& reduction) {
 }
 
 void reduce_cpu(const Reduction& reduction) {
-  const auto& [nest, dtype, rounding, destination, overrides] = reduction;
+  const auto& [nest, dtype, rounding, destination, force_exact] = reduction;
   const LoopNest output{.rank = 1,
                         .data = {nest.data[0], nest.data[nest.operands - 1],
                                  static_cast<std::byte*>(destination.out)}};
-  const AxisReduction single{output, nest, dtype, rounding, overrides};
+  const AxisReduction single{output, nest, dtype, rounding, force_exact};
   if (destination.partial == nullptr) return reduce_axes_cpu(single);
   const bool wanted = destination.wanted == nullptr || *destination.wanted != 0;
   Partial& partial = *destination.partial;

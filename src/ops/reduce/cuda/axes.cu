@@ -200,7 +200,7 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
   AxesProblem<T, Factors> problem{.plan = plan_axes(reduction, Packed, resident),
                                   .out = reduction.outputs.data[AxisReduction::out],
                                   .rounding = reduction.rounding,
-                                  .force_exact = reduction.overrides.force_exact};
+                                  .force_exact = reduction.force_exact};
   for (int k = 0; k < Factors; ++k)
     problem.data[k] = reinterpret_cast<const T*>(reduction.terms.data[k]);
 

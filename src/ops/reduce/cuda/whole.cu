@@ -229,7 +229,7 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
       plan_reduction(source.loads() * Source::factors, cuda::limits(),
                      kit::kernel_traits(kernel, reduction_threads).blocks_per_multiprocessor);
   Destination destination = reduction.destination;
-  destination.exact |= reduction.overrides.force_exact;
+  destination.exact |= reduction.force_exact;
 
   GroupTicket ticket;
   Workspace* workspace = nullptr;

@@ -60,7 +60,7 @@ Summation summation_of(const char* where, const Scatter& scatter) {
           {scatter.dtype},
           static_cast<std::byte*>(scatter.out_data),
           alpha,
-          scatter.overrides.force_exact || !std::isfinite(alpha.real)};
+          scatter.force_exact || !std::isfinite(alpha.real)};
 }
 
 }  // namespace

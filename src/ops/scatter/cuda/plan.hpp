@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "gridstride/kit/launch_plan.hpp"
 #include "ops/scatter/problem.hpp"
 
 namespace gridstride::detail {

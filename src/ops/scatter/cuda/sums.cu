@@ -297,7 +297,7 @@ void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> co
       .step = carries_terms ? plan.cargo_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
       .out = static_cast<T*>(scatter.out_data),
       .alpha = checked_scalar<T>(call.name(), "alpha", scatter.alpha),
-      .force_exact = scatter.overrides.force_exact};
+      .force_exact = scatter.force_exact};
   Grouping grouping(call, scatter, plan);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     grouping.place(layout);
