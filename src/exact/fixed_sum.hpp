@@ -53,12 +53,12 @@ struct FixedSum {
   /// A finite term as amounts to add to limbs `first`, `first + 1`, ... Each has 32 bits, but for
   /// the last, which may have 47.
   template <int Bits>
-  struct Pieces {
+  struct LimbAmounts {
     static constexpr int count = 1 + kit::ceil_div(kit::max(Bits + 31 - 47, 0), limb_bits);
     int first;
     std::int64_t amounts[count];
 
-    GRIDSTRIDE_HOST_DEVICE explicit Pieces(const Term<Bits>& term) {
+    GRIDSTRIDE_HOST_DEVICE explicit LimbAmounts(const Term<Bits>& term) {
       const auto position = static_cast<unsigned>(term.exponent - Lowest);
       const unsigned shift = position % limb_bits;
       first = static_cast<int>(position / limb_bits);
@@ -79,14 +79,14 @@ struct FixedSum {
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE void add(const Term<Bits>& term) {
     // Once a count is set the limbs no longer matter, so in registers it saves a branch to go on.
-    if constexpr (in_registers) offer(term);
+    if constexpr (in_registers) add_in_registers(term);
     if (term.kind != Kind::finite) {
       for_each<words_in_all - limbs>(
           [&](int i) { words[limbs + i] += count_for(term) == limbs + i ? 1 : 0; });
     } else if constexpr (!in_registers) {
-      const Pieces<Bits> pieces(term);
+      const LimbAmounts<Bits> split(term);
       GRIDSTRIDE_UNROLL
-      for (int i = 0; i < pieces.count; ++i) words[pieces.first + i] += pieces.amounts[i];
+      for (int i = 0; i < split.count; ++i) words[split.first + i] += split.amounts[i];
     }
   }
 
@@ -106,11 +106,13 @@ struct FixedSum {
   }
 
   /// It works in place, and leaves the magnitude behind.
-  GRIDSTRIDE_HOST_DEVICE Leading take_leading() {
-    const bool rises = words[positive_infinities] != 0;
-    const bool falls = words[negative_infinities] != 0;
-    if (words[nans] != 0 || (rises && falls)) return {{0, 0, false, Kind::nan}, false};
-    if (rises || falls) return {{0, 0, falls, Kind::infinite}, false};
+  GRIDSTRIDE_HOST_DEVICE LeadingBits take_leading() {
+    const bool has_plus_infinity = words[positive_infinities] != 0;
+    const bool has_minus_infinity = words[negative_infinities] != 0;
+    if (words[nans] != 0 || (has_plus_infinity && has_minus_infinity))
+      return {{0, 0, false, Kind::nan}, false};
+    if (has_plus_infinity || has_minus_infinity)
+      return {{0, 0, has_minus_infinity, Kind::infinite}, false};
 
     carry();
     const bool negative = words[limbs - 1] < 0;
@@ -142,7 +144,7 @@ struct FixedSum {
   /// where those bits start, and for any other zero, since the shift runs out. That is one
   /// multiply-add a limb.
   template <int Bits>
-  GRIDSTRIDE_HOST_DEVICE void offer([[maybe_unused]] const Term<Bits>& term) {
+  GRIDSTRIDE_HOST_DEVICE void add_in_registers([[maybe_unused]] const Term<Bits>& term) {
 #ifdef __CUDA_ARCH__
     constexpr int part_bits = 24;
 #pragma unroll

@@ -9,7 +9,7 @@
 namespace gridstride::detail {
 
 /// The first 128 bits of a number, from its highest that is set.
-struct Leading {
+struct LeadingBits {
   Term<128> term;
   /// Whether any bit after them is set.
   bool inexact;
@@ -24,7 +24,7 @@ struct Rounding {
   GRIDSTRIDE_HOST_DEVICE FloatFormat format() const { return format_of(dtype); }
 
   /// The bits of the result.
-  GRIDSTRIDE_HOST_DEVICE std::uint64_t apply(Leading sum) const {
+  GRIDSTRIDE_HOST_DEVICE std::uint64_t apply(LeadingBits sum) const {
     Term<128>& term = sum.term;
     const bool invalid =
         statistic == Statistic::mean ? count <= 0 : statistic == Statistic::norm && term.negative;
@@ -53,14 +53,14 @@ struct Rounding {
 
  private:
   /// Leaves 64 bits or more.
-  GRIDSTRIDE_HOST_DEVICE void divide(Leading& sum) const {
+  GRIDSTRIDE_HOST_DEVICE void divide(LeadingBits& sum) const {
     const __uint128_t quotient = sum.term.significand / static_cast<std::uint64_t>(count);
     sum.inexact |= quotient * static_cast<std::uint64_t>(count) != sum.term.significand;
     sum.term.significand = quotient;
   }
 
   /// Leaves 64 bits.
-  GRIDSTRIDE_HOST_DEVICE static void take_root(Leading& sum) {
+  GRIDSTRIDE_HOST_DEVICE static void take_root(LeadingBits& sum) {
     const int odd = sum.term.exponent & 1;
     const __uint128_t square = sum.term.significand >> odd;
     std::uint64_t root = 0;

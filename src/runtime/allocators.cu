@@ -80,10 +80,10 @@ class CachingAllocator final : public Allocator {
   /// one handle for many streams.
   static cub::CachingDeviceAllocator& cache() {
     // Blocks are powers of two. Keeping more of them saves a `cudaFree`, which waits for the GPU.
-    constexpr unsigned least_bits = 12;
-    constexpr unsigned most_bits = 28;
-    constexpr std::size_t kept_bytes = std::size_t{2} << most_bits;
-    thread_local cub::CachingDeviceAllocator blocks(2, least_bits, most_bits, kept_bytes);
+    constexpr unsigned min_bits = 12;
+    constexpr unsigned max_bits = 28;
+    constexpr std::size_t kept_bytes = std::size_t{2} << max_bits;
+    thread_local cub::CachingDeviceAllocator blocks(2, min_bits, max_bits, kept_bytes);
     return blocks;
   }
 };

@@ -42,14 +42,14 @@ bool has_context(int device) {
   return driver().get_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
 }
 
-struct Census {
+struct DeviceQuery {
   int devices = 0;
   cudaError_t status = cudaSuccess;
 };
 
-const Census& census() {
-  static const Census result = [] {
-    Census found;
+const DeviceQuery& device_query() {
+  static const DeviceQuery result = [] {
+    DeviceQuery found;
     found.status = cudaGetDeviceCount(&found.devices);
     if (found.status != cudaSuccess) found.devices = 0;
     cudaGetLastError();
@@ -60,9 +60,9 @@ const Census& census() {
 
 }  // namespace
 
-int device_count() { return census().devices; }
+int device_count() { return device_query().devices; }
 
-std::string why_no_device() { return cudaGetErrorString(census().status); }
+std::string why_no_device() { return cudaGetErrorString(device_query().status); }
 
 GpuInfo describe(int device) {
   cudaDeviceProp properties;

@@ -55,7 +55,7 @@ class ResidentGroup {
   /// the group, and sees what all blocks wrote before their calls. If not, the block must return.
   __device__ bool form() const {
     __syncthreads();
-    if (threadIdx.x == 0) arrive_first(place().rank, place().size);
+    if (threadIdx.x == 0) arrive_first(membership().rank, membership().size);
     __syncthreads();
     return size() != 0;
   }
@@ -68,8 +68,8 @@ class ResidentGroup {
   }
 
   /// Once the group has formed: this block's number in it, and how many blocks it has.
-  __device__ unsigned rank() const { return place().rank; }
-  __device__ unsigned size() const { return place().size; }
+  __device__ unsigned rank() const { return membership().rank; }
+  __device__ unsigned size() const { return membership().size; }
 
  private:
   template <class T>
@@ -83,9 +83,9 @@ class ResidentGroup {
     std::uint16_t arrived;
     std::uint16_t staying;
     /// The last block to arrive clears the two counts at once. For a block that has not seen them
-    /// complete, it leaves the final `staying` here, and advances `round`.
+    /// complete, it leaves the final `staying` here, and advances `generation`.
     std::uint16_t stayed;
-    std::uint16_t round;
+    std::uint16_t generation;
 
     __device__ static FirstBarrier of(std::uint64_t word) {
       return kit::bit_cast<FirstBarrier>(word);
@@ -93,14 +93,14 @@ class ResidentGroup {
     __device__ std::uint64_t word() const { return kit::bit_cast<std::uint64_t>(*this); }
   };
 
-  struct Place {
+  struct Membership {
     unsigned rank;
     unsigned size;
   };
 
   /// In shared memory, which leaves the registers to the kernel's main loop.
-  __device__ static Place& place() {
-    __shared__ Place own;
+  __device__ static Membership& membership() {
+    __shared__ Membership own;
     return own;
   }
 
@@ -119,15 +119,17 @@ class ResidentGroup {
     size = 0;
     if (before.arrived == gridDim.x - 1) {
       const auto stayed = static_cast<std::uint16_t>(before.staying + stays);
-      const auto round = static_cast<std::uint16_t>(before.round + 1);
+      const auto generation = static_cast<std::uint16_t>(before.generation + 1);
       // An exchange, since a plain store would cut the other blocks' releases off from this word.
-      barrier.exchange(FirstBarrier{0, 0, stayed, round}.word(), acquire);
+      barrier.exchange(FirstBarrier{0, 0, stayed, generation}.word(), acquire);
       if (stays) size = stayed;
       return;
     }
     while (stays && size == 0) {
       const auto now = FirstBarrier::of(barrier.load(acquire));
-      size = now.round != before.round ? now.stayed : now.arrived == gridDim.x ? now.staying : 0;
+      size = now.generation != before.generation ? now.stayed
+             : now.arrived == gridDim.x          ? now.staying
+                                                 : 0;
     }
   }
 

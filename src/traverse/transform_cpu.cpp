@@ -17,7 +17,7 @@ constexpr std::int64_t buffer_bytes = 32768;
 /// Short runs keep loads and streaming stores in flight together.
 constexpr std::int64_t streaming_run_bytes = 256;
 /// The width of a tile with a transposed operand, which reads that many cache lines in turn.
-constexpr std::int64_t turned_columns = 128;
+constexpr std::int64_t transposed_columns = 128;
 /// How many rows or columns of a tile ahead to prefetch.
 constexpr std::int64_t lines_ahead = 8;
 
@@ -47,7 +47,7 @@ struct Patch {
       std::memcpy(buffer + (row * columns + column) * size, source, size);
     };
     if (row_stride != 0 && rows > 1 && std::abs(row_stride) < std::abs(column_stride)) {
-      for (auto column = row_stride == 1 ? turn(buffer) : 0; column < columns; ++column) {
+      for (auto column = row_stride == 1 ? transpose(buffer) : 0; column < columns; ++column) {
         prefetch_column(column + lines_ahead);
         for (std::int64_t row = 0; row < rows; ++row) move(row, column, at(row, column));
       }
@@ -91,11 +91,11 @@ struct Patch {
   }
 
   /// Gathers contiguous columns by squares, and returns how many it took.
-  std::int64_t turn(std::byte* __restrict buffer) const {
-    constexpr int side = Square<Bits>::side;
+  std::int64_t transpose(std::byte* __restrict buffer) const {
+    constexpr int side = VectorSquare<Bits>::side;
     const auto move = [&](std::int64_t row, std::int64_t column, int lines_in, int lines_out) {
-      Square<Bits>(at(row, column), column_stride * size, lines_in)
-          .store_turned(buffer + (row * columns + column) * size, columns * size, lines_out);
+      VectorSquare<Bits>(at(row, column), column_stride * size, lines_in)
+          .store_transposed(buffer + (row * columns + column) * size, columns * size, lines_out);
     };
     std::int64_t column = 0;
     if (rows < side) {  // a load runs on into the next columns, so they must follow without a gap
@@ -119,16 +119,16 @@ struct Patch {
 };
 
 template <class Bits>
-class Traversal {
+class TileWalker {
  public:
-  Traversal(const LoopNest& nest, DenseLoop loop, const void* functor)
+  TileWalker(const LoopNest& nest, DenseLoop loop, const void* functor)
       : nest_(nest), loop_(loop), functor_(functor) {
     constexpr std::int64_t capacity = buffer_bytes / sizeof(Bits);
     columns_ = std::min(nest.axes[0].size, capacity);
     for (int k = 1; k < nest.operands; ++k) {
       if (const int axis = nest.fastest_axis(k); axis != 0) {
         nest_.raise_axis(axis);
-        columns_ = std::min(columns_, std::max(turned_columns, capacity / nest_.axes[1].size));
+        columns_ = std::min(columns_, std::max(transposed_columns, capacity / nest_.axes[1].size));
         break;
       }
     }
@@ -203,10 +203,10 @@ class Traversal {
 
 template <class Bits>
 void traverse(const LoopNest& nest, DenseLoop loop, const void* functor) {
-  const Traversal<Bits> traversal(nest, loop, functor);
-  parallel_for(traversal.tiles(),
+  const TileWalker<Bits> walker(nest, loop, functor);
+  parallel_for(walker.tiles(),
                static_cast<double>(nest.count()) * nest.element_sizes[0] * nest.operands,
-               [&](std::int64_t begin, std::int64_t end) { traversal.run(begin, end); });
+               [&](std::int64_t begin, std::int64_t end) { walker.run(begin, end); });
 }
 
 }  // namespace

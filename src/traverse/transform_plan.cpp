@@ -36,10 +36,10 @@ TransformPlan plan_tiled(const LoopNest& nest, int rows_axis) {
   plan.nest.raise_axis(rows_axis);
   bool packed = true;
   for (int k = 0; k < nest.operands; ++k) {
-    const bool turned = plan.nest.fastest_axis(k) == 1;
+    const bool transposed = plan.nest.fastest_axis(k) == 1;
     const bool repeated = plan.nest.axes[0].strides[k] == 0;
-    plan.access[k] = turned ? Access::turn : repeated ? Access::splat : Access::whole;
-    packed &= repeated || has_whole_packs(plan.nest, k, turned ? 1 : 0);
+    plan.access[k] = transposed ? Access::transpose : repeated ? Access::splat : Access::whole;
+    packed &= repeated || has_whole_packs(plan.nest, k, transposed ? 1 : 0);
   }
   const int width = kit::pack_bytes / nest.element_sizes[0];
   if (packed) plan.packs = {nest.count(), 0, nest.count() / width, width};

@@ -11,18 +11,18 @@ namespace gridstride::detail {
 
 /// As many elements on a side as a vector holds.
 template <class Bits>
-class Square {
+class VectorSquare {
  public:
   static constexpr int side = 16 / sizeof(Bits);
 
   /// Reads `count` lines that are `step` bytes apart. The last stands in for any others.
-  Square(const std::byte* first, std::int64_t step, int count) {
+  VectorSquare(const std::byte* first, std::int64_t step, int count) {
     for (int i = 0; i < side; ++i)
       std::memcpy(&lines_[i], first + std::min(i, count - 1) * step, 16);
   }
 
   /// Writes the first `count` lines of the transpose, in order and `step` bytes apart.
-  void store_turned(std::byte* first, std::int64_t step, int count) {
+  void store_transposed(std::byte* first, std::int64_t step, int count) {
     for (int done = 1; done < side; done *= 2) shuffle(std::make_integer_sequence<int, side>());
     for (int i = 0; i < side; ++i) {
       if (i < count) std::memcpy(first + i * step, &lines_[i], 16);
@@ -35,7 +35,7 @@ class Square {
   /// A perfect shuffle rotates the bits of each element's position by one.
   template <int... Lane>
   void shuffle(std::integer_sequence<int, Lane...>) {
-    const Square old = *this;
+    const VectorSquare old = *this;
     for (int i = 0; i < side / 2; ++i) {
       const Line a = old.lines_[i];
       const Line b = old.lines_[i + side / 2];

@@ -62,7 +62,7 @@ TEST(SumsOnTheCpu, AScatterIntoAHugeTensorTouchesOnlyItsRows) {
   }
 }
 
-TEST(SumsOnTheCpu, OpenCellsAreRedoneInAsManyRoundsAsTheScratchNeeds) {
+TEST(SumsOnTheCpu, UndecidedCellsTakeAsManyExactPassesAsTheScratchNeeds) {
   constexpr std::int64_t cells = 20000;
   std::vector<std::int64_t> index;
   std::vector<double> source;

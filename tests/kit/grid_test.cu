@@ -51,23 +51,23 @@ __device__ unsigned scramble(unsigned x) {
   return (x ^ x >> 16) * 0x45d9f3bU >> 8;
 }
 
-enum class Meeting { sync, all_sum, all_reduce, none };
-constexpr std::array meetings{Meeting::sync, Meeting::all_sum, Meeting::all_reduce};
+enum class Barrier { sync, all_sum, all_reduce, none };
+constexpr std::array barriers{Barrier::sync, Barrier::all_sum, Barrier::all_reduce};
 
 /// The reductions add `value` up.
-__device__ bool meet(kit::Grid& grid, Meeting meeting, int& value) {
+__device__ bool wait_at(kit::Grid& grid, Barrier barrier, int& value) {
   __shared__ kit::ReduceStorage<int> storage;
-  if (meeting == Meeting::all_sum) return grid.all_sum(value, storage);
-  if (meeting == Meeting::all_reduce)
+  if (barrier == Barrier::all_sum) return grid.all_sum(value, storage);
+  if (barrier == Barrier::all_reduce)
     return grid.all_reduce(
         value, 0, [](int a, int b) { return a + b; }, storage);
   value *= gridDim.x * blockDim.x;
-  return meeting == Meeting::none || grid.sync();
+  return barrier == Barrier::none || grid.sync();
 }
 
 /// In each round every thread writes the round's number with a plain store, and then reads another
 /// block's. It has read that place before, so an old value lies ready in its cache.
-__global__ void pass_messages(kit::GridTicket ticket, Meeting meeting, int rounds, int* mail,
+__global__ void pass_messages(kit::GridTicket ticket, Barrier barrier, int rounds, int* mail,
                               int* stale) {
   kit::Grid grid(ticket);
   const unsigned threads = gridDim.x * blockDim.x;
@@ -78,30 +78,30 @@ __global__ void pass_messages(kit::GridTicket ticket, Meeting meeting, int round
       __nanosleep(scramble(~round) % 2000);
     boxes[me] = round;
     int total = round % 1000 - 500;
-    if (!meet(grid, meeting, total)) return;
+    if (!wait_at(grid, barrier, total)) return;
     if (total != (round % 1000 - 500) * static_cast<int>(threads)) *stale = 1;
     const unsigned sender = (me + (1 + round / 8 % (gridDim.x - 1)) * blockDim.x + 33) % threads;
     if (boxes[sender] != round) *stale = 1;
   }
 }
 
-bool sees_stale_mail(Meeting meeting, std::int64_t blocks, int rounds) {
+bool sees_stale_mail(Barrier barrier, std::int64_t blocks, int rounds) {
   const kit::LaunchPlan plan = kit::plan_cooperative(pass_messages, blocks, 128);
   DeviceArray<int> mail(2 * plan.blocks * plan.threads);
   DeviceArray<int> stale(1);
   kit::GridLauncher launcher;
-  launcher.launch("pass_messages", pass_messages, plan, meeting, rounds, mail.data(), stale.data());
+  launcher.launch("pass_messages", pass_messages, plan, barrier, rounds, mail.data(), stale.data());
   launcher.finish();
   return stale.read()[0] != 0;
 }
 
 TEST_F(GridOnGpu, MessagesArriveOnlyWithTheBarrier) {
   const int rounds = scaled(1000000, 10000);
-  EXPECT_FALSE(sees_stale_mail(Meeting::sync, 132, rounds));
-  EXPECT_TRUE(sees_stale_mail(Meeting::none, 132, rounds));
+  EXPECT_FALSE(sees_stale_mail(Barrier::sync, 132, rounds));
+  EXPECT_TRUE(sees_stale_mail(Barrier::none, 132, rounds));
   for (const std::int64_t blocks : {2, 160, 2000}) {
-    for (const Meeting meeting : meetings)
-      EXPECT_FALSE(sees_stale_mail(meeting, blocks, rounds / 20)) << blocks;
+    for (const Barrier barrier : barriers)
+      EXPECT_FALSE(sees_stale_mail(barrier, blocks, rounds / 20)) << blocks;
   }
 }
 
@@ -208,32 +208,33 @@ TEST_F(GridOnGpu, EveryThreadGetsTheSameTotalInAGraphToo) {
 
 /// Before the second of four waits, block 1 exits or naps. Each thread counts the waits that
 /// passed.
-__global__ void keep_waiting(kit::GridTicket ticket, Meeting meeting, int naps, int* passed) {
+__global__ void keep_waiting(kit::GridTicket ticket, Barrier barrier, int sleep_ms, int* passed) {
   kit::Grid grid(ticket);
   for (int wait = 0; wait < 4; ++wait) {
-    if (wait == 1 && blockIdx.x == 1 && naps < 0) return;
-    for (int i = 0; wait == 1 && blockIdx.x == 1 && i < naps; ++i) __nanosleep(1000000);
+    if (wait == 1 && blockIdx.x == 1 && sleep_ms < 0) return;
+    for (int i = 0; wait == 1 && blockIdx.x == 1 && i < sleep_ms; ++i) __nanosleep(1000000);
     int value = 1;
-    const bool met = meet(grid, meeting, value);
-    passed[blockIdx.x * blockDim.x + threadIdx.x] += met ? 1 : 0;
+    const bool ok = wait_at(grid, barrier, value);
+    passed[blockIdx.x * blockDim.x + threadIdx.x] += ok ? 1 : 0;
   }
 }
 
 TEST_F(GridOnGpu, AMissingBlockFailsTheWaitAndNothingElse) {
   kit::GridLauncher launcher(nullptr, 50ms);
-  for (const Meeting meeting : meetings) {
+  for (const Barrier barrier : barriers) {
     for (const std::int64_t blocks : {7, 300}) {
       const kit::LaunchPlan plan = kit::plan_cooperative(keep_waiting, blocks, 64);
-      for (const int naps : {-1, 200, 0}) {
+      for (const int sleep_ms : {-1, 200, 0}) {
         DeviceArray<int> passed(plan.blocks * plan.threads);
-        launcher.launch("keep_waiting", keep_waiting, plan, meeting, naps, passed.data());
-        if (naps != 0) {
+        launcher.launch("keep_waiting", keep_waiting, plan, barrier, sleep_ms, passed.data());
+        if (sleep_ms != 0) {
           EXPECT_TRUE(message_of<kit::GridTimeout>([&] {
                         launcher.finish();
                       }).starts_with("keep_waiting: a block had exited"));
         }
         launcher.finish();
-        EXPECT_EQ(passed.read(), std::vector<int>(plan.blocks * plan.threads, naps == 0 ? 4 : 1));
+        EXPECT_EQ(passed.read(),
+                  std::vector<int>(plan.blocks * plan.threads, sleep_ms == 0 ? 4 : 1));
       }
     }
   }

@@ -29,7 +29,7 @@ TEST(Plan, AxesMergeWhateverTheirOrderAndDirection) {
   EXPECT_EQ(nest_of({dense({64, 256, 128, 128}), dense({256, 1, 1})}).rank, 3);
 }
 
-TEST(Plan, EachKindOfOperandGetsItsFastWay) {
+TEST(Plan, EachKindOfOperandGetsItsFastPath) {
   const auto plan = [](const std::vector<Layout>& layouts) {
     return detail::plan_transform(nest_of(layouts));
   };
@@ -45,9 +45,9 @@ TEST(Plan, EachKindOfOperandGetsItsFastWay) {
   EXPECT_EQ(odd.access[1], Access::whole);
   EXPECT_EQ(odd.access[2], Access::gather);
 
-  const auto turned = plan({ordered(image, {0, 2, 3, 1}), dense(image)});
-  EXPECT_EQ(turned.traversal, Traversal::tiled);
-  EXPECT_EQ(turned.packs.width, 4);
+  const auto transposed = plan({ordered(image, {0, 2, 3, 1}), dense(image)});
+  EXPECT_EQ(transposed.traversal, Traversal::tiled);
+  EXPECT_EQ(transposed.packs.width, 4);
   EXPECT_EQ(plan({dense({99, 99}), ordered({99, 99}, {1, 0})}).packs.width, 1);
 }
 

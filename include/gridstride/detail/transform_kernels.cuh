@@ -157,10 +157,10 @@ __global__ void __launch_bounds__(transform_threads)
   };
 
   // A line is a row, or a column for an input that is turned.
-  const auto for_each_pack = [&](int k, bool turned, auto visit) {
-    const int along_stride = turned ? plane.row_strides[k] : plane.column_strides[k];
-    const int line_stride = turned ? plane.column_strides[k] : plane.row_strides[k];
-    const int lines = along < (turned ? rows : columns) ? (turned ? columns : rows) : 0;
+  const auto for_each_pack = [&](int k, bool transposed, auto visit) {
+    const int along_stride = transposed ? plane.row_strides[k] : plane.column_strides[k];
+    const int line_stride = transposed ? plane.column_strides[k] : plane.row_strides[k];
+    const int lines = along < (transposed ? rows : columns) ? (transposed ? columns : rows) : 0;
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       if (line(item) >= lines) continue;
@@ -177,13 +177,13 @@ __global__ void __launch_bounds__(transform_threads)
         values[item][k] = Pack::of([value = *source](int) { return value; });
       });
     } else {
-      for_each_pack(k, operands.access[k] == Access::turn,
+      for_each_pack(k, operands.access[k] == Access::transpose,
                     [&](int item, const T* source) { values[item][k] = Pack::load(source); });
     }
   }
 #pragma unroll
   for (int k = 1; k < Operands; ++k) {
-    if (operands.access[k] != Access::turn) continue;
+    if (operands.access[k] != Access::transpose) continue;
     if (k > 1) __syncthreads();
 #pragma unroll
     for (int item = 0; item < items; ++item) {

@@ -20,10 +20,10 @@ enum class Traversal : std::uint8_t {
 
 /// How a thread gets at one pack of one operand.
 enum class Access : std::uint8_t {
-  whole,   ///< one aligned load or store
-  splat,   ///< one element, repeated
-  gather,  ///< element by element, from at most two rows
-  turn,    ///< along axis 1, through shared memory
+  whole,      ///< one aligned load or store
+  splat,      ///< one element, repeated
+  gather,     ///< element by element, from at most two rows
+  transpose,  ///< along axis 1, through shared memory
 };
 
 struct TransformPlan {

@@ -12,8 +12,8 @@ namespace gridstride::kit {
 namespace detail {
 
 /// The size of the largest value that a grid reduces.
-inline constexpr std::size_t most_grid_bytes = 32;
-inline constexpr int most_sum_places = 16;
+inline constexpr std::size_t max_grid_value_bytes = 32;
+inline constexpr int max_sum_places = 16;
 
 /// The global memory in which the blocks of one launch meet. Each part has its own cache line.
 struct GridMemory {
@@ -23,11 +23,11 @@ struct GridMemory {
   alignas(128) std::uint32_t arrivals;
   /// Sums take these sets in turn. A word is the total of one place's digits, over a bit for a
   /// failed wait and 15 bits that count the blocks in it.
-  alignas(128) std::uint64_t sums[4][most_sum_places];
+  alignas(128) std::uint64_t sums[4][max_sum_places];
 
   /// Two sets of the blocks' values follow, which other reductions take in turn.
   static constexpr std::size_t bytes(std::size_t blocks) {
-    return sizeof(GridMemory) + 2 * most_grid_bytes * blocks;
+    return sizeof(GridMemory) + 2 * max_grid_value_bytes * blocks;
   }
 };
 
@@ -87,7 +87,7 @@ class Grid {
   [[nodiscard]] __device__ bool sync() {
     if (failed_) return false;
     __syncthreads();  // the block's writes must come before its first thread's release
-    return meet();
+    return arrive_and_wait();
   }
 
   /// Runs each phase as `phase(block)` for all logical blocks in [0, blocks), however few real ones
@@ -123,13 +123,13 @@ class Grid {
       detail::reduce_each_warp(value, plus, storage);
       __syncthreads();
       ++sums_;
-      bool met = true;
+      bool ok = true;
       if (threadIdx.x < warp_size) {
         value = __shfl_sync(~0U, detail::reduce_across_warps(plus, storage), 0);
-        met = add_across_blocks(value);
+        ok = add_across_blocks(value);
         if (threadIdx.x == 0) storage.block = value;
       }
-      failed_ = __syncthreads_and(met) == 0;
+      failed_ = __syncthreads_and(ok) == 0;
       value = storage.block;
       return !failed_;
     }
@@ -140,13 +140,14 @@ class Grid {
   template <class T, class Combine>
   [[nodiscard]] __device__ bool all_reduce(T& value, std::type_identity_t<T> identity,
                                            Combine combine, ReduceStorage<T>& storage) {
-    static_assert(sizeof(T) <= detail::most_grid_bytes);
+    static_assert(sizeof(T) <= detail::max_grid_value_bytes);
     if (failed_) return false;
-    T* const values = reinterpret_cast<T*>(reinterpret_cast<char*>(ticket_.memory + 1) +
-                                           ++reductions_ % 2 * detail::most_grid_bytes * gridDim.x);
+    T* const values =
+        reinterpret_cast<T*>(reinterpret_cast<char*>(ticket_.memory + 1) +
+                             ++reductions_ % 2 * detail::max_grid_value_bytes * gridDim.x);
     detail::block_reduce(value, combine, storage);
     if (threadIdx.x == 0) values[blockIdx.x] = storage.block;
-    if (!meet()) return false;
+    if (!arrive_and_wait()) return false;
     value = identity;
     for (const unsigned block : block_stride(gridDim.x)) value = combine(value, values[block]);
     value = block_all_reduce(value, combine, storage);
@@ -155,9 +156,9 @@ class Grid {
 
  private:
   /// A block barrier must come before it.
-  __device__ bool meet() {
+  __device__ bool arrive_and_wait() {
     all_arrived_ += 2 * gridDim.x;
-    bool met = true;
+    bool ok = true;
     if (threadIdx.x == 0) {
       const auto counter = detail::across_grid(ticket_.memory->arrivals);
       std::uint32_t arrivals = counter.fetch_add(2, cuda::memory_order_release) + 2;
@@ -166,16 +167,16 @@ class Grid {
         return static_cast<std::int32_t>(arrivals - all_arrived_) >= 0 || arrivals % 2 != 0;
       };
       if (!is_over()) {
-        nap((all_arrived_ - arrivals) / 2);
-        met = poll([&] {
+        back_off((all_arrived_ - arrivals) / 2);
+        ok = poll([&] {
           arrivals = counter.load(cuda::memory_order_relaxed);
           return is_over();
         });
       }
-      met &= arrivals % 2 == 0;
+      ok &= arrivals % 2 == 0;
       detail::acquire_fence();
     }
-    failed_ = __syncthreads_and(met) == 0;
+    failed_ = __syncthreads_and(ok) == 0;
     return !failed_;
   }
 
@@ -187,7 +188,7 @@ class Grid {
     constexpr std::uint64_t failure = 0x8000;
     const int place = static_cast<int>(threadIdx.x);
     typename Digits::Total total = 0;
-    bool met = true;
+    bool ok = true;
     if (place < Digits::places) {
       std::uint64_t& word = ticket_.memory->sums[sums_ % 4][place];
       const std::uint64_t own = static_cast<std::uint64_t>(Digits::digit(value, place)) << 16 | 1;
@@ -196,31 +197,31 @@ class Grid {
         return static_cast<int>(gridDim.x) - static_cast<std::uint16_t>(seen);
       };
       if (missing() > 0) {
-        nap(missing(), kit::ceil_div(Digits::places, 4));
-        met = poll([&] {
+        back_off(missing(), kit::ceil_div(Digits::places, 4));
+        ok = poll([&] {
           seen = detail::across_grid(word).load(cuda::memory_order_relaxed);
           return missing() <= 0;
         });
       }
-      if (!met)
+      if (!ok)
         detail::across_grid(word).fetch_or(
             failure, cuda::memory_order_relaxed);  // for the block that is late
-      met &= (seen & failure) == 0;
-      total = Digits::worth(static_cast<std::int64_t>(seen) >> 16, place);
+      ok &= (seen & failure) == 0;
+      total = Digits::value_of(static_cast<std::int64_t>(seen) >> 16, place);
     }
     __syncwarp();
     detail::acquire_fence();
     // Every block has read that set, and none adds to it before this block's next release.
-    if (blockIdx.x == 0 && place < detail::most_sum_places)
+    if (blockIdx.x == 0 && place < detail::max_sum_places)
       ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
     value = static_cast<T>(detail::warp_reduce(
         total, [](auto a, auto b) { return a + b; }, Digits::places));
-    return met;
+    return ok;
   }
 
   /// Polls delay the arrivals that queue at the same address, so an early block naps first, for
   /// about as long as the `missing` ones need to add to that many 32-byte `sectors`.
-  __device__ static void nap(int missing, int sectors = 1) {
+  __device__ static void back_off(int missing, int sectors = 1) {
     if (missing > 128) __nanosleep(missing * sectors / 2);
   }
 

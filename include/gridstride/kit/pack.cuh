@@ -22,7 +22,7 @@ struct Pack {
 
   /// `source` must be aligned to the pack's size.
   __device__ static Pack load(const T* source) {
-    const Access value = *reinterpret_cast<const Access*>(source);
+    const Native value = *reinterpret_cast<const Native*>(source);
     if constexpr (bytes == 2) {
       return {{value}};
     } else {
@@ -33,9 +33,9 @@ struct Pack {
   /// `destination` must be aligned to the pack's size.
   __device__ void store(T* destination) const {
     if constexpr (bytes == 2) {
-      *reinterpret_cast<Access*>(destination) = static_cast<Access>(words[0]);
+      *reinterpret_cast<Native*>(destination) = static_cast<Native>(words[0]);
     } else {
-      *reinterpret_cast<Access*>(destination) = kit::bit_cast<Access>(*this);
+      *reinterpret_cast<Native*>(destination) = kit::bit_cast<Native>(*this);
     }
   }
 
@@ -100,7 +100,7 @@ struct Pack {
   }
 
  private:
-  using Access = std::conditional_t<
+  using Native = std::conditional_t<
       bytes == 16, uint4,
       std::conditional_t<bytes == 8, uint2,
                          std::conditional_t<bytes == 4, std::uint32_t, std::uint16_t>>>;

@@ -10,7 +10,7 @@
 
 namespace gridstride::kit::detail {
 
-/// `digit(value, place)` takes a value apart. The `worth` of each place's total, added up as
+/// `digit(value, place)` takes a value apart. The `value_of` of each place's total, added up as
 /// `Total`, is the sum of the values.
 template <class T>
 struct SumDigits {
@@ -21,7 +21,7 @@ struct SumDigits {
     return static_cast<std::uint32_t>(static_cast<Total>(value) >> 32 * place % (8 * sizeof(T)));
   }
 
-  __device__ static Total worth(std::int64_t total, int place) {
+  __device__ static Total value_of(std::int64_t total, int place) {
     return static_cast<Total>(static_cast<std::uint64_t>(total) << 32 * place);
   }
 };
@@ -47,7 +47,7 @@ struct SumDigits<float> {
     return negative ? -size : size;
   }
 
-  __device__ static double worth(std::int64_t total, int place) {
+  __device__ static double value_of(std::int64_t total, int place) {
     const auto power_of_two = [](int exponent) {
       return __hiloint2double((exponent + 1023) << 20, 0);
     };

@@ -22,7 +22,7 @@ HWY_BEFORE_NAMESPACE();
 namespace gridstride::detail::HWY_NAMESPACE {
 
 using namespace cpu;
-using Doubles = hn::CappedTag<double, most_lanes>;
+using Doubles = hn::CappedTag<double, max_double_lanes>;
 using Vector = hn::Vec<Doubles>;
 
 HWY_INLINE int lanes() { return static_cast<int>(hn::Lanes(Doubles())); }
@@ -58,11 +58,11 @@ inline void fold(Vector heads, Vector tails, Vector errors, int length, Estimate
     *sum.head += hn::GetLane(hn::SumOfLanes(tag, heads));
     // These few additions have larger results than the others. In a long line, a small surcharge on
     // each term pays for them.
-    const bool is_long = length >= 8 * most_lanes * most_lanes;
+    const bool is_long = length >= 8 * max_double_lanes * max_double_lanes;
     const double peak = hn::GetLane(hn::MaxOfLanes(tag, errors)) * (is_long ? 2 : 2 * lanes());
     *sum.error = std::max({*sum.error, peak, std::abs(*sum.head) * (is_long ? 0.125 : 1)});
   } else {
-    double parts[3][most_lanes];
+    double parts[3][max_double_lanes];
     hn::StoreU(heads, tag, parts[0]);
     hn::StoreU(tails, tag, parts[1]);
     hn::StoreU(errors, tag, parts[2]);
@@ -72,7 +72,7 @@ inline void fold(Vector heads, Vector tails, Vector errors, int length, Estimate
     auto error = hn::LoadU(one, sum.error);
     for (int lane = 0; lane < lanes(); ++lane) {
       const auto own = hn::LoadU(one, parts[2] + lane);
-      error = How == Method::audited ? hn::Add(error, own) : hn::Max(error, own);
+      error = How == Method::tracked ? hn::Add(error, own) : hn::Max(error, own);
       add_with_tail<How>(head, tail, error, hn::LoadU(one, parts[0] + lane),
                          hn::LoadU(one, parts[1] + lane));
     }

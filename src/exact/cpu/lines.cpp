@@ -11,7 +11,7 @@ namespace {
 constexpr int gathered_length = 256;
 constexpr int gathered_lines = 8;
 /// More lines in a block cost fewer calls.
-constexpr int most_lines = 64;
+constexpr int max_block_lines = 64;
 
 /// Calls `visit(size)` with the size as a constant.
 template <class Visit>
@@ -32,8 +32,8 @@ void gather(const void** starts, int count, const std::int64_t* offsets, int len
       std::memcpy(buffers[line] + i * size,
                   static_cast<const std::byte*>(starts[line]) + offsets[i] * size, size);
     };
-    for (int line = 0; line < count && length < most_lanes; ++line)
-      std::memset(buffers[line], 0, most_lanes * size);
+    for (int line = 0; line < count && length < max_double_lanes; ++line)
+      std::memset(buffers[line], 0, max_double_lanes * size);
     if (count == gathered_lines) {  // side by side, since they often share cache lines
       for (int i = 0; i < length; ++i) {
         for (int line = 0; line < gathered_lines; ++line) move(line, i);
@@ -62,7 +62,7 @@ void list_offsets(const Sequence& places, int factors, std::int64_t (&offsets)[2
 
 }  // namespace
 
-NestPlaces::NestPlaces(const LoopNest& nest, const std::array<int, 3>& operands)
+NestLocator::NestLocator(const LoopNest& nest, const std::array<int, 3>& operands)
     : count_(nest.count()) {
   for (int axis = 0; axis < nest.rank && count_ > 0; ++axis) {
     Offsets strides;
@@ -72,7 +72,7 @@ NestPlaces::NestPlaces(const LoopNest& nest, const std::array<int, 3>& operands)
   }
 }
 
-Stretch NestPlaces::operator()(std::int64_t position) const {
+Stretch NestLocator::operator()(std::int64_t position) const {
   const auto at = map_.locate(position);
   return {std::to_array(at.offsets),
           static_cast<std::int64_t>(map_.space().size(0) - at.coordinates[0])};
@@ -84,14 +84,14 @@ void for_each_block(const Factors& factors, const Sequence& inner, const Sequenc
   const int operands = factors.distinct ? 2 : 1;
   alignas(cache_line_bytes) LineBuffer buffers[2][gathered_lines];
   std::int64_t in_line[2][gathered_length];
-  std::int64_t of_line[2][most_lines + TermLines::ahead];
-  const void* starts[2][most_lines + TermLines::ahead];
+  std::int64_t of_line[2][max_block_lines + TermLines::ahead];
+  const void* starts[2][max_block_lines + TermLines::ahead];
 
   for (std::int64_t done = 0; done < inner.count;) {
     const Stretch stretch = inner.find(inner.first + done);
     std::int64_t length = std::min(stretch.length, inner.count - done);
-    const bool in_place[2] = {length >= most_lanes && inner.strides[0] == 1,
-                              length >= most_lanes && inner.strides[operands - 1] == 1};
+    const bool in_place[2] = {length >= max_double_lanes && inner.strides[0] == 1,
+                              length >= max_double_lanes && inner.strides[operands - 1] == 1};
     const bool gathers = !in_place[0] || !in_place[1];
     if (gathers) {
       if (!in_place[0] && !in_place[1]) length = inner.count - done;
@@ -99,12 +99,12 @@ void for_each_block(const Factors& factors, const Sequence& inner, const Sequenc
       list_offsets(inner.part(done, length), operands, in_line);
     }
 
-    const int step = gathers ? gathered_lines : most_lines;
+    const int step = gathers ? gathered_lines : max_block_lines;
     for (std::int64_t line = 0; line < outer.count; line += step) {
       Sequence listed = outer.part(line, step);
       const TermLines lines{starts[0], starts[operands - 1], static_cast<int>(listed.count),
                             static_cast<int>(length)};
-      listed.count = std::min(listed.count + TermLines::ahead, outer.horizon - listed.first);
+      listed.count = std::min(listed.count + TermLines::ahead, outer.prefetch_end - listed.first);
       list_offsets(listed, operands, of_line);
       for (int k = 0; k < operands; ++k) {
         for (int i = 0; i < lines.count + TermLines::ahead; ++i) {

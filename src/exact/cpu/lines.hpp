@@ -30,10 +30,10 @@ struct Sequence {
   std::int64_t first;
   std::int64_t count;
   /// `find` knows the positions below this, so they can be prefetched.
-  std::int64_t horizon;
+  std::int64_t prefetch_end;
 
   Sequence part(std::int64_t begin, std::int64_t most) const {
-    return {find, strides, first + begin, std::min(most, count - begin), horizon};
+    return {find, strides, first + begin, std::min(most, count - begin), prefetch_end};
   }
 
   /// Calls `visit(position, stretch)` for each stretch, with positions from 0.
@@ -49,10 +49,10 @@ struct Sequence {
 };
 
 /// The places of a nest. It must outlive its `sequence`.
-class NestPlaces {
+class NestLocator {
  public:
   /// `operands` names the nest's operand for each of `Offsets`.
-  explicit NestPlaces(const LoopNest& nest, const std::array<int, 3>& operands = {0, 1, 2});
+  explicit NestLocator(const LoopNest& nest, const std::array<int, 3>& operands = {0, 1, 2});
 
   Sequence sequence() const { return {*this, strides_, 0, count_, count_}; }
   Stretch operator()(std::int64_t position) const;

@@ -27,7 +27,7 @@ AddLoops loops_for(Method method) {
   } else {
     constexpr Method quick = std::is_same_v<T, double> ? Method::compensated : Method::plain;
     return method == quick ? table<FloatLoops<T, Products, quick>>
-                           : table<FloatLoops<T, Products, Method::audited>>;
+                           : table<FloatLoops<T, Products, Method::tracked>>;
   }
 }
 
@@ -92,7 +92,7 @@ int expand_all(DType dtype, const void* a, const void* b, int count, double* __r
 }
 
 int distill_line(DType dtype, const void* a, const void* b, int count, std::span<double> parts) {
-  alignas(64) double terms[2 * distilled_length + 2 * most_lanes];
+  alignas(64) double terms[2 * distilled_length + 2 * max_double_lanes];
   return distill_all(terms, expand_all(dtype, a, b, count, terms), parts);
 }
 
@@ -108,12 +108,12 @@ void multiply_all(Estimates sums, int count, double factor) {
   }
 }
 
-int round_all(Estimates sums, int count, const Rounding& rounding, void* results, int* open) {
+int round_all(Estimates sums, int count, const Rounding& rounding, void* results, int* undecided) {
   const Doubles tag;
   const hn::RebindToUnsigned<Doubles> bits;
   const auto power = [](int exponent) { return std::bit_cast<double>((1023ULL + exponent) << 52); };
   const FloatFormat format = rounding.format();
-  const Vector least_normal = hn::Set(tag, power(format.lowest_exponent() + format.precision - 1));
+  const Vector min_normal = hn::Set(tag, power(format.lowest_exponent() + format.precision - 1));
   const Vector too_large = hn::Set(tag, power(format.ceiling_exponent()));
   const Vector to_shifter = hn::Set(tag, 1.5 * power(53 - format.precision));
   const Vector exponent_field = hn::Set(tag, std::numeric_limits<double>::infinity());
@@ -124,7 +124,7 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
     if (statistic == Statistic::mean) value = hn::Div(value, terms);
     if (statistic == Statistic::norm) value = hn::Sqrt(value);
     const Vector shifter =
-        hn::Mul(hn::Clamp(hn::And(value, exponent_field), least_normal, too_large), to_shifter);
+        hn::Mul(hn::Clamp(hn::And(value, exponent_field), min_normal, too_large), to_shifter);
     return hn::CopySign(hn::Sub(hn::Add(value, shifter), shifter), value);
   };
   // A quotient of doubles rounds to a tie only if it is one, so long as a double holds the product
@@ -133,8 +133,8 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
       statistic == Statistic::sum || (statistic == Statistic::mean && rounding.count < 1 << 28);
   const Vector exact_width = hn::Set(tag, keeps_ties ? 0 : -1);
 
-  double rounded[tile_size + most_lanes];
-  int opened = 0;
+  double rounded[tile_size + max_double_lanes];
+  int listed = 0;
   for (int at = 0; at < count; at += lanes()) {
     Vector sum = hn::LoadU(tag, sums.head + at);
     const Vector rest = two_sum(sum, hn::LoadU(tag, sums.tail + at));
@@ -146,18 +146,18 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
     }
     const Vector padded =
         hn::MulAdd(width, hn::Set(tag, error_margin), hn::Mul(hn::Abs(sum), hn::Set(tag, 0x1p-50)));
-    const Vector reach = hn::IfThenZeroElse(exact, padded);
-    const Vector low = round(hn::Sub(sum, reach));
-    const Vector high = round(hn::Add(sum, reach));
+    const Vector radius = hn::IfThenZeroElse(exact, padded);
+    const Vector low = round(hn::Sub(sum, radius));
+    const Vector high = round(hn::Add(sum, radius));
     hn::StoreU(low, tag, rounded + at);
     const auto same_bits = hn::Eq(hn::BitCast(bits, low), hn::BitCast(bits, high));
-    const auto settled = hn::And(hn::Eq(low, high), hn::RebindMask(tag, same_bits));
-    if (hn::AllTrue(tag, settled)) continue;
+    const auto decided = hn::And(hn::Eq(low, high), hn::RebindMask(tag, same_bits));
+    if (hn::AllTrue(tag, decided)) continue;
     std::uint8_t mask[8];
-    hn::StoreMaskBits(tag, settled, mask);
+    hn::StoreMaskBits(tag, decided, mask);
     for (int lane = 0; lane < std::min(lanes(), count - at); ++lane) {
-      open[opened] = at + lane;
-      opened += ~mask[0] >> lane & 1;
+      undecided[listed] = at + lane;
+      listed += ~mask[0] >> lane & 1;
     }
   }
 
@@ -167,7 +167,7 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
   for (int i = 0; i < count; ++i) floats[i] = static_cast<float>(rounded[i]);
   if (rounding.dtype == DType::float16) narrow_all(floats, static_cast<Float16*>(results), count);
   if (rounding.dtype == DType::bfloat16) narrow_all(floats, static_cast<BFloat16*>(results), count);
-  return opened;
+  return listed;
 }
 
 }  // namespace gridstride::detail::HWY_NAMESPACE
@@ -194,8 +194,8 @@ void cpu::multiply_estimates(Estimates sums, int count, double factor) {
 }
 
 int cpu::round_narrow(Estimates sums, int count, const Rounding& rounding, void* results,
-                      int* open) {
-  return HWY_DYNAMIC_DISPATCH(round_all)(sums, count, rounding, results, open);
+                      int* undecided) {
+  return HWY_DYNAMIC_DISPATCH(round_all)(sums, count, rounding, results, undecided);
 }
 
 }  // namespace gridstride::detail

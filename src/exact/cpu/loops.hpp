@@ -10,7 +10,7 @@
 namespace gridstride::detail::cpu {
 
 /// The doubles in the widest vector that the loops use.
-inline constexpr int most_lanes = 8;
+inline constexpr int max_double_lanes = 8;
 
 /// The sums that are worked on together. More read longer stretches of a wide row; fewer leave more
 /// of the first-level cache.
@@ -38,10 +38,11 @@ enum class Method {
   /// What `head` loses goes into `tail`, and `error` gets the largest size of that.
   compensated,
   /// What `tail` loses goes into `error`, which so stays zero while the sum fits two doubles.
-  audited,
+  tracked,
 };
 
-/// Lines of contiguous factors. A line that is shorter than `most_lanes` is padded with zeros.
+/// Lines of contiguous factors. A line that is shorter than `max_double_lanes` is padded with
+/// zeros.
 struct TermLines {
   /// The lists go on for so many lines past `count`. Those are only prefetched.
   static constexpr int ahead = 8;
@@ -74,8 +75,9 @@ int distill(DType dtype, const void* a, const void* b, int count, std::span<doub
 /// Multiplies sums by a finite factor. It leaves out what is lost to underflow.
 void multiply_estimates(Estimates sums, int count, double factor);
 
-/// Rounds up to a tile of sums to a type that is narrower than float64. Lists in `open` those whose
-/// bounds round apart, and returns their number. It reads whole vectors.
-int round_narrow(Estimates sums, int count, const Rounding& rounding, void* results, int* open);
+/// Rounds up to a tile of sums to a type that is narrower than float64. Lists in `undecided` those
+/// whose bounds round apart, and returns their number. It reads whole vectors.
+int round_narrow(Estimates sums, int count, const Rounding& rounding, void* results,
+                 int* undecided);
 
 }  // namespace gridstride::detail::cpu

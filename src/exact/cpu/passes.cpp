@@ -18,9 +18,9 @@ constexpr int exact_outputs = 16;
 
 Method first_method(const Summation& summation, std::int64_t terms) {
   if (summation.factors.dtype != DType::float64)
-    return summation.rounding.dtype == DType::float64 ? Method::audited : Method::plain;
+    return summation.rounding.dtype == DType::float64 ? Method::tracked : Method::plain;
   // Short sums often end on a tie, which only an audit can tell from its neighbours.
-  return terms <= 64 ? Method::audited : Method::compensated;
+  return terms <= 64 ? Method::tracked : Method::compensated;
 }
 
 /// Calls `body` on parts of the terms, on threads if the sums allow.
@@ -84,7 +84,7 @@ void add_term_by_term(const Summation& summation, const void* first, const void*
 void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
                       ExactSum& total) {
   const DType dtype = summation.factors.dtype;
-  if (!summation.force_exact && count >= 2 * most_lanes) {
+  if (!summation.force_exact && count >= 2 * max_double_lanes) {
     // Enough for any narrow products. Terms of float64 may span so much that it pays to give up.
     double parts[16];
     FloatFlags::clear();
@@ -132,31 +132,31 @@ void run_by(Method method, const Sums& sums) {
                    stretch.length, size);
     });
   }
-  const std::span<const int> open = tile.settle(values);
+  const std::span<const int> undecided = tile.decide(values);
   sums.outputs.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
     copy_strided(summation.out + stretch.offsets[out] * size, stride, values + at * size, 1,
                  stretch.length, size);
   });
-  if (open.empty()) return;
-  select(sums, open, [&](const Sums& rest) {
+  if (undecided.empty()) return;
+  select(sums, undecided, [&](const Sums& rest) {
     // An audit would cost long rows as much as the exact pass, and it may not settle them.
     const bool long_rows = rest.terms.count >= 4 * distilled_length && rest.terms.strides[0] == 1;
-    const bool audits = method != Method::audited && !long_rows;
-    audits ? run_by(Method::audited, rest) : run_exactly(rest);
+    const bool tracks = method != Method::tracked && !long_rows;
+    tracks ? run_by(Method::tracked, rest) : run_exactly(rest);
   });
 }
 
 }  // namespace
 
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms) {
-  if (outputs.count < most_lanes) return terms.count > outputs.count;
+  if (outputs.count < max_double_lanes) return terms.count > outputs.count;
   // Below this, joining the lanes of each sum costs more than a gather.
   if (terms.count < (summation.rounding.dtype == DType::float64 ? 32 : 16)) return false;
   const std::int64_t between_sums = std::abs(outputs.strides[0]);
   const std::int64_t between_terms = std::abs(terms.strides[0]);
   const bool sums_are_closer =
       between_sums != 0 && (between_terms == 0 || between_sums < between_terms);
-  return !sums_are_closer || outputs.find(outputs.first).length < most_lanes;
+  return !sums_are_closer || outputs.find(outputs.first).length < max_double_lanes;
 }
 
 void Sums::run() const {

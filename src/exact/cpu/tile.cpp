@@ -15,7 +15,7 @@ namespace {
 constexpr std::int64_t segment_size = 32768;
 
 /// It covers what any number of products lose to underflow, and is no slow subnormal itself.
-constexpr double least_normal = std::numeric_limits<double>::min();
+constexpr double min_normal = std::numeric_limits<double>::min();
 
 /// Rounds one sum to float64, if its bounds agree. A mean or a root is a first guess and a
 /// correction, which again make a head and a tail.
@@ -28,15 +28,15 @@ bool round_wide(double head, double tail, double error, const Rounding& rounding
     if (count >= 0x1p53) return false;
     head = root ? std::sqrt(sum.sum) : sum.sum / count;
     const TwoSum remainder(std::fma(-head, root ? head : count, sum.sum), sum.error);
-    const double slope = root ? std::max(2 * head, least_normal) : count;
+    const double slope = root ? std::max(2 * head, min_normal) : count;
     tail = remainder.sum / slope;
     error += std::abs(remainder.error) + std::abs(std::fma(-tail, slope, remainder.sum));
-    if (error != 0) error = 2 * error / slope + least_normal;
+    if (error != 0) error = 2 * error / slope + min_normal;
     if (root) error += head * 0x1p-100;  // its curvature
   }
-  const double reach = error == 0 ? 0 : error * error_margin + std::abs(tail) * 0x1p-50;
-  result = head + (tail - reach);
-  return result == head + (tail + reach) && std::isfinite(result);
+  const double radius = error == 0 ? 0 : error * error_margin + std::abs(tail) * 0x1p-50;
+  result = head + (tail - radius);
+  return result == head + (tail + radius) && std::isfinite(result);
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ void merge(DType dtype, Estimates sums, Estimates other, int count) {
 }
 
 Tile::Tile(const Summation& summation, int count) : summation_(summation), count_(count) {
-  for (double* part : {head_, tail_, error_}) std::fill_n(part, count + most_lanes, 0);
+  for (double* part : {head_, tail_, error_}) std::fill_n(part, count + max_double_lanes, 0);
 }
 
 void Tile::add(const Sequence& outputs, const Sequence& terms, Method method, bool along) {
@@ -82,7 +82,7 @@ void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method me
                  });
   const bool rounded = FloatFlags::inexact();
   const bool underflowed = FloatFlags::underflow();
-  if (method != Method::audited) {
+  if (method != Method::tracked) {
     // An addition loses at most 2^-53 of its result, and only one with a term in it loses anything.
     // A compensated one adds twice, and then again for each lane. Most often nothing was rounded at
     // all, which settles ties and sums that cancel.
@@ -94,7 +94,7 @@ void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method me
 }
 
 void Tile::allow_for_underflow() {
-  for (int i = 0; i < count_; ++i) error_[i] += least_normal;
+  for (int i = 0; i < count_; ++i) error_[i] += min_normal;
 }
 
 void Tile::add_old_values(const void* values) {
@@ -104,30 +104,30 @@ void Tile::add_old_values(const void* values) {
     if (FloatFlags::underflow()) allow_for_underflow();
   }
   const DType dtype = summation_.factors.dtype;
-  double padded[most_lanes] = {};
-  if (count_ < most_lanes) values = std::memcpy(padded, values, count_ * size_of(dtype));
+  double padded[max_double_lanes] = {};
+  if (count_ < max_double_lanes) values = std::memcpy(padded, values, count_ * size_of(dtype));
   std::array<const void*, 1 + TermLines::ahead> starts;
   starts.fill(values);
-  find_add_loops(dtype, false, Method::audited)
+  find_add_loops(dtype, false, Method::tracked)
       .across({starts.data(), starts.data(), 1, count_}, sums());
 }
 
-void Tile::settle_integers(void* values) const {
-  const auto settle_as = [&](auto* results) {
+void Tile::decide_integers(void* values) const {
+  const auto decide_as = [&](auto* results) {
     for (int i = 0; i < count_; ++i) {
       const auto sum = std::bit_cast<std::uint64_t>(head_[i]);
       results[i] = summation_.alpha ? results[i] + summation_.alpha->integer * sum : sum;
     }
   };
   if (summation_.rounding.dtype == DType::int32)
-    return settle_as(static_cast<std::uint32_t*>(values));
-  settle_as(static_cast<std::uint64_t*>(values));
+    return decide_as(static_cast<std::uint32_t*>(values));
+  decide_as(static_cast<std::uint64_t*>(values));
 }
 
-std::span<const int> Tile::settle(void* values) {
+std::span<const int> Tile::decide(void* values) {
   const Rounding& rounding = summation_.rounding;
   if (!is_float(rounding.dtype)) {
-    settle_integers(values);
+    decide_integers(values);
     return {};
   }
   const int size = size_of(rounding.dtype);
@@ -136,20 +136,20 @@ std::span<const int> Tile::settle(void* values) {
 
   int listed = 0;
   if (summation_.force_exact) {
-    for (; listed < count_; ++listed) open_[listed] = listed;
+    for (; listed < count_; ++listed) undecided_[listed] = listed;
   } else if (rounding.dtype != DType::float64) {
-    listed = round_narrow(sums(), count_, rounding, values, open_);
+    listed = round_narrow(sums(), count_, rounding, values, undecided_);
   } else {
     for (int i = 0; i < count_; ++i) {
       if (!round_wide(head_[i], tail_[i], error_[i], rounding, static_cast<double*>(values)[i]))
-        open_[listed++] = i;
+        undecided_[listed++] = i;
     }
   }
 
   // Narrow terms cannot overflow a double, so a head that is not finite is the answer.
   const bool trusts_head = summation_.factors.dtype != DType::float64 && !summation_.force_exact;
   std::size_t kept = 0;
-  for (const int i : std::span(open_, listed)) {
+  for (const int i : std::span(undecided_, listed)) {
     if (trusts_head && !std::isfinite(head_[i])) {
       const Term<53> special = term_of(head_[i]);
       rounding.store(values, i,
@@ -158,9 +158,9 @@ std::span<const int> Tile::settle(void* values) {
     }
     if (summation_.alpha)
       std::memcpy(static_cast<std::byte*>(values) + i * size, old + i * size, size);
-    open_[kept++] = i;
+    undecided_[kept++] = i;
   }
-  return {open_, kept};
+  return {undecided_, kept};
 }
 
 }  // namespace gridstride::detail::cpu

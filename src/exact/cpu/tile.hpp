@@ -46,20 +46,20 @@ class Tile {
 
   /// Writes the results to `values`, which in a scatter must hold the old ones. Returns the
   /// positions of the sums that stay open; a scatter keeps their old values. It uses the sums up.
-  std::span<const int> settle(void* values);
+  std::span<const int> decide(void* values);
 
  private:
   void add_segment(const Sequence& outputs, const Sequence& terms, Method method, bool along);
   void add_old_values(const void* values);
   void allow_for_underflow();
-  void settle_integers(void* values) const;
+  void decide_integers(void* values) const;
 
   const Summation& summation_;
   int count_;
-  alignas(64) double head_[tile_size + most_lanes];
-  double tail_[tile_size + most_lanes];
-  double error_[tile_size + most_lanes];
-  int open_[tile_size + 1];
+  alignas(64) double head_[tile_size + max_double_lanes];
+  double tail_[tile_size + max_double_lanes];
+  double error_[tile_size + max_double_lanes];
+  int undecided_[tile_size + 1];
 };
 
 }  // namespace gridstride::detail::cpu

@@ -151,8 +151,8 @@ struct CompensatedSum {
     // With t = d / 2r, the root of r^2 + d lies between r + t - 2 t^2 / r and r + t.
     const double root = sqrt(sum.head);
     const DirectedSum t = (rest_of(-root, root, sum.head) + sum.lost) / (2 * root);
-    const double bend = __ddiv_ru(__dmul_ru(2 * t.low, t.low), root);
-    return {root, {__dadd_rd(t.low, -bend), t.high}};
+    const double curvature = __ddiv_ru(__dmul_ru(2 * t.low, t.low), root);
+    return {root, {__dadd_rd(t.low, -curvature), t.high}};
   }
 };
 

@@ -18,12 +18,12 @@ __device__ Value take_first(Value (&values)[Count]) {
 }
 
 /// One copy a kernel, and out of the way of its fast pass.
-__device__ __noinline__ inline std::uint64_t round_in_integers(Leading sum, Rounding rounding) {
+__device__ __noinline__ inline std::uint64_t round_in_integers(LeadingBits sum, Rounding rounding) {
   return rounding.apply(sum);
 }
 
 /// `rounding.apply(sum)`, with a short cut for the usual result.
-__device__ inline std::uint64_t round_leading(const Leading& sum, const Rounding& rounding) {
+__device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Rounding& rounding) {
   const Term<128>& term = sum.term;
   const int exponent = term.exponent + 127;
   if (rounding.statistic != Statistic::sum || rounding.dtype == DType::float64 ||
@@ -44,7 +44,7 @@ struct RunningSum {
   /// A long sum leaves room for a block's threads to add their words without a carry.
   static constexpr int capacity = kit::min(Sum::capacity, 1 << 13);
   Sum sum{};
-  int rounds = 0;
+  int iterations = 0;
 
   /// Adds so many terms, with a few loads in flight. `next(wanted)` moves to the next place and, if
   /// it is wanted, loads from there. `make_term` takes what it returns.
@@ -62,9 +62,9 @@ struct RunningSum {
         if (item >= left) term.significand = 0, term.kind = Kind::finite;
         sum.add(term);
       }
-      if (++rounds == capacity / items) {
+      if (++iterations == capacity / items) {
         sum.carry();
-        rounds = 0;
+        iterations = 0;
       }
     }
   }
@@ -76,7 +76,7 @@ template <class Sum>
 class SharedSum {
  public:
   /// For one thread, once all have added.
-  __device__ Leading take_leading() {
+  __device__ LeadingBits take_leading() {
     if constexpr (Sum::in_registers) return Sum(sum_).take_leading();
     return sum_.take_leading();
   }
@@ -96,9 +96,9 @@ class SharedSum {
     const int zeros = kit::max(Sum::lowest_exponent - term.exponent, 0);
     term.significand >>= zeros;
     term.exponent += zeros;
-    const typename Sum::template Pieces<53> pieces(term);
+    const typename Sum::template LimbAmounts<53> split(term);
 #pragma unroll
-    for (int i = 0; i < pieces.count; ++i) add_word(pieces.first + i, pieces.amounts[i]);
+    for (int i = 0; i < split.count; ++i) add_word(split.first + i, split.amounts[i]);
   }
 
  private:

@@ -30,21 +30,21 @@ TEST(AxesPlan, PacksFollowMemory) {
   EXPECT_EQ(choose_packing(middle_sums(100, 4, 1)), Packing::none);
 }
 
-TEST(AxesPlan, LanesFillABlockAndSplitsFitTheDevice) {
+TEST(AxesPlan, ThreadFieldsFillABlockAndSplitsFitTheDevice) {
   Random random(1);
   for (int round = 0; round < 2000; ++round) {
     const auto reduction =
         middle_sums(1 + random.any_size(16), random.any_size(24), random.any_size(16));
     const std::int64_t resident = random.pick(std::array{1, 9, 396});
     const detail::AxesPlan plan = plan_axes(reduction, choose_packing(reduction), resident);
-    const unsigned masks[] = {plan.output_lanes.mask(), plan.run_lanes.mask(),
-                              plan.rest_lanes.mask()};
+    const unsigned masks[] = {plan.output_threads.mask(), plan.run_threads.mask(),
+                              plan.rest_threads.mask()};
     ASSERT_EQ(masks[0] + masks[1] + masks[2], detail::axes_threads - 1U);
     ASSERT_EQ(masks[0] | masks[1] | masks[2], detail::axes_threads - 1U);
     ASSERT_EQ(plan.tiles, kit::ceil_div<std::int64_t>(plan.outputs.count(), plan.tile_outputs()));
     ASSERT_LE(plan.launch().blocks, plan.splits() > 1 ? resident : kit::max_grid_blocks);
     ASSERT_FALSE(plan.launch().cooperative);
-    ASSERT_GE(plan.run_lanes.count, plan.is_ragged ? 2 * plan.shape.terms_per_load - 2 : 1);
+    ASSERT_GE(plan.run_threads.count, plan.is_ragged ? 2 * plan.shape.terms_per_load - 2 : 1);
   }
 }
 

@@ -27,9 +27,9 @@ TEST(ScatterPlan, ScratchKeepsItsPromiseAtAnySize) {
     // The sort's own workspace is left a byte an entry and half a mebibyte.
     ASSERT_TRUE(sorted + totals + __int128_t{16} * plan.pieces + entries + (1 << 19) < promised)
         << entries << " entries, " << columns << " columns, " << keys << " keys";
-    ASSERT_EQ(plan.cargo_bytes == 8, plan.cargo == detail::Cargo::term
-                                         ? scatter.dtype == DType::float64
-                                         : (entries - 1) * columns > UINT32_MAX);
+    ASSERT_EQ(plan.payload_bytes == 8, plan.payload == detail::Payload::term
+                                           ? scatter.dtype == DType::float64
+                                           : (entries - 1) * columns > UINT32_MAX);
   }
 }
 

@@ -8,30 +8,32 @@ constexpr int split_threads = 256;
 /// Most of the traffic is stores, so a few loads a thread are enough.
 constexpr int split_items = 4;
 
-struct Outputs {
+struct OutputPointers {
   void* data[max_rank];
 };
 
 template <bool Flat, class Splitter>
 __global__ void __launch_bounds__(split_threads)
-    split_each(Splitter splitter, const typename Splitter::Input* input, Outputs outputs,
-               kit::OffsetMap<std::uint32_t, 2> map, FaultReporter fault) {
+    split_kernel(Splitter splitter, const typename Splitter::Input* input, OutputPointers outputs,
+                 kit::OffsetMap<std::uint32_t, 2> map, FaultReporter fault) {
   using Output = typename Splitter::Output;
   const std::uint32_t first = blockIdx.x * (split_items * split_threads) + threadIdx.x;
   const std::uint32_t count = map.space().count();
   typename Splitter::Input values[split_items];
-  std::int32_t places[split_items];
+  std::int32_t out_offsets[split_items];
 #pragma unroll
   for (int item = 0; item < split_items; ++item) {
     const std::uint32_t index = first + item * split_threads;
-    places[item] = Flat ? index : map.locate(index).offsets[0];
-    if (index < count) values[item] = input[Flat ? places[item] : map.locate(index).offsets[1]];
+    out_offsets[item] = Flat ? index : map.locate(index).offsets[0];
+    if (index < count)
+      values[item] = input[Flat ? out_offsets[item] : map.locate(index).offsets[1]];
   }
 #pragma unroll
   for (int item = 0; item < split_items; ++item) {
     if (first + item * split_threads >= count) return;
     const auto store = [&](int k, Output value) {
-      if (outputs.data[k] != nullptr) static_cast<Output*>(outputs.data[k])[places[item]] = value;
+      if (outputs.data[k] != nullptr)
+        static_cast<Output*>(outputs.data[k])[out_offsets[item]] = value;
     };
     splitter(values[item], store, [&](const BadData& data) { fault.report(data); });
   }
@@ -43,10 +45,11 @@ void launch_split(const Call& call, const Split& split, const Splitter& splitter
   const bool checks = std::is_same_v<Splitter, Unravelling<typename Splitter::Input>>;
   kit::launch(
       call.name(),
-      nest.is_flat(0) && nest.is_flat(1) ? split_each<true, Splitter> : split_each<false, Splitter>,
+      nest.is_flat(0) && nest.is_flat(1) ? split_kernel<true, Splitter>
+                                         : split_kernel<false, Splitter>,
       {kit::ceil_div<std::int64_t>(nest.count(), split_items * split_threads), split_threads},
       call.stream().handle, splitter, static_cast<const typename Splitter::Input*>(split.input),
-      kit::bit_cast<Outputs>(split.outputs), nest.offset_map<std::uint32_t, 2>(),
+      kit::bit_cast<OutputPointers>(split.outputs), nest.offset_map<std::uint32_t, 2>(),
       checks ? fault_reporter(call, bad_flat_index) : FaultReporter{});
 }
 

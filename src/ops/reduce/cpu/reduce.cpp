@@ -30,8 +30,8 @@ void with_sums(const AxisReduction& reduction, FunctionRef<void(const Sums&)> bo
   const Summation summation{factors_of(reduction), reduction.rounding,
                             reduction.outputs.data[AxisReduction::out], std::nullopt,
                             reduction.force_exact};
-  const NestPlaces outputs(reduction.outputs);
-  const NestPlaces terms(reduction.terms);
+  const NestLocator outputs(reduction.outputs);
+  const NestLocator terms(reduction.terms);
   in_default_float_environment([&] {
     body({summation, outputs.sequence(), terms.sequence(), true});
   });
@@ -45,10 +45,10 @@ void fill_partial(const Sums& sums, bool exact, Partial& partial) {
     sums.estimate(tile);
     const Estimates sum = tile.sums();
     if (!floats) return partial.set_integer(kit::bit_cast<std::uint64_t>(*sum.head));
-    const double reach = *sum.error * error_margin;
-    if (std::isfinite(*sum.head + *sum.tail + reach)) {
+    const double radius = *sum.error * error_margin;
+    if (std::isfinite(*sum.head + *sum.tail + radius)) {
       for (int side = 0; side < 2; ++side) {
-        for (const double part : {*sum.head, *sum.tail, side == 0 ? -reach : reach})
+        for (const double part : {*sum.head, *sum.tail, side == 0 ? -radius : radius})
           partial.bounds[side].add(term_of(part));
         partial.bounds[side].carry();
       }

@@ -13,15 +13,15 @@ namespace {
 
 /// Where blocks that split the terms meet. Integers need only the bounds.
 template <class T, int Factors>
-struct Meeting {
+struct SplitWorkspace {
   using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
 
   GroupTicket ticket;
   /// `splits` of them an output.
   BoundsOf<T>* bounds;
   Total* totals;
-  bool* open;
-  unsigned* any_open;
+  bool* undecided;
+  unsigned* any_undecided;
 };
 
 /// Calls `visit(i)` for this thread's share of [0, count) within the group.
@@ -36,58 +36,60 @@ __device__ void for_group_share(const ResidentGroup& group, std::int64_t count, 
 /// Joins the bounds that the blocks have left, stores the results and marks those that are open.
 /// Every thread of the grid must call it. Returns whether the block has an exact pass to help with.
 template <class T, int Factors>
-__device__ bool settle_splits(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
-                              const ResidentGroup& group) {
+__device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
+                               SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
   const AxesPlan& plan = problem.plan;
   const std::int64_t outputs = plan.outputs.count();
-  if (blockIdx.x == 0 && threadIdx.x == 0) *meeting.any_open = 0;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *workspace.any_undecided = 0;
   if (!group.form()) return false;
 
-  const int lane_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
-  const int lanes = 1 << lane_bits;
-  const std::int64_t warps = kit::ceil_div<std::int64_t>(outputs * lanes, kit::warp_size);
+  const int group_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
+  const int threads_per_output = 1 << group_bits;
+  const std::int64_t warps =
+      kit::ceil_div<std::int64_t>(outputs * threads_per_output, kit::warp_size);
   for_group_share(group, warps * kit::warp_size, [&](std::int64_t thread) {
-    const std::int64_t output = kit::min(thread >> lane_bits, outputs - 1);
+    const std::int64_t output = kit::min(thread >> group_bits, outputs - 1);
     BoundsOf<T> sum[1] = {};
     constexpr int items = 4;  // loads in flight; more would take registers from the fast pass
-    const BoundsOf<T>* const own = meeting.bounds + output * plan.splits();
-    for (int split = static_cast<int>(thread) & (lanes - 1); split < plan.splits();
-         split += items * lanes) {
+    const BoundsOf<T>* const own = workspace.bounds + output * plan.splits();
+    for (int split = static_cast<int>(thread) & (threads_per_output - 1); split < plan.splits();
+         split += items * threads_per_output) {
       BoundsOf<T> loaded[items] = {};
 #pragma unroll
       for (int item = 0; item < items; ++item) {
-        if (split + item * lanes < plan.splits()) loaded[item] = own[split + item * lanes];
+        if (split + item * threads_per_output < plan.splits())
+          loaded[item] = own[split + item * threads_per_output];
       }
 #pragma unroll
       for (const BoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
     }
-    add_across(sum, lanes - 1);
-    if (thread != output << lane_bits) return;
+    add_across(sum, threads_per_output - 1);
+    if (thread != output << group_bits) return;
     const Verdict verdict = sum[0].verdict(problem.rounding);
     problem.store(output, verdict.bits);
     if constexpr (kit::is_float<T>) {
-      meeting.open[output] = !verdict.decided || problem.force_exact;
-      if (!meeting.open[output]) return;
-      meeting.totals[output] = {};
-      atomicOr(meeting.any_open, 1);
+      workspace.undecided[output] = !verdict.decided || problem.force_exact;
+      if (!workspace.undecided[output]) return;
+      workspace.totals[output] = {};
+      atomicOr(workspace.any_undecided, 1);
     }
   });
 
   if constexpr (!kit::is_float<T>) return false;
   __syncwarp();
   group.sync();
-  return *meeting.any_open != 0;
+  return *workspace.any_undecided != 0;
 }
 
 /// Every thread of the group must call it, once its block has added to the totals.
 template <class T, int Factors>
-__device__ void round_totals(const AxesProblem<T, Factors>& problem, Meeting<T, Factors> meeting,
-                             const ResidentGroup& group) {
+__device__ void round_totals(const AxesProblem<T, Factors>& problem,
+                             SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
   __syncwarp();
   group.sync();
   for_group_share(group, problem.plan.outputs.count(), [&](std::int64_t output) {
-    if (!meeting.open[output]) return;
-    problem.store(output, round_leading(meeting.totals[output].take_leading(), problem.rounding));
+    if (!workspace.undecided[output]) return;
+    problem.store(output, round_leading(workspace.totals[output].take_leading(), problem.rounding));
   });
 }
 
@@ -107,15 +109,15 @@ struct BlockWork {
 
 /// Stores this thread's results, and marks those that are open. Returns whether any is.
 template <Packing Packed, class T, int Factors>
-__device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
-                       TileSums<Packed, T> own, bool* open) {
+__device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
+                               ThreadSums<Packed, T> own, bool* undecided) {
   using Result = std::conditional_t<kit::is_float<T>, T, std::int64_t>;
   const AxesPlan& plan = problem.plan;
   const auto output = [&](int i) { return first_output + own.place(plan, i); };
-  bool any_open = false;
-  const auto judge = [&](int i, const BoundsOf<T>& sum, const Rounding& rounding) {
+  bool any_undecided = false;
+  const auto decide = [&](int i, const BoundsOf<T>& sum, const Rounding& rounding) {
     const Verdict verdict = sum.verdict(rounding);
-    any_open |= open[own.place(plan, i)] = !verdict.decided || problem.force_exact;
+    any_undecided |= undecided[own.place(plan, i)] = !verdict.decided || problem.force_exact;
     return verdict.bits;
   };
 
@@ -123,11 +125,11 @@ __device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t firs
   if (problem.rounding.dtype != dtype_of<Result> || problem.rounding.statistic != Statistic::sum) {
 #pragma unroll 1
     for (int i = 0; i < own.count && output(i) < plan.outputs.count(); ++i)
-      problem.store(output(i), judge(i, take_first(own.sums), problem.rounding));
-    return any_open;
+      problem.store(output(i), decide(i, take_first(own.sums), problem.rounding));
+    return any_undecided;
   }
   const auto result = [&](int i) {
-    return from_bits<Result>(judge(i, own.sums[i], {dtype_of<Result>}));
+    return from_bits<Result>(decide(i, own.sums[i], {dtype_of<Result>}));
   };
   const auto address = [&](int i) {
     return static_cast<Result*>(problem.out) +
@@ -136,32 +138,32 @@ __device__ bool settle(const AxesProblem<T, Factors>& problem, std::int64_t firs
   if constexpr (Packed == Packing::outputs && kit::is_float<T>) {
     if (plan.packs_results) {
       if (output(0) < plan.outputs.count()) kit::Pack<T>::of(result).store(address(0));
-      return any_open;
+      return any_undecided;
     }
   }
 #pragma unroll
   for (int i = 0; i < own.count; ++i) {
     if (output(i) < plan.outputs.count()) *address(i) = result(i);
   }
-  return any_open;
+  return any_undecided;
 }
 
 // With three blocks a multiprocessor, products and float64 would spill registers.
 template <Packing Packed, class T, int Factors>
 __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ? 2 : 3)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
-                Meeting<T, Factors> meeting) {
+                SplitWorkspace<T, Factors> workspace) {
   const AxesPlan& plan = problem.plan;
   const bool is_split = plan.splits() > 1;
-  const ResidentGroup group(meeting.ticket);
+  const ResidentGroup group(workspace.ticket);
 
   // The fast pass: bound this block's share of each sum of its tile.
   const BlockWork fast(plan, problem.first_tile, blockIdx.x);
-  const TileSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
+  const ThreadSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
 
   // Store the results that the bounds decide.
-  __shared__ bool open[axes_threads * TileSums<Packed, T>::count];
-  [[maybe_unused]] bool any_open = false;
+  __shared__ bool undecided[axes_threads * ThreadSums<Packed, T>::count];
+  [[maybe_unused]] bool any_undecided = false;
   if (is_split) {
     // Worked out again, or it would hold registers throughout the fast pass.
     const auto [split, tile, first_output, share] =
@@ -169,25 +171,26 @@ __global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ?
 #pragma unroll
     for (int i = 0; i < own.count; ++i) {
       const std::int64_t output = first_output + own.place(plan, i);
-      if (share.leads() && output < plan.outputs.count())
-        meeting.bounds[output * plan.splits() + split] = own.sums[i];
+      if (share.is_leader() && output < plan.outputs.count())
+        workspace.bounds[output * plan.splits() + split] = own.sums[i];
     }
-    any_open = settle_splits(problem, meeting, group);
-  } else if (fast.share.leads()) {
-    any_open = settle(problem, fast.first_output, own, open);
+    any_undecided = combine_splits(problem, workspace, group);
+  } else if (fast.share.is_leader()) {
+    any_undecided = decide_results(problem, fast.first_output, own, undecided);
   }
 
   // The exact pass. The blocks that are left also do the work of those that have gone.
   if constexpr (kit::is_float<T>) {
-    if (__syncthreads_or(any_open) == 0) return;
+    if (__syncthreads_or(any_undecided) == 0) return;
     unsigned block = is_split ? group.rank() : blockIdx.x;
 #pragma unroll 1
     do {
       const BlockWork work(plan, problem.first_tile, block);
-      redo_tile(problem, work.tile, work.share, is_split ? meeting.open + work.first_output : open,
-                meeting.totals);
+      sum_tile_exactly(problem, work.tile, work.share,
+                       is_split ? workspace.undecided + work.first_output : undecided,
+                       workspace.totals);
     } while (is_split && (block += group.size()) < gridDim.x);
-    if (is_split) round_totals(problem, meeting, group);
+    if (is_split) round_totals(problem, workspace, group);
   }
 }
 
@@ -204,23 +207,23 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
   for (int k = 0; k < Factors; ++k)
     problem.data[k] = reinterpret_cast<const T*>(reduction.terms.data[k]);
 
-  Meeting<T, Factors> meeting{};
+  SplitWorkspace<T, Factors> workspace{};
   const int splits = problem.plan.splits();
   const std::int64_t outputs = problem.plan.outputs.count();
-  if (splits > 1) meeting.ticket.slot = stream_slot(call);
+  if (splits > 1) workspace.ticket.slot = stream_slot(call);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     if (splits == 1) return;
-    layout.place(meeting.bounds, outputs * splits);
-    layout.place(meeting.totals, outputs);
-    layout.place(meeting.open, outputs);
-    layout.place(meeting.any_open, 1);
-    if (meeting.ticket.slot < 0) layout.place(meeting.ticket.spare, 1);
+    layout.place(workspace.bounds, outputs * splits);
+    layout.place(workspace.totals, outputs);
+    layout.place(workspace.undecided, outputs);
+    layout.place(workspace.any_undecided, 1);
+    if (workspace.ticket.slot < 0) layout.place(workspace.ticket.spare, 1);
   });
-  if (meeting.ticket.spare != nullptr)
-    cuda::clear(meeting.ticket.spare, sizeof(GroupCounters), call);
+  if (workspace.ticket.spare != nullptr)
+    cuda::clear(workspace.ticket.spare, sizeof(GroupCounters), call);
   for (; problem.first_tile < problem.plan.tiles; problem.first_tile += kit::max_grid_blocks) {
     kit::launch(call.name(), kernel, problem.plan.launch(problem.first_tile), call.stream().handle,
-                problem, meeting);
+                problem, workspace);
   }
 }
 

@@ -8,12 +8,12 @@ namespace gridstride::detail {
 namespace {
 
 /// Powers of two from 1 to a block's threads.
-int lanes_at_most(std::int64_t count) {
+int threads_at_most(std::int64_t count) {
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
 }
 
-int lanes_at_least(std::int64_t count) {
+int threads_at_least(std::int64_t count) {
   return static_cast<int>(
       std::bit_ceil<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
 }
@@ -52,27 +52,27 @@ bool has_rows(const AxisReduction& reduction) {
 }
 
 /// How many lanes share the terms of an output. `terms` counts loads.
-int count_term_lanes(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
-                     std::int64_t resident_blocks) {
+int count_term_threads(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
+                       std::int64_t resident_blocks) {
   const std::int64_t groups = kit::ceil_div<std::int64_t>(reduction.outputs.count(), shape.outputs);
   // Each lane should go round twice, to pay for combining the lanes.
-  int lanes = lanes_at_most(terms.count() / (2 * std::int64_t{shape.items}));
+  int threads = threads_at_most(terms.count() / (2 * std::int64_t{shape.items}));
   if (has_rows(reduction)) {
     // Combining warps costs more, so it needs longer rows, or a GPU that would stand idle.
-    if (lanes > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
-      lanes =
-          std::max(lanes_at_most(terms.count() / (8 * std::int64_t{shape.items})), kit::warp_size);
+    if (threads > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
+      threads = std::max(threads_at_most(terms.count() / (8 * std::int64_t{shape.items})),
+                         kit::warp_size);
     // Enough of them that one load of a warp touches few cache lines.
     const bool packed = shape.terms_per_load > 1;
     const int near =
-        lanes_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
-    lanes = std::max(lanes, std::min(near, packed ? 8 : kit::warp_size));
+        threads_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
+    threads = std::max(threads, std::min(near, packed ? 8 : kit::warp_size));
   } else {
-    const int across =
-        lanes_at_least(kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
-    lanes = std::min(lanes, axes_threads / std::min(across, kit::warp_size));
+    const int across = threads_at_least(
+        kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
+    threads = std::min(threads, axes_threads / std::min(across, kit::warp_size));
   }
-  return std::max(lanes, axes_threads / lanes_at_least(groups));
+  return std::max(threads, axes_threads / threads_at_least(groups));
 }
 
 }  // namespace
@@ -117,23 +117,23 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   const std::int64_t run_loads = loads.axes[run_axis].size;
   const std::int64_t rest_loads = loads.count() / run_loads;
   // A ragged row needs a lane for each element left over.
-  const int term_lanes = std::max(count_term_lanes(reduction, loads, shape, resident_blocks),
-                                  is_ragged ? 2 * shape.terms_per_load : 1);
-  const std::int64_t loads_per_thread = loads.count() / term_lanes;
-  const int full_run_lanes = std::max(lanes_at_most(run_loads / shape.items), kit::warp_size);
-  plan.rest_lanes.count =
-      std::min(lanes_at_least(rest_loads),
-               run_is_inner ? std::max(term_lanes / full_run_lanes, 1) : term_lanes);
-  plan.run_lanes.count = term_lanes / plan.rest_lanes.count;
-  plan.output_lanes.count = axes_threads / term_lanes;
+  const int term_threads = std::max(count_term_threads(reduction, loads, shape, resident_blocks),
+                                    is_ragged ? 2 * shape.terms_per_load : 1);
+  const std::int64_t loads_per_thread = loads.count() / term_threads;
+  const int full_run_threads = std::max(threads_at_most(run_loads / shape.items), kit::warp_size);
+  plan.rest_threads.count =
+      std::min(threads_at_least(rest_loads),
+               run_is_inner ? std::max(term_threads / full_run_threads, 1) : term_threads);
+  plan.run_threads.count = term_threads / plan.rest_threads.count;
+  plan.output_threads.count = axes_threads / term_threads;
   // The lowest bits of a thread's index go to what is nearest in memory.
-  std::array order{&plan.run_lanes, &plan.rest_lanes, &plan.output_lanes};
+  std::array order{&plan.run_threads, &plan.rest_threads, &plan.output_threads};
   if (!run_is_inner) std::swap(order[0], order[1]);
   if (!has_rows(reduction)) std::rotate(order.begin(), order.begin() + 2, order.end());
   int shift = 0;
-  for (Lanes* const lanes : order) {
-    lanes->shift = shift;
-    shift += std::countr_zero<unsigned>(lanes->count);
+  for (ThreadField* const field : order) {
+    field->shift = shift;
+    shift += std::countr_zero<unsigned>(field->count);
   }
 
   plan.tiles = kit::ceil_div<std::int64_t>(plan.outputs.count(), plan.tile_outputs());
@@ -145,18 +145,18 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
                          ? 1
                          : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
   // Split the run first or the rest first, whichever leaves a thread fewer rounds.
-  const auto run_rounds =
-      kit::ceil_div(run_loads, std::int64_t{plan.run_lanes.count} * shape.items);
-  const auto rest_rounds = kit::ceil_div<std::int64_t>(rest_loads, plan.rest_lanes.count);
-  const auto rounds = [&](int of_run, int of_rest) {
-    return kit::ceil_div<std::int64_t>(run_rounds, of_run) *
-           kit::ceil_div<std::int64_t>(rest_rounds, of_rest);
+  const auto run_iterations =
+      kit::ceil_div(run_loads, std::int64_t{plan.run_threads.count} * shape.items);
+  const auto rest_iterations = kit::ceil_div<std::int64_t>(rest_loads, plan.rest_threads.count);
+  const auto iterations = [&](int of_run, int of_rest) {
+    return kit::ceil_div<std::int64_t>(run_iterations, of_run) *
+           kit::ceil_div<std::int64_t>(rest_iterations, of_rest);
   };
-  plan.run_splits = at_most(splits, run_rounds);
-  plan.rest_splits = at_most(splits / plan.run_splits, rest_rounds);
-  const int of_rest = at_most(splits, rest_rounds);
-  const int of_run = at_most(splits / of_rest, run_rounds);
-  if (rounds(of_run, of_rest) < rounds(plan.run_splits, plan.rest_splits)) {
+  plan.run_splits = at_most(splits, run_iterations);
+  plan.rest_splits = at_most(splits / plan.run_splits, rest_iterations);
+  const int of_rest = at_most(splits, rest_iterations);
+  const int of_run = at_most(splits / of_rest, run_iterations);
+  if (iterations(of_run, of_rest) < iterations(plan.run_splits, plan.rest_splits)) {
     plan.run_splits = of_run;
     plan.rest_splits = of_rest;
   }

@@ -35,7 +35,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int e
 }
 
 /// Some bits of a thread's index. `count` is a power of two.
-struct Lanes {
+struct ThreadField {
   int count = 1;
   int shift = 0;
 
@@ -58,15 +58,15 @@ struct AxesPlan {
   std::int64_t run;
   std::int64_t run_strides[2];
   NestMap<2> rest;
-  Lanes output_lanes;
-  Lanes run_lanes;
-  Lanes rest_lanes;
+  ThreadField output_threads;
+  ThreadField run_threads;
+  ThreadField rest_threads;
   std::int64_t tiles;
   int run_splits = 1;
   int rest_splits = 1;
 
   GRIDSTRIDE_HOST_DEVICE int splits() const { return run_splits * rest_splits; }
-  GRIDSTRIDE_HOST_DEVICE int tile_outputs() const { return output_lanes.count * shape.outputs; }
+  GRIDSTRIDE_HOST_DEVICE int tile_outputs() const { return output_threads.count * shape.outputs; }
 
   kit::LaunchPlan launch(std::int64_t first_tile = 0) const {
     return {.blocks = kit::min((tiles - first_tile) * splits(), kit::max_grid_blocks),

@@ -86,29 +86,29 @@ struct TermShare {
   unsigned mask;
 
   __device__ TermShare(const AxesPlan& plan, int split)
-      : run_first(plan.run_lanes.of(threadIdx.x)),
-        run_step(plan.run_lanes.count * plan.run_splits),
-        rest_first(plan.rest_lanes.of(threadIdx.x)),
-        rest_step(plan.rest_lanes.count * plan.rest_splits),
-        mask(plan.run_lanes.mask() | plan.rest_lanes.mask()) {
+      : run_first(plan.run_threads.of(threadIdx.x)),
+        run_step(plan.run_threads.count * plan.run_splits),
+        rest_first(plan.rest_threads.of(threadIdx.x)),
+        rest_step(plan.rest_threads.count * plan.rest_splits),
+        mask(plan.run_threads.mask() | plan.rest_threads.mask()) {
     if (split == 0) return;
-    run_first += split % plan.run_splits * plan.run_lanes.count;
-    rest_first += split / plan.run_splits * plan.rest_lanes.count;
+    run_first += split % plan.run_splits * plan.run_threads.count;
+    rest_first += split / plan.run_splits * plan.rest_threads.count;
   }
 
-  __device__ bool leads() const { return (threadIdx.x & mask) == 0; }
+  __device__ bool is_leader() const { return (threadIdx.x & mask) == 0; }
 };
 
 /// This thread's outputs in one tile, and their bounds.
 template <Packing Packed, class T>
-struct TileSums {
+struct ThreadSums {
   static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
   BoundsOf<T> sums[count] = {};
 
   /// The place of one in the tile.
   __device__ static int place(const AxesPlan& plan, int i) {
-    const int lane = plan.output_lanes.of(threadIdx.x);
-    return Packed == Packing::outputs ? lane * count + i : i * plan.output_lanes.count + lane;
+    const int thread = plan.output_threads.of(threadIdx.x);
+    return Packed == Packing::outputs ? thread * count + i : i * plan.output_threads.count + thread;
   }
 };
 
@@ -122,21 +122,21 @@ __device__ void add_element(Sum& sum, const Load (&factors)[Factors], int i) {
 }
 
 /// Where a thread reads each factor of each of its streams. They move together, in bytes.
-template <int Streams, int Factors>
+template <int Addresses, int Factors>
 struct Cursors {
-  const std::byte* at[Streams][Factors];
+  const std::byte* at[Addresses][Factors];
   /// From the first term of their outputs.
   std::int64_t moved[Factors] = {};
 
   template <class T>
-  __device__ const T* get(int stream, int factor) const {
-    __builtin_assume(__isGlobal(at[stream][factor]));
-    return reinterpret_cast<const T*>(at[stream][factor]);
+  __device__ const T* get(int address, int factor) const {
+    __builtin_assume(__isGlobal(at[address][factor]));
+    return reinterpret_cast<const T*>(at[address][factor]);
   }
 
   __device__ void advance(int factor, std::int64_t bytes) {
 #pragma unroll
-    for (int s = 0; s < Streams; ++s) at[s][factor] = opaque(at[s][factor] + bytes);
+    for (int s = 0; s < Addresses; ++s) at[s][factor] = opaque(at[s][factor] + bytes);
     moved[factor] += bytes;
   }
   __device__ void move_to(int factor, std::int64_t bytes) {
@@ -146,8 +146,8 @@ struct Cursors {
 
 /// Adds this thread's share of `loads` loads from the cursors on, which lie `strides` bytes apart.
 /// Each stream belongs to one sum, or else there is one stream.
-template <class T, int Width, int Items, class Sum, int Outputs, int Streams, int Factors>
-__device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors,
+template <class T, int Width, int Items, class Sum, int Outputs, int Addresses, int Factors>
+__device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& cursors,
                         const std::int64_t (&strides)[Factors], std::int64_t loads,
                         const TermShare& share) {
   using Load = kit::Pack<T, Width>;
@@ -156,14 +156,14 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors
   const int reach = Items * share.run_step;
   for (std::int64_t ahead = loads - share.run_first; ahead > 0; ahead -= reach) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
-    Load loaded[Items][Streams][Factors] = {};  // or they would stay alive between rounds
+    Load loaded[Items][Addresses][Factors] = {};  // or they would stay alive between rounds
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
       if (item * share.run_step >= left) break;
 #pragma unroll
       for (int k = 0; k < Factors; ++k) {
 #pragma unroll
-        for (int s = 0; s < Streams; ++s)
+        for (int s = 0; s < Addresses; ++s)
           loaded[item][s][k] = Load::load(cursors.template get<T>(s, k));
         cursors.advance(k, share.run_step * strides[k]);
       }
@@ -172,8 +172,8 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors
     for (int item = 0; item < Items; ++item) {
       if (item * share.run_step >= left) break;
 #pragma unroll
-      for (int i = 0; i < Streams * Width; ++i)
-        add_element(sums[i % Outputs], loaded[item][i % Streams], i / Streams);
+      for (int i = 0; i < Addresses * Width; ++i)
+        add_element(sums[i % Outputs], loaded[item][i % Addresses], i / Addresses);
     }
   }
 }
@@ -181,18 +181,18 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Streams, Factors>& cursors
 /// The fast pass over the block's share of the terms. Every thread of the block must call it. The
 /// result is valid in those that lead their share.
 template <Packing Packed, class T, int Factors>
-__device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
-                                          const TermShare& share) {
+__device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem,
+                                            std::int64_t tile, const TermShare& share) {
   constexpr ThreadShape shape = thread_shape(Packed, sizeof(T), Factors);
-  constexpr int streams = Packed == Packing::none ? shape.outputs : 1;
-  constexpr int width = shape.outputs / streams * shape.terms_per_load;
+  constexpr int addresses = Packed == Packing::none ? shape.outputs : 1;
+  constexpr int width = shape.outputs / addresses * shape.terms_per_load;
   constexpr int size = sizeof(T);
   const AxesPlan& plan = problem.plan;
-  TileSums<Packed, T> own;
+  ThreadSums<Packed, T> own;
   const std::int64_t first_output = tile * plan.tile_outputs();
-  Cursors<streams, Factors> cursors;
+  Cursors<addresses, Factors> cursors;
 #pragma unroll
-  for (int s = 0; s < streams; ++s) {
+  for (int s = 0; s < addresses; ++s) {
     // Lanes past the last output repeat the first, so that no load needs a test for it.
     const std::int64_t output = first_output + own.place(plan, s);
     const auto at = plan.outputs.locate(output < plan.outputs.count() ? output : first_output);
@@ -235,25 +235,25 @@ __device__ TileSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem
   return own;
 }
 
-/// The exact pass, for the outputs of the tile that are `open`. It rounds and stores them, or else
-/// adds the block's share to `totals`. Every thread of the block must call it.
+/// The exact pass, for the outputs of the tile that are `undecided`. It rounds and stores them, or
+/// else adds the block's share to `totals`. Every thread of the block must call it.
 template <class T, int Factors>
-__device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t tile,
-                          const TermShare& share, const bool* open,
-                          SharedSum<FixedSumOf<T, Factors>>* totals) {
+__device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::int64_t tile,
+                                 const TermShare& share, const bool* undecided,
+                                 SharedSum<FixedSumOf<T, Factors>>* totals) {
   using Sum = FixedSumOf<T, Factors>;
   const AxesPlan& plan = problem.plan;
   const auto terms = kit::ceil_div<std::int64_t>(
       kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
-  struct Factor {
+  struct LoadedTerm {
     kit::Pack<T, 1> loads[Factors];
   };
 
   // Neighbouring lanes take neighbouring outputs, whatever the fast pass did.
-  for (int place = plan.output_lanes.of(threadIdx.x); place < plan.tile_outputs();
-       place += plan.output_lanes.count) {
+  for (int place = plan.output_threads.of(threadIdx.x); place < plan.tile_outputs();
+       place += plan.output_threads.count) {
     const std::int64_t output = tile * plan.tile_outputs() + place;
-    const bool wanted = output < plan.outputs.count() && open[place];
+    const bool wanted = output < plan.outputs.count() && undecided[place];
     if (__syncthreads_or(wanted) == 0) continue;
     RunningSum<Sum> running;
     for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
@@ -269,25 +269,25 @@ __device__ void redo_tile(const AxesProblem<T, Factors>& problem, std::int64_t t
         steps[k] = share.run_step * plan.run_strides[k];
       }
       const auto next = [&](bool exists) {
-        Factor factor{};
+        LoadedTerm term{};
 #pragma unroll
         for (int k = 0; k < Factors; ++k) {
-          if (exists) factor.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
+          if (exists) term.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
           cursors[k] = opaque(cursors[k] + steps[k]);
         }
-        return factor;
+        return term;
       };
-      running.add(terms, next, [](const Factor& factor) {
+      running.add(terms, next, [](const LoadedTerm& term) {
         if constexpr (Factors == 1) {
-          return term_of(factor.loads[0][0]);
+          return term_of(term.loads[0][0]);
         } else {
-          return term_of(factor.loads[0][0], factor.loads[1][0]);
+          return term_of(term.loads[0][0], term.loads[1][0]);
         }
       });
     }
     Sum& sum = running.sum;
     if (share.mask != 0) add_across(sum, share.mask);
-    if (!wanted || !share.leads()) continue;
+    if (!wanted || !share.is_leader()) continue;
     if (totals != nullptr) {
       totals[output].add(sum);
     } else {

@@ -29,10 +29,10 @@ __device__ Workspace slot_workspaces[stream_slot_count];
 
 /// The blocks of a launch. Every thread must call each member. Where one returns false, the block
 /// has nothing more to do, and must return.
-class Team {
+class CooperatingBlocks {
  public:
   /// `scratch` is null for a single block, and for a small sum that has a slot.
-  __device__ Team(Workspace* scratch, GroupTicket ticket)
+  __device__ CooperatingBlocks(Workspace* scratch, GroupTicket ticket)
       : scratch_(scratch), slot_(ticket.slot), group_(ticket) {}
 
   __device__ unsigned rank() const { return has_formed_ ? group_.rank() : blockIdx.x; }
@@ -105,10 +105,10 @@ class Team {
 /// Every thread of the team must call it. Returns true in one block, and leaves the sum in `own`,
 /// in that block's shared memory.
 template <class Source>
-__device__ bool exact_pass(const Source& source, Team& team, ExactSum& own) {
+__device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, ExactSum& own) {
   using Digits = BlockDigits<typename Source::Element, Source::factors>;
   __shared__ Digits digits;
-  ExactSum& total = team.new_total(own);
+  ExactSum& total = blocks.new_total(own);
   digits.clear();
 
   constexpr int items = 2;
@@ -117,12 +117,13 @@ __device__ bool exact_pass(const Source& source, Team& team, ExactSum& own) {
       Digits::capacity / (reduction_threads * items * Source::terms_per_load) - 1;
   int steps = 0;
   visit_terms<items>(
-      source, team.rank(), team.size(), [&](auto... factors) { digits.add(term_of(factors...)); },
+      source, blocks.rank(), blocks.size(),
+      [&](auto... factors) { digits.add(term_of(factors...)); },
       [&] {
         if (++steps % steps_per_flush == 0) digits.flush(total);
       });
   digits.flush(total);
-  return team.collect_total(own);
+  return blocks.collect_total(own);
 }
 
 /// Every thread of a block must call it.
@@ -180,21 +181,21 @@ __global__ void __launch_bounds__(
   }
 
   // The fast pass: bound the sum, and stop if the bounds decide the result.
-  Team team(workspace, ticket);
+  CooperatingBlocks blocks(workspace, ticket);
   if (!has_exact_pass || !to.exact) {
     Accumulator sum{};
     visit_terms<reduction_loads / Source::factors>(
         source, blockIdx.x, gridDim.x, [&](auto... factors) { sum.add(kit::widen(factors)...); },
         [] {});
-    if (!team.all_reduce(sum)) return;
+    if (!blocks.all_reduce(sum)) return;
     if (to.partial != nullptr) {
-      if (team.rank() != 0) return;
+      if (blocks.rank() != 0) return;
       return write_partial(*to.partial, rounding, nullptr,
                            [&](Partial& partial, int side) { set_bound(partial, side, sum); });
     }
     const Verdict verdict = sum.verdict(rounding);  // the same in every thread
     if (verdict.decided) {
-      if (team.rank() == 0 && threadIdx.x == 0) rounding.store(to.out, 0, verdict.bits);
+      if (blocks.rank() == 0 && threadIdx.x == 0) rounding.store(to.out, 0, verdict.bits);
       return;
     }
   }
@@ -202,7 +203,7 @@ __global__ void __launch_bounds__(
   // The exact pass, by the blocks that are left.
   if constexpr (has_exact_pass) {
     __shared__ ExactSum total;
-    if (!exact_pass(source, team, total)) return;
+    if (!exact_pass(source, blocks, total)) return;
     if (to.partial != nullptr) {
       write_partial(*to.partial, rounding, &total, [](Partial&, int) {});
     } else if (threadIdx.x == 0) {

@@ -12,31 +12,31 @@ namespace gridstride::detail::cpu {
 namespace {
 
 /// How the lanes are cut into slabs, and what the threads share.
-struct Plan {
-  explicit Plan(const Lanes& lanes) {
-    const Scatter& scatter = lanes.scatter;
-    const std::int64_t count = lanes.nest.count();
-    const std::int64_t positions = lanes.positions.size;
+struct SlabPlan {
+  explicit SlabPlan(const Fibers& fibers) {
+    const Scatter& scatter = fibers.scatter;
+    const std::int64_t count = fibers.nest.count();
+    const std::int64_t positions = fibers.positions.size;
     hashed = scatter.limit / 16 > positions;
-    const std::int64_t cells_per_lane = hashed ? 2 * positions : scatter.limit;
+    const std::int64_t cells_per_fiber = hashed ? 2 * positions : scatter.limit;
     // A slab's cells should stay in the second-level cache, but it should read whole cache lines.
-    const std::int64_t fitting = 8192 / cells_per_lane;
-    const std::int64_t wanted = lanes.interleaved()
+    const std::int64_t fitting = 8192 / cells_per_fiber;
+    const std::int64_t wanted = fibers.interleaved()
                                     ? std::max<std::int64_t>(fitting, 16)
                                     : std::min(fitting, Batch::capacity / positions);
     width = static_cast<int>(
-        std::clamp<std::int64_t>(wanted, 1, std::min<std::int64_t>(count, Slab::most_lanes)));
+        std::clamp<std::int64_t>(wanted, 1, std::min<std::int64_t>(count, Slab::max_fibers)));
     slabs = kit::ceil_div<std::int64_t>(count, width);
-    cells = cells_per_lane * width;
+    cells = cells_per_fiber * width;
 
     // With few slabs, threads share the positions, while their tables take 12 bytes an entry.
     const std::int64_t threads =
         useful_threads(static_cast<double>(count) * static_cast<double>(positions) * 32);
     const std::int64_t entries = scatter.entries.count();
     const std::int64_t affordable = 1 + (std::min(entries, positions * width) / 2 + 32768) / cells;
-    sharers = hashed ? 1 : std::min({threads, affordable, positions});
+    threads_per_slab = hashed ? 1 : std::min({threads, affordable, positions});
     workers = std::min(threads, count / width);
-    (workers >= sharers ? sharers : workers) = 1;
+    (workers >= threads_per_slab ? threads_per_slab : workers) = 1;
     exact_bytes = std::min<std::int64_t>(8 * cells + (16 * entries + (2 << 20)) / workers, 1 << 30);
   }
 
@@ -47,20 +47,20 @@ struct Plan {
   std::int64_t cells;
   /// Threads that take slabs of their own, or that share each slab. One of the two is 1.
   std::int64_t workers;
-  std::int64_t sharers;
+  std::int64_t threads_per_slab;
   /// What each worker may take for its fixed-point sums.
   std::int64_t exact_bytes;
 };
 
 /// Takes one slab after another.
-class Worker {
+class SlabWorker {
  public:
-  Worker(const Summation& summation, const Plan& plan)
+  SlabWorker(const Summation& summation, const SlabPlan& plan)
       : dtype_(summation.factors.dtype),
         wide_totals_(dtype_ == DType::float64 ? totals_for<double>(plan) : 0),
         totals_(is_float(dtype_) && dtype_ != DType::float64 ? totals_for<float>(plan) : 0) {
-    tables_.reserve(plan.sharers);
-    for (std::int64_t i = 0; i < plan.sharers; ++i)
+    tables_.reserve(plan.threads_per_slab);
+    for (std::int64_t i = 0; i < plan.threads_per_slab; ++i)
       tables_.emplace_back(summation, plan.cells, plan.hashed);
   }
 
@@ -77,26 +77,26 @@ class Worker {
                    }
                  });
     Table& table = tables_.front();
-    std::atomic<bool> any_open = false;
+    std::atomic<bool> any_undecided = false;
     parallel_for(table.size(), threaded ? static_cast<double>(table.size()) * 32 : 0,
                  [&](std::int64_t begin, std::int64_t end) {
                    for (const Table& other : std::span(tables_).subspan(1))
                      table.absorb(other, begin, end);
-                   if (table.settle(slab, begin, end)) any_open = true;
+                   if (table.decide(slab, begin, end)) any_undecided = true;
                  });
-    if (!any_open) return;
+    if (!any_undecided) return;
     dispatch(dtype_, [&]<class T>(T) {
       if constexpr (std::is_same_v<T, double>) {
-        table.redo<T>(slab, positions, wide_totals_.span());
+        table.sum_exactly<T>(slab, positions, wide_totals_.span());
       } else if constexpr (kit::is_float<T>) {
-        table.redo<T>(slab, positions, totals_.span());
+        table.sum_exactly<T>(slab, positions, totals_.span());
       }
     });
   }
 
  private:
   template <class Wide>
-  static std::int64_t totals_for(const Plan& plan) {
+  static std::int64_t totals_for(const SlabPlan& plan) {
     return std::min<std::int64_t>(plan.cells, plan.exact_bytes / sizeof(FixedSumOf<Wide, 2>));
   }
 
@@ -111,9 +111,9 @@ class Worker {
 
 void scatter_cells(const Scatter& scatter, const Summation& summation,
                    FunctionRef<void()> copy_input) {
-  const Lanes lanes(scatter);
-  const Plan plan(lanes);
-  std::vector<Worker> workers;
+  const Fibers fibers(scatter);
+  const SlabPlan plan(fibers);
+  std::vector<SlabWorker> workers;
   workers.reserve(plan.workers);
   for (std::int64_t i = 0; i < plan.workers; ++i) workers.emplace_back(summation, plan);
   copy_input();
@@ -123,9 +123,9 @@ void scatter_cells(const Scatter& scatter, const Summation& summation,
                  for (std::int64_t i = part_start(plan.slabs, plan.workers, begin); i < last; ++i) {
                    const std::int64_t first = i * plan.width;
                    const auto width =
-                       std::min<std::int64_t>(plan.width, lanes.nest.count() - first);
-                   workers[begin].run(Slab(lanes, first, static_cast<int>(width)),
-                                      lanes.positions.size, plan.workers == 1);
+                       std::min<std::int64_t>(plan.width, fibers.nest.count() - first);
+                   workers[begin].run(Slab(fibers, first, static_cast<int>(width)),
+                                      fibers.positions.size, plan.workers == 1);
                  }
                });
 }

@@ -23,7 +23,7 @@ struct Entry {
 /// Calls `visit(entry)` for a range of the entries.
 template <class Visit>
 void for_each_entry(const Scatter& scatter, std::int64_t begin, std::int64_t end, Visit visit) {
-  const NestPlaces places(scatter.entries, {Scatter::source, Scatter::index, Scatter::key});
+  const NestLocator places(scatter.entries, {Scatter::source, Scatter::index, Scatter::key});
   const Sequence entries = places.sequence().part(begin, end - begin);
   with_indices(scatter, [&](const auto* indices) {
     entries.for_each_stretch([&](std::int64_t, const Stretch& stretch) {
@@ -134,7 +134,7 @@ class Groups {
   const Scatter& scatter_;
   const Summation& summation_;
   std::span<const Entry> entries_;
-  NestPlaces columns_;
+  NestLocator columns_;
   kit::OffsetMap<std::uint64_t, 2> keys_;
 };
 

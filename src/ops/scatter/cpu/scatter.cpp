@@ -13,14 +13,14 @@ namespace {
 using namespace cpu;
 
 /// Shorter rows do not repay the grouping.
-constexpr std::int64_t least_row = 16;
+constexpr std::int64_t min_grouped_row = 16;
 
 void check_indices(const char* where, const Scatter& scatter) {
   LoopNest nest;
   for (const LoopNest::Axis& axis : std::span(scatter.entries.axes).first(scatter.entries.rank))
     nest.add_axis({axis.size, {axis.strides[Scatter::index]}});
   nest.simplify();
-  const NestPlaces places(nest);
+  const NestLocator places(nest);
   const auto last = static_cast<std::uint64_t>(scatter.limit - 1);
   const std::int64_t stride = nest.axes[0].strides[0];
   const double bytes = static_cast<double>(nest.count()) * size_of(scatter.index_dtype);
@@ -68,7 +68,7 @@ Summation summation_of(const char* where, const Scatter& scatter) {
 void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) try {
   check_indices(call.name(), scatter);
   const LoopNest::Axis& row = scatter.columns.axes[0];
-  const bool rows = row.size >= least_row && row.strides[Scatter::source] == 1;
+  const bool rows = row.size >= min_grouped_row && row.strides[Scatter::source] == 1;
   in_default_float_environment([&] {
     (rows ? scatter_rows : scatter_cells)(scatter, summation_of(call.name(), scatter), copy_input);
   });

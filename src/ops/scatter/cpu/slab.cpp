@@ -8,7 +8,7 @@
 
 namespace gridstride::detail::cpu {
 
-Lanes::Lanes(const Scatter& scatter)
+Fibers::Fibers(const Scatter& scatter)
     : scatter(scatter),
       keys(scatter.keys.offset_map<std::uint64_t, 2>()),
       positions{scatter.repeats, {scatter.repeat_stride}} {
@@ -28,49 +28,49 @@ Lanes::Lanes(const Scatter& scatter)
   if (scatter.limit > 1) out_step = keys.locate(scatter.key_step).offsets[Scatter::out];
 }
 
-bool Lanes::interleaved() const {
+bool Fibers::interleaved() const {
   const int leader = positions.strides[Scatter::source] != 0 ? Scatter::source : Scatter::index;
   return nest.count() > 1 &&
          std::abs(nest.axes[0].strides[leader]) < std::abs(positions.strides[leader]);
 }
 
-Slab::Slab(const Lanes& lanes, std::int64_t first, int width)
-    : lanes_(lanes), width_(width), divisor_(width) {
-  for (int lane = 0; lane < width; ++lane) {
-    const auto place = lanes.map.locate(first + lane);
+Slab::Slab(const Fibers& fibers, std::int64_t first, int width)
+    : fibers_(fibers), width_(width), divisor_(width) {
+  for (int fiber = 0; fiber < width; ++fiber) {
+    const auto place = fibers.map.locate(first + fiber);
     const auto& at = place.offsets;
-    source_[lane] = at[Scatter::source];
-    index_[lane] = at[Scatter::index];
-    out_[lane] = at[Scatter::out] + lanes.keys.locate(at[Scatter::key]).offsets[Scatter::out];
+    source_[fiber] = at[Scatter::source];
+    index_[fiber] = at[Scatter::index];
+    out_[fiber] = at[Scatter::out] + fibers.keys.locate(at[Scatter::key]).offsets[Scatter::out];
   }
 }
 
-/// Calls `read(slot, lane, offset)` on `rows` positions of an operand. Slots follow the loops,
+/// Calls `read(slot, fiber, offset)` on `rows` positions of an operand. Slots follow the loops,
 /// whose inner one must not be short.
 template <class Read>
 void Slab::for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
                          Read read) const {
   const std::int64_t* const starts = operand == Scatter::source ? source_ : index_;
-  const std::int64_t stride = lanes_.positions.strides[operand];
+  const std::int64_t stride = fibers_.positions.strides[operand];
   const int width = width_;
   if (rows <= 2 * width) {
     for (int row = 0; row < rows; ++row) {
       const std::int64_t offset = (first + row) * stride;
       prefetch(data, (starts[0] + offset + rows * stride) * size, width * size);
-      for (int lane = 0; lane < width; ++lane)
-        read(row * width + lane, lane, starts[lane] + offset);
+      for (int fiber = 0; fiber < width; ++fiber)
+        read(row * width + fiber, fiber, starts[fiber] + offset);
     }
     return;
   }
-  for (int lane = 0; lane < width; ++lane) {
-    const std::int64_t start = starts[lane] + first * stride;
-    for (int row = 0; row < rows; ++row) read(lane * rows + row, lane, start + row * stride);
+  for (int fiber = 0; fiber < width; ++fiber) {
+    const std::int64_t start = starts[fiber] + first * stride;
+    for (int row = 0; row < rows; ++row) read(fiber * rows + row, fiber, start + row * stride);
   }
 }
 
 void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
                           FunctionRef<void(Batch&)> visit) const {
-  const Scatter& scatter = lanes_.scatter;
+  const Scatter& scatter = fibers_.scatter;
   Batch batch;
   const std::int64_t width = width_;
   const std::int64_t step = Batch::capacity / width;
@@ -79,8 +79,8 @@ void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
     batch.count = rows * width_;
     with_indices(scatter, [&](const auto* indices) {
       for_each_term(indices, sizeof(*indices), Scatter::index, first, rows,
-                    [&batch, indices, width](int slot, int lane, std::int64_t offset) {
-                      batch.targets[slot] = indices[offset] * width + lane;
+                    [&batch, indices, width](int slot, int fiber, std::int64_t offset) {
+                      batch.targets[slot] = indices[offset] * width + fiber;
                     });
     });
     dispatch(scatter.dtype, [&]<class T>(T) {

@@ -8,8 +8,8 @@
 
 namespace gridstride::detail::cpu {
 
-struct Lanes {
-  explicit Lanes(const Scatter& scatter);
+struct Fibers {
+  explicit Fibers(const Scatter& scatter);
 
   /// Whether neighbouring lanes are closer in the source than neighbouring positions.
   bool interleaved() const;
@@ -40,9 +40,9 @@ struct Batch {
 /// Consecutive lanes. Index i of lane l has the target i * width + l.
 class Slab {
  public:
-  static constexpr int most_lanes = 128;
+  static constexpr int max_fibers = 128;
 
-  Slab(const Lanes& lanes, std::int64_t first, int width);
+  Slab(const Fibers& fibers, std::int64_t first, int width);
 
   int width() const { return width_; }
 
@@ -50,8 +50,8 @@ class Slab {
   void for_each_batch(std::int64_t begin, std::int64_t end, FunctionRef<void(Batch&)> visit) const;
 
   std::int64_t out_offset(std::int64_t target) const {
-    const auto [index, lane] = divisor_.divmod_small(target);
-    return out_[lane] + static_cast<std::int64_t>(index) * lanes_.out_step;
+    const auto [index, fiber] = divisor_.divmod_small(target);
+    return out_[fiber] + static_cast<std::int64_t>(index) * fibers_.out_step;
   }
 
  private:
@@ -59,12 +59,12 @@ class Slab {
   void for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
                      Read read) const;
 
-  const Lanes& lanes_;
+  const Fibers& fibers_;
   int width_;
   kit::Divisor<std::uint64_t> divisor_;
-  std::int64_t source_[most_lanes];
-  std::int64_t index_[most_lanes];
-  std::int64_t out_[most_lanes];
+  std::int64_t source_[max_fibers];
+  std::int64_t index_[max_fibers];
+  std::int64_t out_[max_fibers];
 };
 
 }  // namespace gridstride::detail::cpu

@@ -45,7 +45,7 @@ inline void add_integers(const Batch& batch, double* heads) {
 }
 
 /// Returns whether any head lost anything.
-inline bool add_audited(const Batch& batch, Estimates cells) {
+inline bool add_tracked(const Batch& batch, Estimates cells) {
   std::uint64_t lost = 0;
   for (int i = 0; i < batch.count; ++i) {
     __builtin_prefetch(cells.head + batch.targets[i + Batch::ahead]);
@@ -91,7 +91,7 @@ class Table {
       if (!FloatFlags::inexact()) return;
       for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
     }
-    lossy_ = add_audited(batch, cells_);
+    lossy_ = add_tracked(batch, cells_);
   }
 
   /// Adds cells [begin, end) of another table.
@@ -104,10 +104,10 @@ class Table {
 
   /// Writes the results of cells [begin, end). Marks those that stay open, and returns whether
   /// there are any.
-  bool settle(const Slab& slab, std::int64_t begin, std::int64_t end) {
+  bool decide(const Slab& slab, std::int64_t begin, std::int64_t end) {
     const Estimates cells = cells_;
     const auto untouched = std::bit_cast<std::uint64_t>(untouched_);
-    bool any_open = false;
+    bool any_undecided = false;
     for (; begin < end; begin += tile_size) {
       const std::int64_t last = std::min(begin + tile_size, end);
       Tile tile(summation_, static_cast<int>(last - begin));
@@ -127,25 +127,25 @@ class Table {
         T values[tile_size];
         for (int i = 0; i < count; ++i) outs[i] = out_of<T>(slab, chosen[i]);
         for (int i = 0; i < count; ++i) values[i] = *outs[i];
-        for (const int i : tile.settle(values)) {
-          cells.error[chosen[i]] = open;
-          any_open = true;
+        for (const int i : tile.decide(values)) {
+          cells.error[chosen[i]] = undecided;
+          any_undecided = true;
         }
         for (int i = 0; i < count; ++i) *outs[i] = values[i];
       });
     }
-    return any_open;
+    return any_undecided;
   }
 
   /// Writes the results of the open cells. It reads the slab once for as many as `totals` holds.
   template <class T, class Total>
-  void redo(const Slab& slab, std::int64_t positions, std::span<Total> totals) {
+  void sum_exactly(const Slab& slab, std::int64_t positions, std::span<Total> totals) {
     const auto alpha = static_cast<kit::Wide<T>>(summation_.real_alpha());
     double* const slots = cells_.tail;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
       for (; end < size_ && used < totals.size(); ++end) {
-        if (cells_.error[end] != open) continue;
+        if (cells_.error[end] != undecided) continue;
         slots[end] = static_cast<double>(used);
         cells_.head[end] = 0;
         totals[used] = {};
@@ -153,7 +153,7 @@ class Table {
       }
       if (used == 0) return;
       const auto total_of = [&](std::int64_t cell) {
-        const bool taken = cell >= begin && cell < end && cells_.error[cell] == open;
+        const bool taken = cell >= begin && cell < end && cells_.error[cell] == undecided;
         return taken ? &totals[static_cast<std::size_t>(slots[cell])] : nullptr;
       };
       slab.for_each_batch(0, positions, [&](Batch& batch) {
@@ -181,7 +181,7 @@ class Table {
  private:
   static constexpr std::int64_t vacant = -1;
   /// In place of an error.
-  static constexpr double open = -1;
+  static constexpr double undecided = -1;
 
   /// Turns the targets into cells.
   void find_cells(Batch& batch) {

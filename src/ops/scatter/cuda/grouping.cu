@@ -15,18 +15,18 @@
 namespace gridstride::detail {
 namespace {
 
-constexpr int listing_items = 4;
+constexpr int list_items = 4;
 
-struct Listing {
+struct ListArguments {
   NestMap<4> entries;
   const void* index;
   const void* source;
   std::int64_t limit;
   std::int64_t key_step;
   std::int64_t first_key;
-  std::int64_t lowest_place;
+  std::int64_t lowest_offset;
   std::uint32_t* keys;
-  void* cargo;
+  void* payload;
   std::int64_t* piece_count;
   unsigned* any_dropped;
   int axis;
@@ -37,52 +37,51 @@ struct Listing {
 /// size, or void if the cargo is the place.
 template <class Index, class Word, class Bits>
 __global__ void __launch_bounds__(scatter_threads)
-    list_kernel(const __grid_constant__ Listing listing) {
-  constexpr std::int64_t tile_size = listing_items * scatter_threads;
-  const std::int64_t count = listing.entries.count();
-  if (blockIdx.x == 0 && threadIdx.x == 0) *listing.piece_count = 0;
+    list_kernel(const __grid_constant__ ListArguments args) {
+  constexpr std::int64_t tile_size = list_items * scatter_threads;
+  const std::int64_t count = args.entries.count();
+  if (blockIdx.x == 0 && threadIdx.x == 0) *args.piece_count = 0;
   Index bad = 0;  // which is always valid
   for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
     const std::int64_t first = tile * tile_size + threadIdx.x;
-    NestMap<4>::Offsets at[listing_items];
-    Index indices[listing_items];
-    Word cargo[listing_items] = {};
+    NestMap<4>::Offsets at[list_items];
+    Index indices[list_items];
+    Word payload[list_items] = {};
 #pragma unroll
-    for (int item = 0; item < listing_items; ++item)
-      at[item] = listing.entries.locate(kit::min(first + item * scatter_threads, count - 1));
+    for (int item = 0; item < list_items; ++item)
+      at[item] = args.entries.locate(kit::min(first + item * scatter_threads, count - 1));
 #pragma unroll
-    for (int item = 0; item < listing_items; ++item) {
-      indices[item] = static_cast<const Index*>(listing.index)[at[item].of[Scatter::index]];
+    for (int item = 0; item < list_items; ++item) {
+      indices[item] = static_cast<const Index*>(args.index)[at[item].of[Scatter::index]];
       if constexpr (std::is_void_v<Bits>) {
-        cargo[item] = static_cast<Word>(at[item].of[Scatter::source] - listing.lowest_place);
-      } else if (listing.cargo != nullptr) {
-        cargo[item] = static_cast<const Bits*>(listing.source)[at[item].of[Scatter::source]];
+        payload[item] = static_cast<Word>(at[item].of[Scatter::source] - args.lowest_offset);
+      } else if (args.payload != nullptr) {
+        payload[item] = static_cast<const Bits*>(args.source)[at[item].of[Scatter::source]];
       }
     }
 #pragma unroll
-    for (int item = 0; item < listing_items; ++item) {
-      const bool valid = indices[item] >= 0 && indices[item] < listing.limit;
+    for (int item = 0; item < list_items; ++item) {
+      const bool valid = indices[item] >= 0 && indices[item] < args.limit;
       if (!valid) bad = indices[item];
-      const auto key = static_cast<std::uint64_t>(at[item].of[Scatter::key] +
-                                                  (valid ? indices[item] : 0) * listing.key_step -
-                                                  listing.first_key);
+      const auto key = static_cast<std::uint64_t>(
+          at[item].of[Scatter::key] + (valid ? indices[item] : 0) * args.key_step - args.first_key);
       const std::int64_t entry = first + item * scatter_threads;
       if (entry >= count) continue;
-      listing.keys[entry] = valid ? kit::min(key, std::uint64_t{dropped_key}) : dropped_key;
-      if (listing.cargo != nullptr) static_cast<Word*>(listing.cargo)[entry] = cargo[item];
+      args.keys[entry] = valid ? kit::min(key, std::uint64_t{dropped_key}) : dropped_key;
+      if (args.payload != nullptr) static_cast<Word*>(args.payload)[entry] = payload[item];
     }
   }
   if (bad == 0) return;
-  listing.fault.report({bad, 0, listing.limit, listing.axis});
-  if (listing.any_dropped != nullptr) *listing.any_dropped = 1;
+  args.fault.report({bad, 0, args.limit, args.axis});
+  if (args.any_dropped != nullptr) *args.any_dropped = 1;
 }
 
 template <class Index>
 auto list_kernel_for(const ScatterPlan& plan, int element_size) {
   using std::uint16_t, std::uint32_t, std::uint64_t;
-  if (plan.cargo == Cargo::place) {
-    return plan.cargo_bytes == 4 ? list_kernel<Index, uint32_t, void>
-                                 : list_kernel<Index, uint64_t, void>;
+  if (plan.payload == Payload::offset) {
+    return plan.payload_bytes == 4 ? list_kernel<Index, uint32_t, void>
+                                   : list_kernel<Index, uint64_t, void>;
   }
   return element_size == 2   ? list_kernel<Index, uint32_t, uint16_t>
          : element_size == 4 ? list_kernel<Index, uint32_t, uint32_t>
@@ -93,7 +92,7 @@ auto list_kernel_for(const ScatterPlan& plan, int element_size) {
 /// end. One block does it, since only a call with a bad index has any.
 template <class Word>
 __global__ void __launch_bounds__(kit::max_block_threads)
-    separate_kernel(std::uint32_t* keys, Word* cargo, std::int64_t count, std::uint32_t last_key,
+    separate_kernel(std::uint32_t* keys, Word* payload, std::int64_t count, std::uint32_t last_key,
                     const unsigned* any_dropped) {
   if (*any_dropped == 0) return;
   // Find where the mixed entries begin.
@@ -112,9 +111,9 @@ __global__ void __launch_bounds__(kit::max_block_threads)
   for (std::int64_t start = first; start < count; start += blockDim.x) {
     const std::int64_t entry = start + threadIdx.x;
     const bool is_kept = entry < count && keys[entry] == last_key;
-    const Word word = is_kept ? cargo[entry] : 0;
+    const Word word = is_kept ? payload[entry] : 0;
     __syncthreads();
-    if (is_kept) cargo[first + atomicAdd(&kept, 1)] = word;
+    if (is_kept) payload[first + atomicAdd(&kept, 1)] = word;
   }
   __syncthreads();
   // Write the keys to match.
@@ -155,15 +154,16 @@ __device__ std::int64_t next_start(const SortedRows& sorted, std::int64_t first)
   return kit::min(first, sorted.rows);
 }
 
-constexpr int cutting_rows = kit::warp_size * kit::warp_size;
+constexpr int cut_rows_per_warp = kit::warp_size * kit::warp_size;
 
-/// Lists the pieces. A warp takes `cutting_rows` rows, and each lane lists those that start in 32.
+/// Lists the pieces. A warp takes `cut_rows_per_warp` rows, and each lane lists those that start
+/// in 32.
 __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
   namespace cg = cooperative_groups;
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
   const auto lane = static_cast<int>(warp.thread_rank());
   const SortedRows& sorted = pieces.sorted;
-  const auto warps = kit::ceil_div<std::int64_t>(sorted.rows, cutting_rows);
+  const auto warps = kit::ceil_div<std::int64_t>(sorted.rows, cut_rows_per_warp);
   for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
     const std::int64_t own = thread * kit::warp_size;
     const std::int64_t first = own - std::int64_t{lane} * kit::warp_size;
@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
     const auto start_of = [&](unsigned bits) { return own + __ffs(static_cast<int>(bits)) - 1; };
     const unsigned later = lanes_with_starts & ~1U << lane;
     const std::int64_t in_warp = warp.shfl(start_of(starts), __ffs(static_cast<int>(later)) - 1);
-    const std::int64_t beyond = next_start(sorted, first + cutting_rows);
+    const std::int64_t beyond = next_start(sorted, first + cut_rows_per_warp);
     const std::int64_t last_end = later != 0 ? in_warp : beyond;
 
     const auto inside = kit::min<std::int64_t>(kit::max<std::int64_t>(sorted.rows - own, 0), 32);
@@ -204,7 +204,7 @@ Grouping::Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& 
 void Grouping::place(ScratchLayout& layout) {
   for (std::uint32_t*& keys : keys_) layout.place(keys, plan_.entries);
   for (int i = plan_.sorts_source ? 1 : 0; i < 2; ++i)
-    layout.place(cargo_[i], plan_.entries * plan_.cargo_bytes);
+    layout.place(payload_[i], plan_.entries * plan_.payload_bytes);
   layout.place(ranges_, plan_.pieces);
   layout.place(piece_count_, 1);
   if (plan_.separates_dropped) layout.place(any_dropped_, 1);
@@ -226,45 +226,46 @@ Pieces Grouping::run(std::int64_t first_key) {
 void Grouping::list_entries(std::int64_t first_key) const {
   const auto choose = scatter_.index_dtype == DType::int32 ? list_kernel_for<std::int32_t>
                                                            : list_kernel_for<std::int64_t>;
-  const auto tiles = kit::ceil_div<std::int64_t>(plan_.entries, listing_items * scatter_threads);
-  kit::launch(
-      call_.name(), choose(plan_, size_of(scatter_.dtype)),
-      {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
-      Listing{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
-              scatter_.limit, scatter_.key_step, first_key, plan_.lowest_place, keys_[0], cargo_[0],
-              piece_count_, any_dropped_, scatter_.axis, fault_reporter(call_, bad_index)});
+  const auto tiles = kit::ceil_div<std::int64_t>(plan_.entries, list_items * scatter_threads);
+  kit::launch(call_.name(), choose(plan_, size_of(scatter_.dtype)),
+              {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
+              ListArguments{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
+                            scatter_.limit, scatter_.key_step, first_key, plan_.lowest_offset,
+                            keys_[0], payload_[0], piece_count_, any_dropped_, scatter_.axis,
+                            fault_reporter(call_, bad_index)});
 }
 
 void Grouping::separate_dropped(const SortedRows& sorted) const {
   const auto launch = [&]<class Word>(Word) {
     kit::launch(call_.name(), separate_kernel<Word>, {1, kit::max_block_threads},
                 call_.stream().handle, const_cast<std::uint32_t*>(sorted.keys),
-                static_cast<Word*>(const_cast<void*>(sorted.cargo)), plan_.entries,
+                static_cast<Word*>(const_cast<void*>(sorted.payload)), plan_.entries,
                 static_cast<std::uint32_t>(scatter_.keys.count() - 1), any_dropped_);
   };
-  plan_.cargo_bytes == 4 ? launch(std::uint32_t{}) : launch(std::uint64_t{});
+  plan_.payload_bytes == 4 ? launch(std::uint32_t{}) : launch(std::uint64_t{});
 }
 
 SortedRows Grouping::sort(void* workspace, std::size_t& bytes) const {
   const int key_bits = plan_.key_bits;
   const auto sort_with = [&]<class Word>(Word) {
     cub::DoubleBuffer<std::uint32_t> keys(keys_[0], keys_[1]);
-    cub::DoubleBuffer<Word> cargo(reinterpret_cast<Word*>(cargo_[0]),
-                                  reinterpret_cast<Word*>(cargo_[1]));
+    cub::DoubleBuffer<Word> payload(reinterpret_cast<Word*>(payload_[0]),
+                                    reinterpret_cast<Word*>(payload_[1]));
     const cudaStream_t stream = call_.stream().handle;
     const auto* const source = static_cast<const Word*>(scatter_.source_data);
-    keys.selector = cargo.selector = plan_.sorts_source ? 1 : 0;
+    keys.selector = payload.selector = plan_.sorts_source ? 1 : 0;
     kit::check_cuda(
         plan_.sorts_source
             ? cub::DeviceRadixSort::SortPairs(workspace, bytes, keys_[0], keys.Current(), source,
-                                              cargo.Current(), plan_.entries, 0, key_bits, stream)
-            : cub::DeviceRadixSort::SortPairs(workspace, bytes, keys, cargo, plan_.entries, 0,
+                                              payload.Current(), plan_.entries, 0, key_bits, stream)
+            : cub::DeviceRadixSort::SortPairs(workspace, bytes, keys, payload, plan_.entries, 0,
                                               key_bits, stream),
         call_.name());
-    return SortedRows{keys.Current(), cargo.Current(), kit::Divisor<std::int64_t>(scatter_.repeats),
-                      plan_.rows,     plan_.cuts,      plan_.cut_bits};
+    return SortedRows{
+        keys.Current(), payload.Current(), kit::Divisor<std::int64_t>(scatter_.repeats),
+        plan_.rows,     plan_.cuts,        plan_.cut_bits};
   };
-  return plan_.cargo_bytes == 4 ? sort_with(std::uint32_t{}) : sort_with(std::uint64_t{});
+  return plan_.payload_bytes == 4 ? sort_with(std::uint32_t{}) : sort_with(std::uint64_t{});
 }
 
 }  // namespace gridstride::detail

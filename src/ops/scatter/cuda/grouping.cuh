@@ -12,7 +12,7 @@ namespace gridstride::detail {
 struct SortedRows {
   /// One of each for an entry. Keys count from the first of this sort.
   const std::uint32_t* keys;
-  const void* cargo;
+  const void* payload;
   kit::Divisor<std::int64_t> repeats;
   std::int64_t rows;
   std::int64_t cuts;
@@ -102,7 +102,7 @@ class Grouping {
   const Scatter& scatter_;
   const ScatterPlan& plan_;
   std::uint32_t* keys_[2] = {};
-  std::byte* cargo_[2] = {};
+  std::byte* payload_[2] = {};
   RowRange* ranges_ = nullptr;
   std::int64_t* piece_count_ = nullptr;
   /// Null unless the plan `separates_dropped`.

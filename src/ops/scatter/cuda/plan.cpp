@@ -26,13 +26,14 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   std::int64_t span = 0;
   for (const LoopNest::Axis& axis : scatter.entries.axes) {
     const std::int64_t reach = (axis.size - 1) * axis.strides[Scatter::source];
-    plan.lowest_place += std::min<std::int64_t>(reach, 0);
+    plan.lowest_offset += std::min<std::int64_t>(reach, 0);
     span += std::abs(reach);
   }
-  plan.cargo = columns == 1 && scatter.repeats == 1 ? Cargo::term : Cargo::place;
-  const bool wide = plan.cargo == Cargo::term ? size_of(scatter.dtype) == 8 : span > UINT32_MAX;
-  plan.cargo_bytes = wide ? 8 : 4;
-  plan.sorts_source = plan.cargo == Cargo::term && size_of(scatter.dtype) == plan.cargo_bytes &&
+  plan.payload = columns == 1 && scatter.repeats == 1 ? Payload::term : Payload::offset;
+  const bool wide = plan.payload == Payload::term ? size_of(scatter.dtype) == 8 : span > UINT32_MAX;
+  plan.payload_bytes = wide ? 8 : 4;
+  plan.sorts_source = plan.payload == Payload::term &&
+                      size_of(scatter.dtype) == plan.payload_bytes &&
                       scatter.entries.is_flat(Scatter::source);
   // The dropped key needs a value of its own. For 256 or 65536 keys that takes a further pass of
   // the sort, which on many entries costs more than a kernel that nearly always returns at once.
@@ -48,16 +49,16 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
 
   const std::int64_t row = scatter.columns.axes[0].size;
   plan.width = plan.packed ? kit::pack_bytes / size_of(scatter.dtype) : row > 1 ? spread_width : 1;
-  plan.row_lanes = kit::ceil_div<std::int64_t>(row, plan.width);
-  plan.lanes = columns / row * plan.row_lanes;
+  plan.inner_threads = kit::ceil_div<std::int64_t>(row, plan.width);
+  plan.piece_threads = columns / row * plan.inner_threads;
 
   // Longer pieces have fewer totals to clear and add to; shorter ones even out the threads' work.
-  constexpr int fewest_cut_bits = 5;
-  constexpr int most_cut_bits = 7;
+  constexpr int min_cut_bits = 5;
+  constexpr int max_cut_bits = 7;
   const std::int64_t resident =
       std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
   plan.cut_bits =
-      std::clamp(kit::bit_width(plan.rows * columns / resident), fewest_cut_bits, most_cut_bits);
+      std::clamp(kit::bit_width(plan.rows * columns / resident), min_cut_bits, max_cut_bits);
   // They are longer still where their totals would break the promise on scratch memory. The sort
   // takes under 2 bytes an entry more than its copies; each key may start a piece.
   const double room = static_cast<double>(plan.entries) * (32 - plan.sorted_bytes() - 2) +

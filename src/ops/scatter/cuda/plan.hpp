@@ -24,17 +24,17 @@ inline constexpr std::int64_t keys_per_sort = 0xffffffff;
 inline constexpr std::uint32_t dropped_key = keys_per_sort;
 
 /// What is sorted along with a key.
-enum class Cargo : std::uint8_t { place, term };
+enum class Payload : std::uint8_t { offset, term };
 
 struct ScatterPlan {
   std::int64_t entries;
   /// Entries times their repeats.
   std::int64_t rows;
-  /// An entry's offset in the source, from `lowest_place` on; or its one term, which saves a
+  /// An entry's offset in the source, from `lowest_offset` on; or its one term, which saves a
   /// gather.
-  Cargo cargo;
-  int cargo_bytes;
-  std::int64_t lowest_place;
+  Payload payload;
+  int payload_bytes;
+  std::int64_t lowest_offset;
   /// Whether the source is a list of cargo already, so that the sort can start from it.
   bool sorts_source;
   /// The low bits of a key that the sort looks at.
@@ -44,11 +44,11 @@ struct ScatterPlan {
   bool separates_dropped;
   /// Whether rows are read and written in 16-byte packs.
   bool packed;
-  /// A thread takes up to `width` columns: one pack, or else columns `row_lanes` apart. A piece has
-  /// `lanes` threads, `row_lanes` of them along the innermost axis.
+  /// A thread takes up to `width` columns: one pack, or else columns `inner_threads` apart. A piece
+  /// has `piece_threads` threads, `inner_threads` of them along the innermost axis.
   int width;
-  std::int64_t row_lanes;
-  std::int64_t lanes;
+  std::int64_t inner_threads;
+  std::int64_t piece_threads;
   /// Whether neighbouring threads take neighbouring columns, and not neighbouring pieces.
   bool columns_first;
   /// There is a cut every 2^cut_bits rows, which is a warp's width or more.
@@ -58,7 +58,7 @@ struct ScatterPlan {
   std::int64_t pieces;
 
   /// The copies of one entry's key and cargo. Sorting from the source takes a third key.
-  int sorted_bytes() const { return 2 * (4 + cargo_bytes) + (sorts_source ? 4 : 0); }
+  int sorted_bytes() const { return 2 * (4 + payload_bytes) + (sorts_source ? 4 : 0); }
 };
 
 /// `total_bytes` is the size of one column's exact total.

@@ -30,14 +30,14 @@ __device__ void prefetch(const void* address) {
 }
 
 template <class T>
-struct Summing {
+struct SumArguments {
   ScatterPlan plan;
   Pieces pieces;
   NestMap<2> columns;
   NestMap<2> keys;
   /// Those of the plan.
-  kit::Divisor<std::int64_t> lanes;
-  kit::Divisor<std::int64_t> row_lanes;
+  kit::Divisor<std::int64_t> piece_threads;
+  kit::Divisor<std::int64_t> inner_threads;
   std::int64_t row_size;
   std::int64_t first_key;
   /// Where places count from; or the sorted cargo, if that is the terms.
@@ -50,7 +50,7 @@ struct Summing {
   bool force_exact;
 
   /// Between the columns of a thread.
-  __device__ std::int64_t spacing() const { return plan.packed ? 1 : plan.row_lanes; }
+  __device__ std::int64_t spacing() const { return plan.packed ? 1 : plan.inner_threads; }
   __device__ std::int64_t offset(int column, Scatter::Operand operand) const {
     return column * spacing() * columns.step(operand);
   }
@@ -74,116 +74,117 @@ struct Piece {
   const T* source;
   T* out;
   /// The rows lie at these places from `source`, or else at even steps.
-  const std::byte* places = nullptr;
+  const std::byte* row_offsets = nullptr;
 
-  __device__ Piece(const Summing<T>& job, std::int64_t item) {
-    kit::DivMod<std::int64_t> at = job.lanes.divmod_small(item);
-    if (!job.plan.columns_first) at = {item % *job.pieces.count, item / *job.pieces.count};
-    const SortedRows& sorted = job.pieces.sorted;
-    const RowRange range = job.pieces.ranges[at.quotient];
+  __device__ Piece(const SumArguments<T>& args, std::int64_t item) {
+    kit::DivMod<std::int64_t> at = args.piece_threads.divmod_small(item);
+    if (!args.plan.columns_first) at = {item % *args.pieces.count, item / *args.pieces.count};
+    const SortedRows& sorted = args.pieces.sorted;
+    const RowRange range = args.pieces.ranges[at.quotient];
     first = range.first;
     rows = range.end - first;
-    width = job.plan.width;
+    width = args.plan.width;
     column = at.remainder * width;
-    if (!job.plan.packed) {
-      const auto [outer, inner] = job.row_lanes.divmod_small(at.remainder);
-      column = outer * job.row_size + inner;
+    if (!args.plan.packed) {
+      const auto [outer, inner] = args.inner_threads.divmod_small(at.remainder);
+      column = outer * args.row_size + inner;
       width = 0;
-      for (int i = 0; i < spread_width; ++i) width += inner + i * job.spacing() < job.row_size;
+      for (int i = 0; i < spread_width; ++i) width += inner + i * args.spacing() < args.row_size;
     }
     key = sorted.key(first);
     is_whole = sorted.starts_segment(first) && sorted.starts_segment(first + rows);
-    const auto along = job.columns.locate(column);
-    source = job.source + along.of[Scatter::source];
-    out = job.row_of(key) + along.of[Scatter::out];
-    const auto* const cargo = static_cast<const std::byte*>(sorted.cargo);
-    if (job.plan.cargo == Cargo::term) {
-      source += first * job.step;
+    const auto along = args.columns.locate(column);
+    source = args.source + along.of[Scatter::source];
+    out = args.row_of(key) + along.of[Scatter::out];
+    const auto* const payload = static_cast<const std::byte*>(sorted.payload);
+    if (args.plan.payload == Payload::term) {
+      source += first * args.step;
     } else if (sorted.repeats.value() == 1) {
-      places = cargo + first * job.plan.cargo_bytes;
+      row_offsets = payload + first * args.plan.payload_bytes;
     } else {
       const auto [entry, repeat] = sorted.repeats.divmod_small(first);
-      source += repeat * job.step + (job.plan.cargo_bytes == 4
-                                         ? reinterpret_cast<const std::uint32_t*>(cargo)[entry]
-                                         : reinterpret_cast<const std::int64_t*>(cargo)[entry]);
+      source += repeat * args.step + (args.plan.payload_bytes == 4
+                                          ? reinterpret_cast<const std::uint32_t*>(payload)[entry]
+                                          : reinterpret_cast<const std::int64_t*>(payload)[entry]);
     }
   }
 
   /// The offsets from `source` of so many rows from row `from` on. Past the end the last repeats.
   template <int Count>
-  __device__ void find_rows(const Summing<T>& job, std::int64_t from,
+  __device__ void find_rows(const SumArguments<T>& args, std::int64_t from,
                             std::int64_t (&offsets)[Count]) const {
     const auto last = static_cast<int>(kit::min<std::int64_t>(rows - from, Count)) - 1;
     const auto read = [&](const auto* list) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) offsets[i] = __ldg(list + from + kit::min(i, last));
     };
-    if (places == nullptr) {
+    if (row_offsets == nullptr) {
 #pragma unroll
-      for (int i = 0; i < Count; ++i) offsets[i] = (from + kit::min(i, last)) * job.step;
-    } else if (job.plan.cargo_bytes == 4) {
-      read(reinterpret_cast<const std::uint32_t*>(places));
+      for (int i = 0; i < Count; ++i) offsets[i] = (from + kit::min(i, last)) * args.step;
+    } else if (args.plan.payload_bytes == 4) {
+      read(reinterpret_cast<const std::uint32_t*>(row_offsets));
     } else {
-      read(reinterpret_cast<const std::int64_t*>(places));
+      read(reinterpret_cast<const std::int64_t*>(row_offsets));
     }
   }
 
-  __device__ auto* totals(const Summing<T>& job) const {
-    return job.totals + job.pieces.sorted.total_of(first) * job.columns.count() + column;
+  __device__ auto* totals(const SumArguments<T>& args) const {
+    return args.totals + args.pieces.sorted.total_of(first) * args.columns.count() + column;
   }
 };
 
-/// The exact pass, for the columns that have a bit in `open`.
+/// The exact pass, for the columns that have a bit in `undecided`.
 template <class T>
-__device__ __noinline__ void redo_columns(const Summing<T>& job, std::int64_t item, unsigned open) {
-  const Piece piece(job, item);
-  for (; open != 0; open &= open - 1) {
-    const int i = __ffs(static_cast<int>(open)) - 1;
-    const T* const column = opaque(piece.source + job.offset(i, Scatter::source));
+__device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, std::int64_t item,
+                                                 unsigned undecided) {
+  const Piece piece(args, item);
+  for (; undecided != 0; undecided &= undecided - 1) {
+    const int i = __ffs(static_cast<int>(undecided)) - 1;
+    const T* const column = opaque(piece.source + args.offset(i, Scatter::source));
     std::int64_t row = 0;
     const auto next = [&](bool exists) {
       std::int64_t offset[1];
-      piece.find_rows(job, exists ? row++ : 0, offset);
+      piece.find_rows(args, exists ? row++ : 0, offset);
       return kit::Pack<T, 1>::load(column + offset[0]);
     };
     RunningSum<ExactOf<T>> running;
     running.add(piece.rows, next,
-                [&](const kit::Pack<T, 1>& x) { return term_of(job.alpha, x.wide(0)); });
+                [&](const kit::Pack<T, 1>& x) { return term_of(args.alpha, x.wide(0)); });
     ExactOf<T>& sum = running.sum;
     if (piece.is_whole) {
-      T& out = piece.out[job.offset(i, Scatter::out)];
+      T& out = piece.out[args.offset(i, Scatter::out)];
       sum.add(term_of(out));
       out = from_bits<T>(round_leading(sum.take_leading(), {dtype_of<T>}));
     } else {
-      piece.totals(job)[i * job.spacing()].add(sum);
+      piece.totals(args)[i * args.spacing()].add(sum);
     }
   }
 }
 
 /// Adds to the totals those of a cut piece's sums that are exact. Returns a bit for each other.
 template <class T, int Width>
-__device__ unsigned add_to_totals(const Summing<T>& job, const Piece<T>& piece,
+__device__ unsigned add_to_totals(const SumArguments<T>& args, const Piece<T>& piece,
                                   BoundsOf<T> (&sums)[Width]) {
-  auto* total = piece.totals(job);
-  unsigned open = 0;
+  auto* total = piece.totals(args);
+  unsigned undecided = 0;
 #pragma unroll 1
-  for (int i = 0; i < piece.width; ++i, total += job.spacing()) {
+  for (int i = 0; i < piece.width; ++i, total += args.spacing()) {
     const BoundsOf<T> sum = take_first(sums);
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
-    } else if (sum.is_exact() && !job.force_exact) {
+    } else if (sum.is_exact() && !args.force_exact) {
       sum.visit_bound(0, [&](double part) { total->add(part); });
     } else {
-      open |= 1U << i;
+      undecided |= 1U << i;
     }
   }
-  return open;
+  return undecided;
 }
 
 /// The fast pass, with `Loads` loads of `Width` elements a row. Returns a bit for each column that
 /// it leaves open.
 template <int Loads, int Width, class T>
-__device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) {
+__device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& piece) {
   using Load = kit::Pack<T, Width>;
   constexpr int items =
       Loads * Width * (sizeof(T) == 8 ? 2 : 1) >= 8 ? 4 : 8;  // as registers allow
@@ -191,7 +192,7 @@ __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) 
 #pragma unroll
   for (int j = 0; j < Loads; ++j) {
     const std::int64_t offset =
-        j == 0 ? 0 : job.offset(kit::min(j, piece.width - 1), Scatter::source);
+        j == 0 ? 0 : args.offset(kit::min(j, piece.width - 1), Scatter::source);
     columns[j] = opaque(piece.source + offset);
   }
 
@@ -200,7 +201,7 @@ __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) 
   for (std::int64_t done = 0; done < piece.rows; done += items) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(piece.rows - done, items));
     std::int64_t offsets[items];
-    piece.find_rows(job, done, offsets);
+    piece.find_rows(args, done, offsets);
     Load loads[items][Loads] = {};
 #pragma unroll
     for (int item = 0; item < items; ++item) {
@@ -214,16 +215,16 @@ __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) 
       if (item >= left) break;
 #pragma unroll
       for (int i = 0; i < Loads * Width; ++i)
-        sums[i].add(job.alpha, loads[item][i / Width].wide(i % Width));
+        sums[i].add(args.alpha, loads[item][i / Width].wide(i % Width));
     }
   }
-  if (!piece.is_whole) return add_to_totals(job, piece, sums);
+  if (!piece.is_whole) return add_to_totals(args, piece, sums);
 
-  const auto out = [&](int j) { return piece.out + (j == 0 ? 0 : job.offset(j, Scatter::out)); };
+  const auto out = [&](int j) { return piece.out + (j == 0 ? 0 : args.offset(j, Scatter::out)); };
   Load old[Loads];
 #pragma unroll
   for (int j = 0; j < Loads; ++j) old[j] = j < piece.width ? Load::load(out(j)) : Load{};
-  unsigned open = 0;
+  unsigned undecided = 0;
 #pragma unroll
   for (int j = 0; j < Loads; ++j) {
     if (j >= piece.width) break;
@@ -231,24 +232,25 @@ __device__ unsigned bound_columns(const Summing<T>& job, const Piece<T>& piece) 
       BoundsOf<T>& sum = sums[j * Width + i];
       sum.add(old[j].wide(i));
       const Verdict verdict = sum.verdict({dtype_of<T>});
-      if (std::is_integral_v<T> || (verdict.decided && !job.force_exact))
+      if (std::is_integral_v<T> || (verdict.decided && !args.force_exact))
         return from_bits<T>(verdict.bits);
-      open |= 1U << (j * Width + i);
+      undecided |= 1U << (j * Width + i);
       return old[j][i];
     }).store(out(j));
   }
-  return open;
+  return undecided;
 }
 
 template <int Loads, int Width, class T>
 __global__ void __launch_bounds__(scatter_threads, sizeof(T) == 8 ? 2 : 3)
-    sum_kernel(const __grid_constant__ Summing<T> job) {
-  for (const std::int64_t item : kit::grid_stride(*job.pieces.count * job.lanes.value())) {
-    const Piece piece(job, item);
+    sum_kernel(const __grid_constant__ SumArguments<T> args) {
+  for (const std::int64_t item :
+       kit::grid_stride(*args.pieces.count * args.piece_threads.value())) {
+    const Piece piece(args, item);
     if (piece.key == dropped_key) continue;
-    const unsigned open = bound_columns<Loads, Width>(job, piece);
+    const unsigned undecided = bound_columns<Loads, Width>(args, piece);
     if constexpr (kit::is_float<T>) {
-      if (open != 0) redo_columns(job, item, open);
+      if (undecided != 0) sum_columns_exactly(args, item, undecided);
     }
   }
 }
@@ -256,19 +258,19 @@ __global__ void __launch_bounds__(scatter_threads, sizeof(T) == 8 ? 2 : 3)
 /// Clears the totals that are used or, once they are full, adds them to the output.
 template <class T>
 __global__ void __launch_bounds__(scatter_threads)
-    totals_kernel(const __grid_constant__ Summing<T> job, bool are_full) {
-  const SortedRows& sorted = job.pieces.sorted;
-  const std::int64_t columns = job.columns.count();
+    totals_kernel(const __grid_constant__ SumArguments<T> args, bool are_full) {
+  const SortedRows& sorted = args.pieces.sorted;
+  const std::int64_t columns = args.columns.count();
   for (const std::int64_t item : kit::grid_stride(sorted.cuts / 2 * columns)) {
     const std::int64_t cut = sorted.cut_of(item / columns);
     if (cut < 0 || sorted.key_at_cut(cut) == dropped_key) continue;
-    auto& total = job.totals[item];
+    auto& total = args.totals[item];
     if (!are_full) {
       total = {};
       continue;
     }
     T& out =
-        job.row_of(sorted.key_at_cut(cut))[job.columns.locate(item % columns).of[Scatter::out]];
+        args.row_of(sorted.key_at_cut(cut))[args.columns.locate(item % columns).of[Scatter::out]];
     if constexpr (std::is_integral_v<T>) {
       out = from_bits<T>(static_cast<std::uint64_t>(out) + static_cast<std::uint64_t>(total));
     } else {
@@ -286,35 +288,35 @@ void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> co
                    : plan.width == 1 ? sum_kernel<1, 1, T>
                                      : sum_kernel<spread_width, 1, T>;
   const std::int64_t totals = plan.cuts / 2 * scatter.columns.count();
-  const bool carries_terms = plan.cargo == Cargo::term;
-  Summing<T> job{
+  const bool carries_terms = plan.payload == Payload::term;
+  SumArguments<T> args{
       .plan = plan,
       .columns = NestMap<2>(scatter.columns),
       .keys = NestMap<2>(scatter.keys),
-      .lanes = kit::Divisor<std::int64_t>(plan.lanes),
-      .row_lanes = kit::Divisor<std::int64_t>(plan.row_lanes),
+      .piece_threads = kit::Divisor<std::int64_t>(plan.piece_threads),
+      .inner_threads = kit::Divisor<std::int64_t>(plan.inner_threads),
       .row_size = scatter.columns.axes[0].size,
-      .step = carries_terms ? plan.cargo_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
+      .step = carries_terms ? plan.payload_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
       .out = static_cast<T*>(scatter.out_data),
       .alpha = checked_scalar<T>(call.name(), "alpha", scatter.alpha),
       .force_exact = scatter.force_exact};
   Grouping grouping(call, scatter, plan);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     grouping.place(layout);
-    layout.place(job.totals, totals);
+    layout.place(args.totals, totals);
   });
   copy_input();
 
   const auto launch = [&](auto kernel, std::int64_t threads, auto... more) {
     kit::launch(call.name(), kernel, kit::plan_grid_stride(threads, device, scatter_threads),
-                call.stream().handle, job, more...);
+                call.stream().handle, args, more...);
   };
-  for (; job.first_key < scatter.keys.count(); job.first_key += keys_per_sort) {
-    job.pieces = grouping.run(job.first_key);
-    job.source = carries_terms ? static_cast<const T*>(job.pieces.sorted.cargo)
-                               : static_cast<const T*>(scatter.source_data) + plan.lowest_place;
+  for (; args.first_key < scatter.keys.count(); args.first_key += keys_per_sort) {
+    args.pieces = grouping.run(args.first_key);
+    args.source = carries_terms ? static_cast<const T*>(args.pieces.sorted.payload)
+                                : static_cast<const T*>(scatter.source_data) + plan.lowest_offset;
     launch(totals_kernel<T>, totals, false);
-    launch(sum, plan.pieces * plan.lanes);
+    launch(sum, plan.pieces * plan.piece_threads);
     launch(totals_kernel<T>, totals, true);
   }
 }
