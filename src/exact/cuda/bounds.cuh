@@ -34,13 +34,6 @@ __device__ inline std::uint64_t round_double(double value, DType dtype) {
   return bits;
 }
 
-template <class T>
-__device__ T from_bits(std::uint64_t bits) {
-  using Bits = std::conditional_t<sizeof(T) == 2, std::uint16_t,
-                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
-  return kit::bit_cast<T>(static_cast<Bits>(bits));
-}
-
 __device__ inline Verdict round_bounds(double low, double high, DType dtype) {
   const std::uint64_t bits = round_double(low, dtype);
   return {bits == round_double(high, dtype), bits};

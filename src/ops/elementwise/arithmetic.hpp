@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "gridstride/dtype.hpp"
+#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 
@@ -21,11 +22,7 @@ GRIDSTRIDE_HOST_DEVICE inline T multiply_add(T a, T b, T c) {
   }
 }
 
-/// Fill and copy move bits, so they run on the unsigned type of the element's size.
-template <class T>
-using BitsOf = std::conditional_t<sizeof(T) == 2, std::uint16_t,
-                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>;
-
+/// Fill. It only moves bits, so T is `BitsOf` the element type.
 template <class T>
 struct Constant {
   using Element = T;
@@ -34,6 +31,7 @@ struct Constant {
   GRIDSTRIDE_HOST_DEVICE T operator()() const { return value; }
 };
 
+/// Copy. Here too, T is `BitsOf` the element type.
 template <class T>
 struct Identity {
   using Element = T;

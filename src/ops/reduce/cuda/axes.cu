@@ -7,6 +7,7 @@
 #include "ops/reduce/cuda/axes_tile.cuh"
 #include "runtime/resident_group.cuh"
 #include "runtime/scratch.hpp"
+#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 namespace {

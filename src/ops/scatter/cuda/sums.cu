@@ -9,6 +9,7 @@
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/scatter/cuda/grouping.cuh"
+#include "traverse/bits.hpp"
 #include "traverse/nest_map.hpp"
 #include "traverse/opaque.cuh"
 
