@@ -102,8 +102,7 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   LoopNest rest = terms;
   const LoopNest::Axis run = std::exchange(rest.axes[run_axis], {});
   rest.simplify();
-  AxesPlan plan{.packing = packing,
-                .shape = shape,
+  AxesPlan plan{.shape = shape,
                 .outputs = NestMap<3>(reduction.outputs),
                 .packs_results = has_packed_rows(reduction.outputs.data[AxisReduction::out],
                                                  terms.element_sizes[0], AxisReduction::out,

@@ -20,8 +20,8 @@ enum class Packing : std::uint8_t { terms, outputs, none };
 
 /// How much one thread has in hand.
 struct ThreadShape {
-  int outputs;
   int terms_per_load;
+  int outputs;
   /// Places along the run that it loads before it adds. More hide more latency, and take registers.
   int items;
 };
@@ -29,9 +29,9 @@ struct ThreadShape {
 GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int element_size,
                                                           int factors) {
   const int width = kit::pack_bytes / element_size;
-  if (packing == Packing::terms) return {1, width, 8 / factors};
-  if (packing == Packing::outputs) return {width, 1, (element_size == 2 ? 4 : 8) / factors};
-  return {4, 1, (element_size == 8 ? 4 : 8) / factors};
+  if (packing == Packing::terms) return {width, 1, 8 / factors};
+  if (packing == Packing::outputs) return {1, width, (element_size == 2 ? 4 : 8) / factors};
+  return {1, 4, (element_size == 8 ? 4 : 8) / factors};
 }
 
 /// Some bits of a thread's index. `count` is a power of two.
@@ -46,7 +46,6 @@ struct ThreadField {
 };
 
 struct AxesPlan {
-  Packing packing;
   ThreadShape shape;
   NestMap<3> outputs;
   /// Whether a thread's results would be one aligned pack, if they had the type of the terms.
