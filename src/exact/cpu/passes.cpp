@@ -69,9 +69,9 @@ void add_term_by_term(const Summation& summation, const void* first, const void*
     if constexpr (kit::is_float<T>) {
       const auto* const a = static_cast<const T*>(first);
       const auto* const b = static_cast<const T*>(second);
-      if (summation.alpha) {
-        const auto alpha = static_cast<kit::Wide<T>>(summation.real_alpha());
-        for (int i = 0; i < count; ++i) total.add(term_of(alpha, kit::widen(a[i])));
+      if (summation.scale.real != 1) {
+        const auto scale = static_cast<kit::Wide<T>>(summation.scale.real);
+        for (int i = 0; i < count; ++i) total.add(term_of(scale, kit::widen(a[i])));
       } else if (b != nullptr) {
         for (int i = 0; i < count; ++i) total.add(term_of(a[i], b[i]));
       } else {
@@ -91,8 +91,8 @@ void add_line_exactly(const Summation& summation, const void* a, const void* b, 
     const int made =
         distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
     if (made >= 0 && !FloatFlags::underflow()) {
-      const double alpha = summation.real_alpha();
-      for (const double part : std::span(parts, made)) total.add(term_of(alpha, part));
+      const double scale = summation.scale.real;
+      for (const double part : std::span(parts, made)) total.add(term_of(scale, part));
       return;
     }
   }
@@ -110,7 +110,8 @@ void run_exactly(const Sums& sums) {
       const std::int64_t offset = few.outputs.find(few.outputs.first + i).offsets[out];
       dispatch(summation.factors.dtype, [&]<class T>(T) {
         if constexpr (kit::is_float<T>) {
-          if (summation.alpha) totals[i].add(term_of(reinterpret_cast<T*>(summation.out)[offset]));
+          if (summation.has_initial_values)
+            totals[i].add(term_of(reinterpret_cast<T*>(summation.out)[offset]));
         }
       });
       summation.rounding.store(summation.out, offset, totals[i].take_rounded(summation.rounding));
@@ -126,7 +127,7 @@ void run_by(Method method, const Sums& sums) {
   const int size = size_of(summation.rounding.dtype);
   const std::int64_t stride = sums.outputs.strides[out];
   alignas(64) std::byte values[tile_size * sizeof(double)];
-  if (summation.alpha) {
+  if (summation.has_initial_values) {
     sums.outputs.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
       copy_strided(values + at * size, 1, summation.out + stretch.offsets[out] * size, stride,
                    stretch.length, size);

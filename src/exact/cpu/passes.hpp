@@ -23,7 +23,7 @@ struct Sums {
   /// The first pass alone, into a tile of zeros.
   void estimate(Tile& tile) const;
 
-  /// The last pass alone, into one zero for each output. A scatter's old values are left out.
+  /// The last pass alone, into one zero for each output. Initial values are left out.
   void add_exactly(std::span<ExactSum> totals) const;
 };
 

@@ -97,12 +97,13 @@ void Tile::allow_for_underflow() {
   for (int i = 0; i < count_; ++i) error_[i] += min_normal;
 }
 
-void Tile::add_old_values(const void* values) {
-  if (summation_.real_alpha() != 1) {
-    FloatFlags::clear();
-    multiply_estimates(sums(), count_, summation_.real_alpha());
-    if (FloatFlags::underflow()) allow_for_underflow();
-  }
+void Tile::apply_scale() {
+  FloatFlags::clear();
+  multiply_estimates(sums(), count_, summation_.scale.real);
+  if (FloatFlags::underflow()) allow_for_underflow();
+}
+
+void Tile::add_initial_values(const void* values) {
   const DType dtype = summation_.factors.dtype;
   double padded[max_double_lanes] = {};
   if (count_ < max_double_lanes) values = std::memcpy(padded, values, count_ * size_of(dtype));
@@ -115,8 +116,8 @@ void Tile::add_old_values(const void* values) {
 void Tile::decide_integers(void* values) const {
   const auto decide_as = [&](auto* results) {
     for (int i = 0; i < count_; ++i) {
-      const auto sum = std::bit_cast<std::uint64_t>(head_[i]);
-      results[i] = summation_.alpha ? results[i] + summation_.alpha->integer * sum : sum;
+      const auto sum = summation_.scale.integer * std::bit_cast<std::uint64_t>(head_[i]);
+      results[i] = summation_.has_initial_values ? results[i] + sum : sum;
     }
   };
   if (summation_.rounding.dtype == DType::int32)
@@ -131,8 +132,10 @@ std::span<const int> Tile::decide(void* values) {
     return {};
   }
   const int size = size_of(rounding.dtype);
-  alignas(64) std::byte old[tile_size * sizeof(double)];
-  if (summation_.alpha) add_old_values(std::memcpy(old, values, count_ * size));
+  alignas(64) std::byte initial[tile_size * sizeof(double)];
+  if (summation_.scale.real != 1) apply_scale();
+  if (summation_.has_initial_values)
+    add_initial_values(std::memcpy(initial, values, count_ * size));
 
   int listed = 0;
   if (summation_.force_exact) {
@@ -156,8 +159,8 @@ std::span<const int> Tile::decide(void* values) {
                      round_term({0, 0, special.negative, special.kind}, rounding.format()));
       continue;
     }
-    if (summation_.alpha)
-      std::memcpy(static_cast<std::byte*>(values) + i * size, old + i * size, size);
+    if (summation_.has_initial_values)
+      std::memcpy(static_cast<std::byte*>(values) + i * size, initial + i * size, size);
     undecided_[kept++] = i;
   }
   return {undecided_, kept};

@@ -1,30 +1,33 @@
 // A tile of sums with error bounds: adding to it, and rounding what its bounds settle.
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "exact/cpu/lines.hpp"
 
 namespace gridstride::detail::cpu {
 
-/// The factor of a scatter's terms, which it adds to the old values of its outputs.
-struct Alpha {
-  double real;
-  std::uint64_t integer;
+/// A factor that multiplies every term of a sum. Float sums use `real`, and integer sums `integer`.
+struct Scale {
+  double real = 1;
+  std::uint64_t integer = 1;
 };
 
-/// What all the sums of a call share.
+/// What all the sums of one call share. Each result is
+///
+///   round(initial value + scale * (the sum of its terms))
+///
+/// with no rounding before that one. Only a plain sum of elements, with a result of their own type,
+/// may have a scale or an initial value.
 struct Summation {
   Factors factors;
   Rounding rounding;
   std::byte* out;
-  /// Only in a scatter.
-  std::optional<Alpha> alpha;
-  /// Whether to distrust every estimate.
+  /// Whether the exact pass must compute every result, even those that an estimate could decide.
   bool force_exact;
-
-  double real_alpha() const { return alpha ? alpha->real : 1; }
+  Scale scale = {};
+  /// Whether `out` holds an initial value for each sum. If not, the sums start from zero.
+  bool has_initial_values = false;
 };
 
 /// Adds other sums of terms of type `dtype`, one to each.
@@ -44,13 +47,15 @@ class Tile {
   /// Keeps only the first sums.
   void shrink(int count) { count_ = count; }
 
-  /// Writes the results to `values`, which in a scatter must hold the old ones. Returns the
-  /// positions of the sums that stay open; a scatter keeps their old values. It uses the sums up.
+  /// Writes the results to `values`, which must hold the initial values if there are any. Returns
+  /// the positions of the undecided sums, whose initial values stay in place. It destroys the
+  /// estimates.
   std::span<const int> decide(void* values);
 
  private:
   void add_segment(const Sequence& outputs, const Sequence& terms, Method method, bool along);
-  void add_old_values(const void* values);
+  void apply_scale();
+  void add_initial_values(const void* values);
   void allow_for_underflow();
   void decide_integers(void* values) const;
 

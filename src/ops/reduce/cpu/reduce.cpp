@@ -28,8 +28,7 @@ Factors factors_of(const AxisReduction& reduction) {
 /// Calls `body` with all the sums of a reduction, in the default float environment.
 void with_sums(const AxisReduction& reduction, FunctionRef<void(const Sums&)> body) {
   const Summation summation{factors_of(reduction), reduction.rounding,
-                            reduction.outputs.data[AxisReduction::out], std::nullopt,
-                            reduction.force_exact};
+                            reduction.outputs.data[AxisReduction::out], reduction.force_exact};
   const NestLocator outputs(reduction.outputs);
   const NestLocator terms(reduction.terms);
   in_default_float_environment([&] {

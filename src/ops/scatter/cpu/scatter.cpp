@@ -46,21 +46,22 @@ void check_indices(const char* where, const Scatter& scatter) {
 }
 
 Summation summation_of(const char* where, const Scatter& scatter) {
-  const Alpha alpha = dispatch(scatter.dtype, [&]<class T>(T) {
+  const Scale alpha = dispatch(scatter.dtype, [&]<class T>(T) {
     const auto value = checked_scalar<T>(where, "alpha", scatter.alpha);
     if constexpr (kit::is_float<T>) {
-      return Alpha{.real = value};
+      return Scale{.real = value};
     } else {
-      return Alpha{.integer = static_cast<std::uint64_t>(value)};
+      return Scale{.integer = static_cast<std::uint64_t>(value)};
     }
   });
   const auto* const source = static_cast<const std::byte*>(scatter.source_data);
   // Estimates multiply a sum by alpha, which is the sum of the products only if alpha is finite.
-  return {{scatter.dtype, false, {source, source}, false},
-          {scatter.dtype},
-          static_cast<std::byte*>(scatter.out_data),
-          alpha,
-          scatter.force_exact || !std::isfinite(alpha.real)};
+  return {.factors = {scatter.dtype, false, {source, source}, false},
+          .rounding = {scatter.dtype},
+          .out = static_cast<std::byte*>(scatter.out_data),
+          .force_exact = scatter.force_exact || !std::isfinite(alpha.real),
+          .scale = alpha,
+          .has_initial_values = true};
 }
 
 }  // namespace

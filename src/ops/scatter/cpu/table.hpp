@@ -140,7 +140,7 @@ class Table {
   /// Writes the results of the open cells. It reads the slab once for as many as `totals` holds.
   template <class T, class Total>
   void sum_exactly(const Slab& slab, std::int64_t positions, std::span<Total> totals) {
-    const auto alpha = static_cast<kit::Wide<T>>(summation_.real_alpha());
+    const auto alpha = static_cast<kit::Wide<T>>(summation_.scale.real);
     double* const slots = cells_.tail;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
