@@ -16,11 +16,23 @@ constexpr int out = 2;
 /// lines.
 constexpr int exact_outputs = 16;
 
+/// Sums of float64 with up to this many terms start with `Method::tracked`. It is slower for each
+/// term, but short sums often end on a rounding tie, which only that method can decide.
+constexpr std::int64_t max_tracked_terms = 64;
+
+/// Undecided contiguous sums of this many terms go straight to the exact pass. For them the tracked
+/// pass costs as much, and may not decide them.
+constexpr std::int64_t long_row_terms = 4 * distilled_length;
+
+/// The fewest terms for vectors to run along a sum. With fewer, combining each sum's vector lanes
+/// costs more than gathering. Float64 results have more to combine.
+constexpr std::int64_t min_along_terms = 16;
+constexpr std::int64_t min_along_terms_float64 = 32;
+
 Method first_method(const Summation& summation, std::int64_t terms) {
   if (summation.factors.dtype != DType::float64)
     return summation.rounding.dtype == DType::float64 ? Method::tracked : Method::plain;
-  // Short sums often end on a tie, which only an audit can tell from its neighbours.
-  return terms <= 64 ? Method::tracked : Method::compensated;
+  return terms <= max_tracked_terms ? Method::tracked : Method::compensated;
 }
 
 /// Calls `body` on parts of the terms, on threads if the sums allow.
@@ -140,8 +152,7 @@ void run_by(Method method, const Sums& sums) {
   });
   if (undecided.empty()) return;
   select(sums, undecided, [&](const Sums& rest) {
-    // An audit would cost long rows as much as the exact pass, and it may not settle them.
-    const bool long_rows = rest.terms.count >= 4 * distilled_length && rest.terms.strides[0] == 1;
+    const bool long_rows = rest.terms.count >= long_row_terms && rest.terms.strides[0] == 1;
     const bool tracks = method != Method::tracked && !long_rows;
     tracks ? run_by(Method::tracked, rest) : run_exactly(rest);
   });
@@ -151,8 +162,8 @@ void run_by(Method method, const Sums& sums) {
 
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms) {
   if (outputs.count < max_double_lanes) return terms.count > outputs.count;
-  // Below this, joining the lanes of each sum costs more than a gather.
-  if (terms.count < (summation.rounding.dtype == DType::float64 ? 32 : 16)) return false;
+  const bool is_float64 = summation.rounding.dtype == DType::float64;
+  if (terms.count < (is_float64 ? min_along_terms_float64 : min_along_terms)) return false;
   const std::int64_t between_sums = std::abs(outputs.strides[0]);
   const std::int64_t between_terms = std::abs(terms.strides[0]);
   const bool sums_are_closer =

@@ -11,6 +11,18 @@ namespace {
 
 using namespace cpu;
 
+/// The terms in a tile of contiguous rows. More spread a tile's fixed cost; fewer let a long row
+/// have a tile to itself, so that it is read from end to end.
+constexpr std::int64_t terms_per_tile = 16384;
+
+/// With this many tiles for each thread, an uneven split of the tiles wastes little.
+constexpr int balanced_tiles_per_thread = 8;
+
+/// Threads share a tile's terms only if there are this many for each tile, counting at most
+/// `max_counted_tiles`. Sharing balances the load, but costs a fork and a merge for every tile.
+constexpr std::int64_t min_shared_terms = 64;
+constexpr std::int64_t max_counted_tiles = 4;
+
 Factors factors_of(const AxisReduction& reduction) {
   const LoopNest& outputs = reduction.outputs;
   const auto moves_alike = [](const LoopNest& nest) {
@@ -63,8 +75,6 @@ void fill_partial(const Sums& sums, bool exact, Partial& partial) {
 
 void reduce_axes_cpu(const AxisReduction& reduction) {
   with_sums(reduction, [&](const Sums& all) {
-    // Long rows are read one by one, so that each is read from end to end.
-    constexpr std::int64_t terms_per_tile = 16384;
     const std::int64_t row = reduction.terms.axes[0].size;
     const bool rows = row > 0 && runs_along(all.summation, all.outputs, all.terms) &&
                       std::abs(all.terms.strides[0]) == 1;
@@ -72,8 +82,9 @@ void reduce_axes_cpu(const AxisReduction& reduction) {
         rows ? std::clamp<std::int64_t>(terms_per_tile / row, 1, tile_size) : tile_size;
     const std::int64_t tiles = kit::ceil_div(all.outputs.count, size);
     // Threads share the tiles if that is even, and else the terms of each.
-    const bool threaded = tiles < 8 * num_threads() && tiles % num_threads() != 0 &&
-                          all.terms.count >= std::min<std::int64_t>(tiles, 4) * 64;
+    const bool threaded = tiles < balanced_tiles_per_thread * num_threads() &&
+                          tiles % num_threads() != 0 &&
+                          all.terms.count >= std::min(tiles, max_counted_tiles) * min_shared_terms;
     const double bytes = static_cast<double>(all.outputs.count) *
                          static_cast<double>(all.terms.count + 1) * size_of(reduction.dtype) *
                          reduction.terms.operands;

@@ -12,6 +12,11 @@
 namespace gridstride::detail {
 namespace {
 
+/// Blocks on one multiprocessor. More hide more latency, but with three, the kernels for products
+/// and for float64 would spill registers.
+template <class T, int Factors>
+constexpr int axes_blocks = sizeof(T) == 8 || Factors == 2 ? 2 : 3;
+
 /// Where blocks that split the terms meet. Integers need only the bounds.
 template <class T, int Factors>
 struct SplitWorkspace {
@@ -149,9 +154,8 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
   return any_undecided;
 }
 
-// With three blocks a multiprocessor, products and float64 would spill registers.
 template <Packing Packed, class T, int Factors>
-__global__ void __launch_bounds__(axes_threads, sizeof(T) == 8 || Factors == 2 ? 2 : 3)
+__global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
                 SplitWorkspace<T, Factors> workspace) {
   const AxesPlan& plan = problem.plan;

@@ -7,6 +7,28 @@
 namespace gridstride::detail {
 namespace {
 
+/// The fewest packs in a sum for it to be read in packs of terms. Shorter sums would leave a thread
+/// too few loads in flight.
+constexpr std::int64_t min_sum_packs = 4;
+
+/// The fewest packs in a misaligned row for it to be read in packs. Shorter rows do not repay the
+/// separate loads of the elements at their ends.
+constexpr std::int64_t min_ragged_row_packs = 120;
+
+// More threads on one sum keep more loads in flight, but their partial sums must be combined. These
+// are the loop iterations that each thread must have to repay that: within a warp, across the warps
+// of a block, and across blocks.
+constexpr std::int64_t min_iterations_in_warp = 2;
+constexpr std::int64_t min_iterations_in_block = 8;
+constexpr std::int64_t min_iterations_to_split = 8;
+
+// A row gets a thread for every so many loads, even if it is short. More threads on a row make one
+// load of a warp touch fewer cache lines; fewer have less to combine.
+constexpr int row_packs_per_thread = 4;
+constexpr int row_elements_per_thread = 8;
+/// This many threads read one whole cache line in packs, so more would gain nothing.
+constexpr int pack_threads_per_line = 8;
+
 /// Powers of two from 1 to a block's threads.
 int threads_at_most(std::int64_t count) {
   return static_cast<int>(
@@ -39,7 +61,7 @@ bool allows_ragged_packs(const AxisReduction& reduction) {
   }
   const LoopNest::Axis& row = terms.axes[0];
   return row.strides[0] == 1 && row.strides[last] == 1 && differences % kit::pack_bytes == 0 &&
-         row.size * terms.element_sizes[0] >= std::int64_t{120} * kit::pack_bytes;
+         row.size * terms.element_sizes[0] >= min_ragged_row_packs * kit::pack_bytes;
 }
 
 /// Whether neighbours in memory are terms of one output, rather than terms of neighbouring outputs.
@@ -55,18 +77,17 @@ bool has_rows(const AxisReduction& reduction) {
 int count_term_threads(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
                        std::int64_t resident_blocks) {
   const std::int64_t groups = kit::ceil_div<std::int64_t>(reduction.outputs.count(), shape.outputs);
-  // Each lane should go round twice, to pay for combining the lanes.
-  int threads = threads_at_most(terms.count() / (2 * std::int64_t{shape.items}));
+  int threads = threads_at_most(terms.count() / (min_iterations_in_warp * shape.items));
   if (has_rows(reduction)) {
     // Combining warps costs more, so it needs longer rows, or a GPU that would stand idle.
     if (threads > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
-      threads = std::max(threads_at_most(terms.count() / (8 * std::int64_t{shape.items})),
+      threads = std::max(threads_at_most(terms.count() / (min_iterations_in_block * shape.items)),
                          kit::warp_size);
     // Enough of them that one load of a warp touches few cache lines.
     const bool packed = shape.terms_per_load > 1;
-    const int near =
-        threads_at_least(kit::ceil_div<std::int64_t>(terms.axes[0].size, packed ? 4 : 8));
-    threads = std::max(threads, std::min(near, packed ? 8 : kit::warp_size));
+    const int near = threads_at_least(kit::ceil_div<std::int64_t>(
+        terms.axes[0].size, packed ? row_packs_per_thread : row_elements_per_thread));
+    threads = std::max(threads, std::min(near, packed ? pack_threads_per_line : kit::warp_size));
   } else {
     const int across = threads_at_least(
         kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
@@ -79,9 +100,8 @@ int count_term_threads(const AxisReduction& reduction, const LoopNest& terms, Th
 
 Packing choose_packing(const AxisReduction& reduction) {
   const LoopNest& terms = reduction.terms;
-  // Shorter rows would leave a thread too little in flight.
   const bool long_enough =
-      terms.count() * terms.element_sizes[0] >= std::int64_t{4} * kit::pack_bytes;
+      terms.count() * terms.element_sizes[0] >= min_sum_packs * kit::pack_bytes;
   if (long_enough && allows_packs(terms, reduction.outputs, terms.operands)) return Packing::terms;
   if (allows_ragged_packs(reduction)) return Packing::terms;
   return allows_packs(reduction.outputs, terms, terms.operands) ? Packing::outputs : Packing::none;
@@ -140,7 +160,7 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
     return static_cast<int>(std::max<std::int64_t>(std::min(a, b), 1));
   };
   // A split must save a few trips to memory, to pay for its barriers.
-  const int splits = loads_per_thread < 8 * std::int64_t{shape.items}
+  const int splits = loads_per_thread < min_iterations_to_split * shape.items
                          ? 1
                          : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
   // Split the run first or the rest first, whichever leaves a thread fewer rounds.

@@ -17,6 +17,12 @@
 namespace gridstride::detail {
 namespace {
 
+/// Blocks on one multiprocessor. More hide more latency, but with two, a compensated dot product
+/// would spill registers.
+template <class Accumulator, class Source>
+constexpr int reduction_blocks =
+    std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2;
+
 /// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
 struct Workspace {
   ExactSum total;
@@ -111,7 +117,7 @@ __device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, Exac
   ExactSum& total = blocks.new_total(own);
   digits.clear();
 
-  constexpr int items = 2;
+  constexpr int items = 2;  // loads in flight; more would take registers from the fast pass
   // One step's room is left for the edges.
   constexpr int steps_per_flush =
       Digits::capacity / (reduction_threads * items * Source::terms_per_load) - 1;
@@ -166,10 +172,8 @@ __device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
   }
 }
 
-// A compensated dot product would spill registers at two blocks a multiprocessor.
 template <class Accumulator, class Source>
-__global__ void __launch_bounds__(
-    reduction_threads, std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2)
+__global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulator, Source>)
     reduce_kernel(const __grid_constant__ Source source, Workspace* workspace, GroupTicket ticket,
                   Rounding rounding, Destination to) {
   constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;

@@ -14,6 +14,9 @@ inline constexpr int reduction_threads = 512;
 /// Loads that a thread issues before it adds. More hide more latency, and take more registers.
 inline constexpr int reduction_loads = 8;
 
+/// The same for a small input. Its time is one memory latency, so it is spread over more blocks.
+inline constexpr int small_reduction_loads = 2;
+
 /// The most blocks of a sum that needs no scratch memory. More make each stream's slot larger.
 inline constexpr int small_reduction_blocks = 16;
 
@@ -25,9 +28,9 @@ inline kit::LaunchPlan plan_reduction(std::int64_t loads, const kit::DeviceLimit
     return std::max<std::int64_t>(
         kit::ceil_div<std::int64_t>(loads, std::int64_t{loads_per_thread} * reduction_threads), 1);
   };
-  // A small input is spread thinly, since its time is that of one trip to memory.
-  const std::int64_t wanted = std::max(std::min<std::int64_t>(blocks_at(2), small_reduction_blocks),
-                                       blocks_at(reduction_loads));
+  const std::int64_t wanted =
+      std::max(std::min<std::int64_t>(blocks_at(small_reduction_loads), small_reduction_blocks),
+               blocks_at(reduction_loads));
   const std::int64_t resident = std::int64_t{device.multiprocessors} * blocks_per_multiprocessor;
   return {.blocks = std::min(wanted, resident), .threads = reduction_threads};
 }

@@ -11,18 +11,35 @@
 namespace gridstride::detail::cpu {
 namespace {
 
+/// A table is hashed if a fiber has more than this many destinations for each term. Hashing costs
+/// more for each term, but saves clearing and scanning the cells that get none.
+constexpr std::int64_t max_dense_cells_per_term = 16;
+
+/// The cells that a slab aims for. More make fewer slabs; this many stay in the second-level cache.
+constexpr std::int64_t cached_cells = 8192;
+
+/// A slab of interleaved fibers takes at least this many, even if its cells then outgrow the cache,
+/// so that it reads whole cache lines of the source.
+constexpr std::int64_t min_interleaved_fibers = 16;
+
+/// The cells that extra tables may have however few the entries are. More let threads share small
+/// scatters, and take more scratch memory.
+constexpr std::int64_t spare_cells = 32768;
+
+/// About the memory traffic for one term or one cell, from which the thread count follows.
+constexpr double bytes_per_item = 32;
+
 /// How the lanes are cut into slabs, and what the threads share.
 struct SlabPlan {
   explicit SlabPlan(const Fibers& fibers) {
     const Scatter& scatter = fibers.scatter;
     const std::int64_t count = fibers.nest.count();
     const std::int64_t positions = fibers.positions.size;
-    hashed = scatter.limit / 16 > positions;
+    hashed = scatter.limit / max_dense_cells_per_term > positions;
     const std::int64_t cells_per_fiber = hashed ? 2 * positions : scatter.limit;
-    // A slab's cells should stay in the second-level cache, but it should read whole cache lines.
-    const std::int64_t fitting = 8192 / cells_per_fiber;
+    const std::int64_t fitting = cached_cells / cells_per_fiber;
     const std::int64_t wanted = fibers.interleaved()
-                                    ? std::max<std::int64_t>(fitting, 16)
+                                    ? std::max(fitting, min_interleaved_fibers)
                                     : std::min(fitting, Batch::capacity / positions);
     width = static_cast<int>(
         std::clamp<std::int64_t>(wanted, 1, std::min<std::int64_t>(count, Slab::max_fibers)));
@@ -30,10 +47,11 @@ struct SlabPlan {
     cells = cells_per_fiber * width;
 
     // With few slabs, threads share the positions, while their tables take 12 bytes an entry.
-    const std::int64_t threads =
-        useful_threads(static_cast<double>(count) * static_cast<double>(positions) * 32);
+    const std::int64_t threads = useful_threads(static_cast<double>(count) *
+                                                static_cast<double>(positions) * bytes_per_item);
     const std::int64_t entries = scatter.entries.count();
-    const std::int64_t affordable = 1 + (std::min(entries, positions * width) / 2 + 32768) / cells;
+    const std::int64_t affordable =
+        1 + (std::min(entries, positions * width) / 2 + spare_cells) / cells;
     threads_per_slab = hashed ? 1 : std::min({threads, affordable, positions});
     workers = std::min(threads, count / width);
     (workers >= threads_per_slab ? threads_per_slab : workers) = 1;
@@ -78,7 +96,7 @@ class SlabWorker {
                  });
     Table& table = tables_.front();
     std::atomic<bool> any_undecided = false;
-    parallel_for(table.size(), threaded ? static_cast<double>(table.size()) * 32 : 0,
+    parallel_for(table.size(), threaded ? static_cast<double>(table.size()) * bytes_per_item : 0,
                  [&](std::int64_t begin, std::int64_t end) {
                    for (const Table& other : std::span(tables_).subspan(1))
                      table.absorb(other, begin, end);

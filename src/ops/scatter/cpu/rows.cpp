@@ -14,6 +14,13 @@
 namespace gridstride::detail::cpu {
 namespace {
 
+/// The entries are dealt out in this many parts for each thread. More parts balance the load
+/// better; fewer cost fewer atomic operations and boundary searches.
+constexpr std::int64_t parts_per_thread = 16;
+
+/// Threads share one group only if each gets this many rows, which repays merging their sums.
+constexpr std::int64_t min_rows_per_thread = 16;
+
 struct Entry {
   std::int64_t key;
   /// Of its row.
@@ -153,9 +160,10 @@ void scatter_rows(const Scatter& scatter, const Summation& summation,
   // Threads take small parts as they come free, since short groups cost more for their entries. A
   // group that is larger than a part waits, and then has all the threads.
   const std::int64_t threads = useful_threads(bytes);
-  const std::int64_t part = kit::ceil_div(count, threads == 1 ? 1 : 16 * threads);
+  const std::int64_t part = kit::ceil_div(count, threads == 1 ? 1 : parts_per_thread * threads);
   const auto is_large = [&](std::int64_t begin, std::int64_t end) {
-    return threads > 1 && end - begin >= part && (end - begin) * scatter.repeats >= 16 * threads;
+    return threads > 1 && end - begin >= part &&
+           (end - begin) * scatter.repeats >= min_rows_per_thread * threads;
   };
   std::atomic<std::int64_t> next = 0;
   parallel_for(threads, bytes, [&](std::int64_t, std::int64_t) {

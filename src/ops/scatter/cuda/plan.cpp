@@ -8,6 +8,14 @@
 namespace gridstride::detail {
 namespace {
 
+/// The promise on scratch memory: this much for each entry and each output element, and a constant.
+constexpr int scratch_bytes_per_item = 32;
+constexpr int constant_scratch_bytes = 3 << 20;
+/// CUB's own workspace is less than this for each entry.
+constexpr int sort_bytes_per_entry = 2;
+/// The size of a piece's `RowRange`.
+constexpr int piece_bytes = 16;
+
 bool allows_packs(const Scatter& scatter) {
   const int size = size_of(scatter.dtype);
   return scatter.repeat_stride % (kit::pack_bytes / size) == 0 &&
@@ -61,10 +69,12 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
       std::clamp(kit::bit_width(plan.rows * columns / resident), min_cut_bits, max_cut_bits);
   // They are longer still where their totals would break the promise on scratch memory. The sort
   // takes under 2 bytes an entry more than its copies; each key may start a piece.
-  const double room = static_cast<double>(plan.entries) * (32 - plan.sorted_bytes() - 2) +
-                      static_cast<double>(keys) * (32 * static_cast<double>(columns) - 16) +
-                      (3 << 20);
-  const double cut_bytes = 16 + static_cast<double>(columns) * total_bytes / 2;
+  const double room = static_cast<double>(plan.entries) *
+                          (scratch_bytes_per_item - plan.sorted_bytes() - sort_bytes_per_entry) +
+                      static_cast<double>(keys) *
+                          (scratch_bytes_per_item * static_cast<double>(columns) - piece_bytes) +
+                      constant_scratch_bytes;
+  const double cut_bytes = piece_bytes + static_cast<double>(columns) * total_bytes / 2;
   for (;; ++plan.cut_bits) {
     plan.cuts = kit::ceil_div(plan.rows, std::int64_t{1} << plan.cut_bits);
     if (plan.cuts == 1 || static_cast<double>(plan.cuts) * cut_bytes <= room) break;

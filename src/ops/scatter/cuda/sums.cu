@@ -16,6 +16,11 @@
 namespace gridstride::detail {
 namespace {
 
+/// Blocks of `sum_kernel` on one multiprocessor. More hide more latency; fewer leave each thread
+/// the registers that 64-bit types need.
+template <class T>
+constexpr int sum_blocks = sizeof(T) == 8 ? 2 : 3;
+
 /// For an old value and the products of alpha.
 template <class T>
 using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
@@ -243,7 +248,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
 }
 
 template <int Loads, int Width, class T>
-__global__ void __launch_bounds__(scatter_threads, sizeof(T) == 8 ? 2 : 3)
+__global__ void __launch_bounds__(scatter_threads, sum_blocks<T>)
     sum_kernel(const __grid_constant__ SumArguments<T> args) {
   for (const std::int64_t item :
        kit::grid_stride(*args.pieces.count * args.piece_threads.value())) {
