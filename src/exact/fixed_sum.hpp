@@ -1,4 +1,5 @@
-// The accumulator of every exact pass: a fixed-point number that no sum of its terms outgrows.
+// The accumulator of every exact pass: a fixed-point number wide enough for any sum of its terms (a
+// superaccumulator).
 #pragma once
 
 #include <cstdint>
@@ -7,10 +8,10 @@
 
 namespace gridstride::detail {
 
-/// For up to 2^57 terms that are multiples of 2^Lowest and below 2^Ceiling.
+/// An exact sum of up to 2^57 terms that are multiples of 2^Lowest and below 2^Ceiling.
 ///
-/// Limb i has weight 2^(32 * i + Lowest). Limbs are 64 bits wide so that carries can wait, which
-/// makes merging two sums plain integer addition, word by word. `FixedSum{}` is zero.
+/// Limb i has weight 2^(32 * i + Lowest). Limbs are 64 bits wide so that carries can be put off,
+/// which makes merging two sums plain integer addition, word by word. `FixedSum{}` is zero.
 template <int Lowest, int Ceiling>
 struct FixedSum {
   static constexpr int limb_bits = 32;
@@ -20,7 +21,8 @@ struct FixedSum {
   /// After the limbs come counts of the terms that are not finite.
   enum Count { nans = limbs, positive_infinities, negative_infinities, words_in_all };
 
-  /// On a GPU a short sum stays in registers, which have no index, so a term is offered to each.
+  /// On a GPU, a sum with few limbs stays in registers. Those cannot be indexed at run time, so
+  /// every loop over the limbs is then unrolled and touches all of them.
 #ifdef __CUDA_ARCH__
   static constexpr bool in_registers = limbs <= 24;
 #else
@@ -31,6 +33,7 @@ struct FixedSum {
 
   std::int64_t words[words_in_all];
 
+  /// The word that counts this term, which must be a NaN or an infinity.
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE static int count_for(const Term<Bits>& term) {
     return term.kind == Kind::nan ? nans
@@ -45,13 +48,13 @@ struct FixedSum {
       GRIDSTRIDE_UNROLL
       for (int i = 0; i < Words; ++i) visit(i);
     } else {
-      GRIDSTRIDE_NO_UNROLL  // it would take every register of the kernel around it
+      GRIDSTRIDE_NO_UNROLL  // unrolled, it would use all of the kernel's registers
       for (int i = 0; i < Words; ++i) visit(i);
     }
   }
 
-  /// A finite term as amounts to add to limbs `first`, `first + 1`, ... Each has 32 bits, but for
-  /// the last, which may have 47.
+  /// A finite term, split into the amounts to add to limbs `first`, `first + 1`, ... Each amount
+  /// has 32 bits, except the last, which may have 47.
   template <int Bits>
   struct LimbAmounts {
     static constexpr int count = 1 + kit::ceil_div(kit::max(Bits + 31 - 47, 0), limb_bits);
@@ -78,7 +81,8 @@ struct FixedSum {
 
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE void add(const Term<Bits>& term) {
-    // Once a count is set the limbs no longer matter, so in registers it saves a branch to go on.
+    // A term that is not finite adds garbage to the limbs here. That saves a branch, and is
+    // harmless because the limbs are ignored once a count is set.
     if constexpr (in_registers) add_in_registers(term);
     if (term.kind != Kind::finite) {
       for_each<words_in_all - limbs>(
@@ -105,7 +109,8 @@ struct FixedSum {
     words[limbs - 1] = sign * words[limbs - 1] + pending;
   }
 
-  /// It works in place, and leaves the magnitude behind.
+  /// The sum's sign and leading 128 bits. It works in place: afterwards the limbs hold the sum's
+  /// magnitude.
   GRIDSTRIDE_HOST_DEVICE LeadingBits take_leading() {
     const bool has_plus_infinity = words[positive_infinities] != 0;
     const bool has_minus_infinity = words[negative_infinities] != 0;
@@ -134,15 +139,16 @@ struct FixedSum {
             (fifth & limb_mask) != 0 || bottom < top - 4};
   }
 
-  /// The bits of the result. It works in place too.
+  /// The bits of the rounded result. Like `take_leading`, it overwrites the sum.
   GRIDSTRIDE_HOST_DEVICE std::uint64_t take_rounded(const Rounding& rounding) {
     return rounding.apply(take_leading());
   }
 
  private:
-  /// Every limb gets each 24 bits of the term times a factor: minus a power of two for the limb
-  /// where those bits start, and for any other zero, since the shift runs out. That is one
-  /// multiply-add a limb.
+  /// Adds a term without indexing the limbs. The significand is cut into 24-bit parts, and each
+  /// part is added to every limb, times a factor. For the limb where the part starts, the factor is
+  /// minus a power of two (so the part is negated first). For every other limb the clamped shift
+  /// makes it zero. That costs one multiply-add for each limb and part.
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE void add_in_registers([[maybe_unused]] const Term<Bits>& term) {
 #ifdef __CUDA_ARCH__
@@ -160,7 +166,7 @@ struct FixedSum {
 #endif
   }
 
-  /// The low half of a limb; 0 below the first.
+  /// The low 32 bits of a limb, or 0 if `limb` is negative.
   GRIDSTRIDE_HOST_DEVICE std::uint32_t digit(int limb) const {
     std::uint32_t found = 0;
     if constexpr (in_registers) {
@@ -172,16 +178,16 @@ struct FixedSum {
   }
 };
 
-/// For values of T (`Factors` = 1), or for products of two and values too (2).
+/// A sum that can take values of T (`Factors` = 1), or both values and products of two (2).
 template <class T, int Factors>
 using FixedSumOf = FixedSum<Factors * format_of(dtype_of<T>).lowest_exponent(),
                             Factors * format_of(dtype_of<T>).ceiling_exponent()>;
 
-/// For terms of every type. Its lowest bit is below 2^-2148, the least product, and 2^0 starts a
-/// limb.
+/// A sum that can take values and products of every float type. Its lowest bit is below 2^-2148,
+/// the smallest product, and a limb starts at 2^0.
 using ExactSum = FixedSum<-2176, 2112>;
 
-/// a + b = sum + error exactly, when rounding to nearest and short of overflow (Knuth's TwoSum).
+/// Knuth's TwoSum: a + b = sum + error exactly, when rounding to nearest and if nothing overflows.
 struct TwoSum {
   double sum;
   double error;

@@ -10,7 +10,7 @@ namespace gridstride::detail {
 
 /// A binary interchange format. Values are handled as their bits, in the low end of 64.
 struct FloatFormat {
-  /// With the hidden bit.
+  /// The bits of the significand, including the hidden bit.
   int precision;
   int exponent_bits;
 
@@ -57,6 +57,7 @@ struct Term {
   Kind kind;
 };
 
+/// Takes a float apart.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
   constexpr FloatFormat format = format_of(dtype_of<T>);
@@ -78,7 +79,7 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
                                                         : Kind::nan};
 }
 
-/// The exact product.
+/// The exact product of two floats.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
   using Product = Term<2 * format_of(dtype_of<T>).precision>;
@@ -115,7 +116,8 @@ GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<64> term, FloatForma
     kept = halves >> 1;
     if ((halves & 1) != 0 && (more || (kept & 1) != 0)) ++kept;
   }
-  // The hidden bit, or a carry out of the significand, steps the exponent field up by itself.
+  // Adding the significand, rather than masking it in, lets the hidden bit or a carry from the
+  // rounding increment the exponent field.
   const auto steps = static_cast<std::uint64_t>(unit - format.lowest_exponent());
   return sign | ((steps << (format.precision - 1)) + kept);
 }

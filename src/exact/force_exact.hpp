@@ -5,8 +5,8 @@
 
 namespace gridstride::detail {
 
-/// While it lives, this thread's calls distrust their fast pass, so the exact pass gives every
-/// result. The bits are the same either way.
+/// While it lives, this thread's calls ignore what their fast pass decides, so the exact pass
+/// computes every result. The bits are the same either way.
 class ForceExactPass {
  public:
   explicit ForceExactPass(bool on = true) : before_(std::exchange(is_on_, on)) {}

@@ -8,13 +8,14 @@
 
 namespace gridstride::detail {
 
-/// The first 128 bits of a number, from its highest that is set.
+/// The leading 128 bits of a number, starting at its highest set bit.
 struct LeadingBits {
   Term<128> term;
   /// Whether any bit after them is set.
   bool inexact;
 };
 
+/// How a sum becomes a result: the statistic to compute, and the type to round it to.
 struct Rounding {
   DType dtype;
   Statistic statistic = Statistic::sum;
@@ -23,13 +24,14 @@ struct Rounding {
 
   GRIDSTRIDE_HOST_DEVICE FloatFormat format() const { return format_of(dtype); }
 
-  /// The bits of the result.
+  /// The bits of the correctly rounded result.
   GRIDSTRIDE_HOST_DEVICE std::uint64_t apply(LeadingBits sum) const {
     Term<128>& term = sum.term;
     const bool invalid =
         statistic == Statistic::mean ? count <= 0 : statistic == Statistic::norm && term.negative;
     if (invalid) return format().nan();
-    // Both are monotonic, so the bits beyond the leading ones cannot reach the last bit kept.
+    // Division and the square root are monotonic, so the bits below the leading 128 cannot change
+    // any bit that is kept. They matter only through `inexact`.
     if (term.significand != 0 && statistic == Statistic::mean) divide(sum);
     if (term.significand != 0 && statistic == Statistic::norm) take_root(sum);
     const int excess = kit::bit_width(static_cast<std::uint64_t>(term.significand >> 64));
@@ -52,14 +54,14 @@ struct Rounding {
   }
 
  private:
-  /// Leaves 64 bits or more.
+  /// Divides by the count. The quotient has at least 64 significant bits.
   GRIDSTRIDE_HOST_DEVICE void divide(LeadingBits& sum) const {
     const __uint128_t quotient = sum.term.significand / static_cast<std::uint64_t>(count);
     sum.inexact |= quotient * static_cast<std::uint64_t>(count) != sum.term.significand;
     sum.term.significand = quotient;
   }
 
-  /// Leaves 64 bits.
+  /// Takes the square root bit by bit. The root has 64 significant bits.
   GRIDSTRIDE_HOST_DEVICE static void take_root(LeadingBits& sum) {
     const int odd = sum.term.exponent & 1;
     const __uint128_t square = sum.term.significand >> odd;

@@ -36,7 +36,8 @@ inline V two_sum(V& sum, V term) {
   return hn::Add(hn::Sub(old, hn::Sub(sum, taken)), hn::Sub(term, taken));
 }
 
-/// Adds `high`, and `low` if there is one, by a method that has a tail.
+/// Adds one term by `Method::compensated` or `Method::tracked`. The term is `high`, or the
+/// unevaluated sum `high + low`.
 template <Method How, class V, class... Low>
 inline void add_with_tail(V& head, V& tail, V& error, V high, Low... low) {
   V rest = two_sum(head, high);
@@ -50,14 +51,16 @@ inline void add_with_tail(V& head, V& tail, V& error, V high, Low... low) {
   }
 }
 
-/// Adds the running sums of the lanes of a line of `length` terms to one sum.
+/// Adds the lanes of a vector of running sums into the single `sum`. Together they hold a line of
+/// `length` terms.
 template <Method How>
 inline void fold(Vector heads, Vector tails, Vector errors, int length, Estimates sum) {
   const Doubles tag;
   if constexpr (How == Method::plain) {
     *sum.head += hn::GetLane(hn::SumOfLanes(tag, heads));
-    // These few additions have larger results than the others. In a long line, a small surcharge on
-    // each term pays for them.
+    // The additions across lanes have larger results than any lane had, so the peak is raised to
+    // cover their errors too. The caller multiplies it by the number of terms, so a long line needs
+    // a smaller factor.
     const bool is_long = length >= 8 * max_double_lanes * max_double_lanes;
     const double peak = hn::GetLane(hn::MaxOfLanes(tag, errors)) * (is_long ? 2 : 2 * lanes());
     *sum.error = std::max({*sum.error, peak, std::abs(*sum.head) * (is_long ? 0.125 : 1)});
@@ -82,8 +85,9 @@ inline void fold(Vector heads, Vector tails, Vector errors, int length, Estimate
   }
 }
 
-/// A plain loop keeps two vectors of running sums, which hides the latency of an addition. A line's
-/// last vector overlaps the one before it, with zeros in the lanes that were added already.
+/// The `AddLoops` for floats. `Method::plain` keeps two vectors of running sums, to hide the
+/// latency of an addition. A line's last vector overlaps the one before it, with zeros in the lanes
+/// that were added already.
 template <class T, bool Products, Method How>
 struct FloatLoops {
   static constexpr std::int64_t size = sizeof(T);
@@ -156,8 +160,9 @@ struct FloatLoops {
     const int length = std::max(lines.length, lanes());
     const void* const* const a = lines.a;
     const void* const* const b = lines.b;
-    // More lines at a time would evict each other where their distance is a power of two. So would
-    // those that are prefetched, unless that is half a line away.
+    // Only `TermLines::ahead` lines are read at a time: more would evict each other from the cache
+    // when their distance is a power of two. For the same reason, the next lines are prefetched
+    // half a line away from the position being read.
     const auto far_from = [length](int at) {
       return (at < length / 2 ? at + (length + 1) / 2 : at - length / 2) * size;
     };
@@ -200,6 +205,7 @@ struct FloatLoops {
   }
 };
 
+/// The `AddLoops` for integers, which wrap.
 template <class T, bool Products>
 struct IntegerLoops {
   static std::uint64_t term(const void* a, const void* b, int at) {

@@ -7,13 +7,14 @@
 namespace gridstride::detail::cpu {
 namespace {
 
-/// A gathered block stays in the first-level cache, beside its source and its sums.
+/// The size of a gathered block. Larger blocks cost fewer calls; this size stays in the first-level
+/// cache, beside its source and its sums.
 constexpr int gathered_length = 256;
 constexpr int gathered_lines = 8;
-/// More lines in a block cost fewer calls.
+/// The lines in a block that is read in place. More cost fewer calls, and longer lists of pointers.
 constexpr int max_block_lines = 64;
 
-/// Calls `visit(size)` with the size as a constant.
+/// Calls `visit(size)` with the size as a compile-time constant.
 template <class Visit>
 void with_size(int size, Visit visit) {
   if (size == 2) return visit(std::integral_constant<std::int64_t, 2>());
@@ -48,12 +49,12 @@ void gather(const void** starts, int count, const std::int64_t* offsets, int len
   std::copy_n(buffers, count, starts);
 }
 
-/// Lists each place's offsets in the first `factors`.
+/// Lists the offset of each element of a sequence, in each of the first `factors` factors.
 template <int Capacity>
-void list_offsets(const Sequence& places, int factors, std::int64_t (&offsets)[2][Capacity]) {
-  places.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
+void list_offsets(const Sequence& elements, int factors, std::int64_t (&offsets)[2][Capacity]) {
+  elements.for_each_stretch([&](std::int64_t at, const Stretch& stretch) {
     for (int k = 0; k < factors; ++k) {
-      const std::int64_t stride = places.strides[k];
+      const std::int64_t stride = elements.strides[k];
       for (std::int64_t i = 0; i < stretch.length; ++i)
         offsets[k][at + i] = stretch.offsets[k] + i * stride;
     }

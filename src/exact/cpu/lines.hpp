@@ -1,4 +1,4 @@
-// From outputs and terms with any strides to the contiguous lines that the vector loops take.
+// Converts outputs and terms with any strides into the contiguous lines that the vector loops read.
 #pragma once
 
 #include <algorithm>
@@ -15,23 +15,26 @@ namespace gridstride::detail::cpu {
 /// Element offsets in the two factors and in the output, in that order.
 using Offsets = std::array<std::int64_t, 3>;
 
-/// Places that are one stride apart.
+/// Consecutive elements of a `Sequence` that are evenly spaced, by the sequence's `strides`.
+/// `offsets` are those of the first.
 struct Stretch {
   Offsets offsets;
   std::int64_t length;
 };
 
-/// The outputs of some sums, or the terms of each. A factor lies at an output's offset plus a
-/// term's.
+/// A list of offsets, stored as stretches: either the outputs of some sums, or the terms of each. A
+/// factor of a term lies at the output's offset plus the term's. The list covers positions [first,
+/// first + count).
 struct Sequence {
-  /// The stretch that begins at a position. It may go on past the end.
+  /// Returns the stretch that begins at a position. It may extend past the end of the sequence.
   FunctionRef<Stretch(std::int64_t)> find;
   Offsets strides;
   std::int64_t first;
   std::int64_t count;
-  /// `find` knows the positions below this, so they can be prefetched.
+  /// `find` accepts every position below this, even past the end, so those can be prefetched.
   std::int64_t prefetch_end;
 
+  /// At most `most` elements, starting at element `begin` of this sequence.
   Sequence part(std::int64_t begin, std::int64_t most) const {
     return {find, strides, first + begin, std::min(most, count - begin), prefetch_end};
   }
@@ -48,10 +51,10 @@ struct Sequence {
   }
 };
 
-/// The places of a nest. It must outlive its `sequence`.
+/// Presents the points of a loop nest as a `Sequence`. It must outlive that sequence.
 class NestLocator {
  public:
-  /// `operands` names the nest's operand for each of `Offsets`.
+  /// `operands` says which operand of the nest supplies each of the three `Offsets`.
   explicit NestLocator(const LoopNest& nest, const std::array<int, 3>& operands = {0, 1, 2});
 
   Sequence sequence() const { return {*this, strides_, 0, count_, count_}; }
@@ -66,15 +69,16 @@ class NestLocator {
 /// The tensors that terms are made of.
 struct Factors {
   DType dtype;
+  /// Whether a term is the product of two elements. If not, it is an element of the first.
   bool products;
   std::array<const std::byte*, 2> data;
   /// Whether the second differs from the first, in its data or its strides.
   bool distinct;
 };
 
-/// Gives `visit(lines, inner position, outer position)` a line for each place of `outer`, which
-/// runs through `inner`, block by block. Lines that are contiguous stay where they are, and the
-/// others are gathered.
+/// Walks a matrix of terms in blocks. There is one line for each element of `outer`, and each line
+/// runs through `inner`. For each block it calls `visit(lines, inner position, outer position)`.
+/// Contiguous lines are read in place, and others are first gathered into a buffer.
 void for_each_block(const Factors& factors, const Sequence& inner, const Sequence& outer,
                     FunctionRef<void(const TermLines&, std::int64_t, std::int64_t)> visit);
 

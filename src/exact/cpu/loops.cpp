@@ -37,12 +37,13 @@ AddLoops choose_add_loops(DType dtype, bool products, Method method) {
   });
 }
 
-/// Rump, Ogita and Oishi's extraction. Rounded to a multiple of one unit, the terms add up exactly,
-/// and what they lose is the next round's terms.
+/// Rump, Ogita and Oishi's error-free extraction. Each iteration rounds all terms to multiples of
+/// one large unit, so that they add up exactly to one part. What the rounding removed becomes the
+/// terms of the next iteration.
 int distill_all(double* terms, int count, std::span<double> parts) {
   const Doubles tag;
   std::fill_n(terms + count, 2 * lanes(), 0);
-  // A sum of sizes, unlike their maximum, keeps a NaN.
+  // The magnitudes are summed because, unlike a vector maximum, a sum propagates NaN.
   Vector sizes0 = hn::Zero(tag), sizes1 = sizes0;  // NOLINT
   for (int at = 0; at < count; at += 2 * lanes()) {
     sizes0 = hn::Add(sizes0, hn::Abs(hn::LoadU(tag, terms + at)));
@@ -71,6 +72,8 @@ int distill_all(double* terms, int count, std::span<double> parts) {
   }
 }
 
+/// Writes the terms as doubles, and returns their number. A float64 product takes two: its rounded
+/// value and its error.
 int expand_all(DType dtype, const void* a, const void* b, int count, double* __restrict terms) {
   if (dtype == DType::float64 && b != nullptr) {
     const auto* const x = static_cast<const double*>(a);
@@ -119,7 +122,8 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
   const Vector exponent_field = hn::Set(tag, std::numeric_limits<double>::infinity());
   const Vector terms = hn::Set(tag, static_cast<double>(rounding.count));
   const Statistic statistic = rounding.statistic;
-  // Adding a number whose last place is the result's drops the other bits, to nearest even.
+  // Adding and subtracting `shifter`, whose ulp is that of the result type at this value, rounds to
+  // that type's precision, with ties to even.
   const auto round = [&](Vector value) HWY_ATTR {
     if (statistic == Statistic::mean) value = hn::Div(value, terms);
     if (statistic == Statistic::norm) value = hn::Sqrt(value);
@@ -127,8 +131,9 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
         hn::Mul(hn::Clamp(hn::And(value, exponent_field), min_normal, too_large), to_shifter);
     return hn::CopySign(hn::Sub(hn::Add(value, shifter), shifter), value);
   };
-  // A quotient of doubles rounds to a tie only if it is one, so long as a double holds the product
-  // of each tie and the divisor. A root has no such guarantee.
+  // An exact sum needs no error margin, unless the division or the root could round onto a tie of
+  // the result type. A quotient cannot, as long as each tie times the divisor fits a double. A root
+  // has no such guarantee.
   const bool keeps_ties =
       statistic == Statistic::sum || (statistic == Statistic::mean && rounding.count < 1 << 28);
   const Vector exact_width = hn::Set(tag, keeps_ties ? 0 : -1);
@@ -161,7 +166,7 @@ int round_all(Estimates sums, int count, const Rounding& rounding, void* results
     }
   }
 
-  // What remains is exact, or an overflow.
+  // The values are already rounded, so these conversions are exact or overflow to infinity.
   float buffer[tile_size];
   float* const floats = rounding.dtype == DType::float32 ? static_cast<float*>(results) : buffer;
   for (int i = 0; i < count; ++i) floats[i] = static_cast<float>(rounded[i]);

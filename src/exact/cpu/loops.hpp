@@ -12,8 +12,8 @@ namespace gridstride::detail::cpu {
 /// The doubles in the widest vector that the loops use.
 inline constexpr int max_double_lanes = 8;
 
-/// The sums that are worked on together. More read longer stretches of a wide row; fewer leave more
-/// of the first-level cache.
+/// The number of sums that advance together. More read longer stretches of a wide row; fewer take
+/// less of the first-level cache.
 inline constexpr int tile_size = 512;
 
 /// Sum i lies within `error_margin * error[i]` of head[i] + tail[i], unless one of the three is not
@@ -28,27 +28,30 @@ struct Estimates {
   }
 };
 
-/// It covers the roundings in the errors' own arithmetic.
+/// A safety factor that covers the rounding errors made in computing `error` itself.
 inline constexpr double error_margin = 1.0625;
 
 /// How a loop adds, from the fastest to the most precise.
 enum class Method {
-  /// Into `head`, for terms that are narrower than float64. `error` gets its largest size.
+  /// Adds into `head`, for terms narrower than float64. `error` records the largest magnitude of
+  /// `head`, from which the caller derives a bound.
   plain,
-  /// What `head` loses goes into `tail`, and `error` gets the largest size of that.
+  /// Also adds the rounding errors of `head` into `tail`. `error` records the largest magnitude of
+  /// `tail`.
   compensated,
-  /// What `tail` loses goes into `error`, which so stays zero while the sum fits two doubles.
+  /// Also adds the magnitudes of the rounding errors of `tail` into `error`. So `error` stays zero
+  /// for as long as head + tail is exact.
   tracked,
 };
 
 /// Lines of contiguous factors. A line that is shorter than `max_double_lanes` is padded with
 /// zeros.
 struct TermLines {
-  /// The lists go on for so many lines past `count`. Those are only prefetched.
+  /// `a` and `b` have this many further pointers after the first `count`, for prefetching only.
   static constexpr int ahead = 8;
 
   const void* const* a;
-  /// In a sum of elements it repeats `a`.
+  /// The second factors. In a sum without products, it repeats `a`.
   const void* const* b;
   int count;
   int length;
@@ -61,22 +64,26 @@ struct AddLoops {
   void (*across)(const TermLines&, Estimates);
 };
 
-/// `dtype` is float64 for `compensated`, and any other for `plain`.
+/// `Method::compensated` is only for float64, and `Method::plain` only for the other types.
 AddLoops find_add_loops(DType dtype, bool products, Method method);
 
-/// So many terms, as doubles, stay in the first-level cache.
+/// The terms that `distill` takes at once. More leave fewer parts to add exactly; this many doubles
+/// stay in the first-level cache.
 inline constexpr int distilled_length = 1024;
 
-/// Turns up to `distilled_length` terms into a few doubles with the same sum, but for what products
-/// lose to underflow. `b` is null in a sum of elements. Returns how many `parts` it took, or -1 if
-/// they are too few or a term is huge or not finite. Each part takes about 40 bits.
+/// Reduces up to `distilled_length` terms to a few doubles with exactly the same sum, unless a
+/// product underflows. Each part holds about 40 bits of the terms' range. `b` is null in a sum
+/// without products. Returns the number of `parts` used, or -1 if there are too few, or if a term
+/// is huge or not finite.
 int distill(DType dtype, const void* a, const void* b, int count, std::span<double> parts);
 
-/// Multiplies sums by a finite factor. It leaves out what is lost to underflow.
+/// Multiplies sums by a finite factor. The new error bounds do not cover underflow, which the
+/// caller must check for.
 void multiply_estimates(Estimates sums, int count, double factor);
 
-/// Rounds up to a tile of sums to a type that is narrower than float64. Lists in `undecided` those
-/// whose bounds round apart, and returns their number. It reads whole vectors.
+/// Rounds up to `tile_size` sums to a type narrower than float64. Lists in `undecided` the sums
+/// whose two bounds round to different values, and returns their number. It reads whole vectors, so
+/// `sums` must be padded.
 int round_narrow(Estimates sums, int count, const Rounding& rounding, void* results,
                  int* undecided);
 

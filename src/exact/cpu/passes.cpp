@@ -9,11 +9,11 @@
 namespace gridstride::detail::cpu {
 namespace {
 
-/// The output's place in `Offsets`.
+/// The position of the output's offset in `Offsets`.
 constexpr int out = 2;
 
-/// The exact pass takes so many outputs at a time, which in a sum of columns share their cache
-/// lines.
+/// The outputs that the exact pass takes at a time. More share the cache lines of a sum of columns;
+/// each needs an `ExactSum` on the stack.
 constexpr int exact_outputs = 16;
 
 /// Sums of float64 with up to this many terms start with `Method::tracked`. It is slower for each
@@ -35,7 +35,7 @@ Method first_method(const Summation& summation, std::int64_t terms) {
   return terms <= max_tracked_terms ? Method::tracked : Method::compensated;
 }
 
-/// Calls `body` on parts of the terms, on threads if the sums allow.
+/// Calls `body` on all the terms or, if the sums are `threaded`, on one part in each thread.
 void share_terms(const Sums& sums, FunctionRef<void(const Sequence&)> body) {
   if (!sums.threaded) return body(sums.terms);
   const Factors& factors = sums.summation.factors;
@@ -60,7 +60,7 @@ void estimate_by(Method method, const Sums& sums, Tile& tile) {
   });
 }
 
-/// Calls `body` on the sums at some ascending positions.
+/// Calls `body` on the subset of the sums at `positions`, which must ascend.
 void select(const Sums& sums, std::span<const int> positions, FunctionRef<void(const Sums&)> body) {
   const auto count = static_cast<std::int64_t>(positions.size());
   const auto find = [&](std::int64_t at) {
@@ -97,7 +97,8 @@ void add_line_exactly(const Summation& summation, const void* a, const void* b, 
                       ExactSum& total) {
   const DType dtype = summation.factors.dtype;
   if (!summation.force_exact && count >= 2 * max_double_lanes) {
-    // Enough for any narrow products. Terms of float64 may span so much that it pays to give up.
+    // 16 parts are enough for any products of float32 or narrower. Float64 terms can span so many
+    // exponents that it is faster to give up after 8, and add them one by one.
     double parts[16];
     FloatFlags::clear();
     const int made =
@@ -131,6 +132,8 @@ void run_exactly(const Sums& sums) {
   }
 }
 
+/// Runs one estimating pass, writes the results that it decides, and hands the other sums to the
+/// next pass.
 void run_by(Method method, const Sums& sums) {
   const Summation& summation = sums.summation;
   Tile tile(summation, static_cast<int>(sums.outputs.count));

@@ -1,5 +1,9 @@
-// The passes over a tile's terms. Each is more precise than the one before, and takes only the sums
-// which that left open.
+// The CPU's passes over the terms of a tile of sums. Each pass is slower and more precise than the
+// one before, and takes only the sums that are still undecided:
+//
+// 1. Add in float64 with a cheap error bound (`Method::plain` or `Method::compensated`).
+// 2. Add in two float64 values, and track their actual errors (`Method::tracked`).
+// 3. Add exactly, in an `ExactSum`.
 #pragma once
 
 #include <span>
@@ -9,21 +13,24 @@
 
 namespace gridstride::detail::cpu {
 
-/// The sums of up to `tile_size` outputs, each of which has the same terms from its own offset.
+/// Up to `tile_size` sums. Term j of sum i lies at the offset of `outputs` i plus that of `terms`
+/// j.
 struct Sums {
   const Summation& summation;
   Sequence outputs;
   Sequence terms;
-  /// Whether threads share the terms. If not, the caller has set the default float environment.
+  /// Whether to split the terms among threads. If not, the caller must have set the default float
+  /// environment.
   bool threaded;
 
-  /// Writes the results.
+  /// Runs as many passes as are needed, and writes the results.
   void run() const;
 
-  /// The first pass alone, into a tile of zeros.
+  /// Runs only the first pass, into a tile that must be zero.
   void estimate(Tile& tile) const;
 
-  /// The last pass alone, into one zero for each output. Initial values are left out.
+  /// Runs only the exact pass, and adds each output's scaled terms to its total. Initial values are
+  /// left out.
   void add_exactly(std::span<ExactSum> totals) const;
 };
 

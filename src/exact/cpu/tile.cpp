@@ -14,11 +14,12 @@ namespace {
 /// The terms that share one error bound. More cost less to merge; fewer give tighter bounds.
 constexpr std::int64_t segment_size = 32768;
 
-/// It covers what any number of products lose to underflow, and is no slow subnormal itself.
+/// Added to an error bound after an underflow. It exceeds what any number of products can lose that
+/// way, and is not itself a subnormal, which would be slow.
 constexpr double min_normal = std::numeric_limits<double>::min();
 
-/// Rounds one sum to float64, if its bounds agree. A mean or a root is a first guess and a
-/// correction, which again make a head and a tail.
+/// Rounds one sum to float64, and returns whether its bounds decide the result. A mean or a root is
+/// computed as a first guess and a correction, which become the new head and tail.
 bool round_wide(double head, double tail, double error, const Rounding& rounding, double& result) {
   if (rounding.statistic != Statistic::sum) {
     const TwoSum sum(head, tail);
@@ -32,7 +33,7 @@ bool round_wide(double head, double tail, double error, const Rounding& rounding
     tail = remainder.sum / slope;
     error += std::abs(remainder.error) + std::abs(std::fma(-tail, slope, remainder.sum));
     if (error != 0) error = 2 * error / slope + min_normal;
-    if (root) error += head * 0x1p-100;  // its curvature
+    if (root) error += head * 0x1p-100;  // covers the root's second-order term
   }
   const double radius = error == 0 ? 0 : error * error_margin + std::abs(tail) * 0x1p-50;
   result = head + (tail - radius);
@@ -83,9 +84,10 @@ void Tile::add_segment(const Sequence& outputs, const Sequence& terms, Method me
   const bool rounded = FloatFlags::inexact();
   const bool underflowed = FloatFlags::underflow();
   if (method != Method::tracked) {
-    // An addition loses at most 2^-53 of its result, and only one with a term in it loses anything.
-    // A compensated one adds twice, and then again for each lane. Most often nothing was rounded at
-    // all, which settles ties and sums that cancel.
+    // Convert the recorded peaks into error bounds. An addition loses at most 2^-53 of its result.
+    // `plain` rounds once for each term, and `compensated` at most 8 times, counting the additions
+    // across lanes. Often the inexact flag shows that nothing was rounded at all. The bound is then
+    // zero, which decides ties and sums that cancel.
     const double roundings = static_cast<double>(terms.count) * (method == Method::plain ? 1 : 8);
     const double share = rounded ? roundings * 0x1p-53 : 0;
     for (int i = 0; i < count_; ++i) error_[i] *= share;

@@ -1,4 +1,5 @@
-// A tile of sums with error bounds: adding to it, and rounding what its bounds settle.
+// A tile of sums with error bounds: adding terms to it, and rounding the sums that its bounds
+// decide.
 #pragma once
 
 #include <span>
@@ -30,13 +31,13 @@ struct Summation {
   bool has_initial_values = false;
 };
 
-/// Adds other sums of terms of type `dtype`, one to each.
+/// Adds `other[i]` to `sums[i]`, for `count` sums of terms of type `dtype`.
 void merge(DType dtype, Estimates sums, Estimates other, int count);
 
-/// Use it in the default float environment.
+/// The estimates of up to `tile_size` sums. Use it only in the default float environment.
 class Tile {
  public:
-  /// So many sums of nothing, up to `tile_size`.
+  /// Starts `count` sums at zero.
   Tile(const Summation& summation, int count);
 
   Estimates sums() { return {head_, tail_, error_}; }
@@ -44,7 +45,7 @@ class Tile {
   /// Adds the terms of each output, with the vectors along the terms or else across the outputs.
   void add(const Sequence& outputs, const Sequence& terms, Method method, bool along);
 
-  /// Keeps only the first sums.
+  /// Keeps only the first `count` sums.
   void shrink(int count) { count_ = count; }
 
   /// Writes the results to `values`, which must hold the initial values if there are any. Returns

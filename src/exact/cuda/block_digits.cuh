@@ -10,8 +10,9 @@
 namespace gridstride::detail {
 
 /// A block's exact sum of T values (`Factors` = 1) or products (2), in shared memory. It holds
-/// 16-bit digits in 32-bit words, because only 32-bit shared atomics are native. Lanes add into
-/// separate columns, in separate banks, so the time does not depend on the data.
+/// 16-bit digits in 32-bit words, because only 32-bit shared atomics are native. Each lane of a
+/// warp adds into its own copy of the digits (a column), in its own bank, so the time does not
+/// depend on the data.
 template <class T, int Factors>
 class BlockDigits {
   static constexpr int digit_bits = 16;
@@ -24,7 +25,8 @@ class BlockDigits {
       ExactSum::lowest_exponent + first_limb * ExactSum::limb_bits;
   static constexpr int limbs =
       (Factors * format.ceiling_exponent() - lowest_exponent) / ExactSum::limb_bits + 2;
-  /// float64 has so many digits that it shares columns, to leave the cache its memory.
+  /// float64 has so many digits that lanes share columns. A column for each would take too much
+  /// shared memory from the L1 cache.
   static constexpr int columns = sizeof(T) == 8 ? 16 / Factors : kit::warp_size;
 
  public:
@@ -57,7 +59,8 @@ class BlockDigits {
     }
   }
 
-  /// Moves the sum into `total`, which other blocks add to as well. Every thread must call it.
+  /// Adds the sum to `total` atomically, and clears the digits. Every thread of the block must call
+  /// it.
   __device__ void flush(ExactSum& total) {
     const auto add_word = [&](int word, std::int64_t value) {
       if (value == 0) return;

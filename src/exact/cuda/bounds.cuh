@@ -9,6 +9,7 @@
 
 namespace gridstride::detail {
 
+/// What a pair of bounds says about a result. `bits` is the result only if it is `decided`.
 struct Verdict {
   bool decided;
   std::uint64_t bits;
@@ -26,7 +27,7 @@ __device__ inline std::uint64_t round_double(double value, DType dtype) {
 #if __CUDA_ARCH__ >= 900
     asm("cvt.rn.bf16.f64 %0, %1;" : "=h"(bits) : "d"(value));
 #else
-    // A last bit that says "inexact" makes the second rounding harmless.
+    // Round to odd: setting the last bit of an inexact float32 avoids a double-rounding error.
     const float cut = __double2float_rz(value);
     bits = kit::narrow<BFloat16>(__uint_as_float(__float_as_uint(cut) | (cut != value))).bits;
 #endif
@@ -60,6 +61,7 @@ struct DirectedSum {
     return {__ddiv_rd(low, positive), __ddiv_ru(high, positive)};
   }
 
+  /// Whether the bounds are valid, and whether they are equal.
   __device__ bool is_known() const { return true; }
   __device__ bool is_exact() const { return low == high; }
 
@@ -77,13 +79,15 @@ struct DirectedSum {
   }
 
  private:
+  /// Bounds on the mean or the norm, from bounds on the sum.
   __device__ static DirectedSum finish(DirectedSum sum, Statistic statistic, std::int64_t count) {
     if (statistic == Statistic::mean) return sum / static_cast<double>(count);
     return {__dsqrt_rd(sum.low), __dsqrt_ru(sum.high)};
   }
 };
 
-/// For float64 inputs or results: a running sum, and bounds on all that its roundings lost.
+/// For float64 inputs or results. `head` is an ordinary running sum, and `lost` encloses the total
+/// of its rounding errors, so the true sum lies in head + lost.
 struct CompensatedSum {
   double head;
   DirectedSum lost;
@@ -104,7 +108,8 @@ struct CompensatedSum {
     return total;
   }
 
-  /// If not, it may have overflowed on the way, and only an exact pass can judge.
+  /// Whether the bounds are valid. If not, a partial sum may have overflowed, and only an exact
+  /// pass can give the result.
   __device__ bool is_known() const {
     return isfinite(head) && isfinite(lost.low) && isfinite(lost.high);
   }
@@ -128,11 +133,13 @@ struct CompensatedSum {
   }
 
  private:
-  /// a * b + c, where that is a rounding's error. The bounds differ only if it underflows.
+  /// Bounds on a * b + c, where that is the error of a rounded product, quotient or root. Such an
+  /// error is exact in float64, so the bounds differ only if it underflows.
   __device__ static DirectedSum rest_of(double a, double b, double c) {
     return {__fma_rd(a, b, c), __fma_ru(a, b, c)};
   }
 
+  /// Bounds on the mean or the norm: a rounded first guess, and bounds on its correction.
   __device__ static CompensatedSum finish(CompensatedSum sum, Statistic statistic,
                                           std::int64_t count) {
     if (statistic == Statistic::mean) {
@@ -149,7 +156,7 @@ struct CompensatedSum {
   }
 };
 
-/// For integers, where nothing is lost.
+/// For integers. The sum wraps modulo 2^64 and is always exact.
 struct WrappingSum {
   std::uint64_t value;
 
@@ -161,7 +168,7 @@ struct WrappingSum {
   __device__ Verdict verdict(const Rounding&) const { return {true, value}; }
 };
 
-/// The cheapest that nearly always settles a result of type T.
+/// The cheapest accumulator that nearly always decides a result of type T.
 template <class T>
 using BoundsOf =
     std::conditional_t<std::is_integral_v<T>, WrappingSum,

@@ -8,7 +8,8 @@
 
 namespace gridstride::detail {
 
-/// Returns the first value and moves the others up, which lets a rolled loop go through registers.
+/// Returns the first value and shifts the others down by one. A loop that is not unrolled can walk
+/// an array this way without indexing it, so the array stays in registers.
 template <class Value, int Count>
 __device__ Value take_first(Value (&values)[Count]) {
   const Value first = values[0];
@@ -17,12 +18,13 @@ __device__ Value take_first(Value (&values)[Count]) {
   return first;
 }
 
-/// One copy a kernel, and out of the way of its fast pass.
+/// Not inlined, so that a kernel has one copy of this long code, outside its fast pass.
 __device__ __noinline__ inline std::uint64_t round_in_integers(LeadingBits sum, Rounding rounding) {
   return rounding.apply(sum);
 }
 
-/// `rounding.apply(sum)`, with a short cut for the usual result.
+/// The same as `rounding.apply(sum)`, with a short cut for the usual case: a plain sum, rounded to
+/// float32 or narrower.
 __device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Rounding& rounding) {
   const Term<128>& term = sum.term;
   const int exponent = term.exponent + 127;
@@ -30,7 +32,8 @@ __device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Roun
       term.kind != Kind::finite || exponent < -1000 || exponent > 1000)
     return round_in_integers(sum, rounding);
   if (term.significand == 0) return 0;
-  // A float64 whose last bit says "inexact" rounds to a narrower type as the sum itself does.
+  // Round to odd: a float64 whose last bit is set when it is inexact rounds to a narrower type as
+  // the sum itself does.
   const auto kept = static_cast<std::uint64_t>(term.significand >> 75);
   const bool inexact = sum.inexact || term.significand << 53 != 0;
   const std::uint64_t size = (std::uint64_t(exponent + 1022) << 52) + (kept | inexact);
@@ -38,16 +41,17 @@ __device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Roun
                       rounding.dtype);
 }
 
-/// A thread's exact sum, which carries when it must.
+/// One thread's exact sum, which propagates its carries often enough that no limb overflows.
 template <class Sum>
 struct RunningSum {
-  /// A long sum leaves room for a block's threads to add their words without a carry.
+  /// The terms between two carries. For a sum that is not in registers, this leaves enough headroom
+  /// to add up the sums of a whole block without carrying first.
   static constexpr int capacity = kit::min(Sum::capacity, 1 << 13);
   Sum sum{};
   int iterations = 0;
 
-  /// Adds so many terms, with a few loads in flight. `next(wanted)` moves to the next place and, if
-  /// it is wanted, loads from there. `make_term` takes what it returns.
+  /// Adds `count` terms, with a few loads in flight. `next(wanted)` advances to the next term, and
+  /// loads it if `wanted` is true. `make_term` converts what `next` returned to a `Term`.
   template <class Next, class MakeTerm>
   __device__ void add(std::int64_t count, Next next, MakeTerm make_term) {
     constexpr int items = 4;
@@ -70,12 +74,12 @@ struct RunningSum {
   }
 };
 
-/// A FixedSum in global memory that many threads add to. Each addition brings 32 bits or fewer to a
-/// word, so it needs no carry before 2^29 of them. `SharedSum{}` is zero.
+/// A FixedSum in global memory that many threads add to atomically. Each addition brings at most 32
+/// bits to a word, so 2^29 of them need no carry. `SharedSum{}` is zero.
 template <class Sum>
 class SharedSum {
  public:
-  /// For one thread, once all have added.
+  /// Only one thread may call it, after all additions have finished.
   __device__ LeadingBits take_leading() {
     if constexpr (Sum::in_registers) return Sum(sum_).take_leading();
     return sum_.take_leading();
@@ -88,7 +92,8 @@ class SharedSum {
     });
   }
 
-  /// `value` must be a sum of terms that a `Sum` takes. A whole warp may bring one to one total.
+  /// `value` must be a sum of terms that `Sum` accepts, so that it has no bit below the lowest
+  /// limb. Lanes of a warp that add to the same word combine their amounts first.
   __device__ void add(double value) {
     auto term = term_of(value);
     if (term.kind != Kind::finite) return add_word(Sum::count_for(term), 1);
