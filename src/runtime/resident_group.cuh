@@ -20,11 +20,12 @@
 
 namespace gridstride::detail {
 
-/// All zeros is a valid start, and each kernel leaves a valid start for the next.
+/// The state of one group's barriers. It may start as all zeros, and each kernel leaves it ready
+/// for the next.
 struct GroupCounters {
-  /// The blocks that have started. It wraps to 0 with the last.
+  /// The number of blocks that have started. The last block wraps it to 0.
   std::uint32_t started;
-  /// Keeps that off the cache line which waiting blocks poll.
+  /// Keeps `started` off the cache line that waiting blocks poll.
   std::uint32_t padding[32];
   /// For barriers after the first. The top bit flips when the last block arrives.
   std::uint32_t later;
@@ -46,7 +47,8 @@ struct GroupTicket {
 
 class ResidentGroup {
  public:
-  /// Every thread must make one as the kernel starts. A group's grid has under 65536 blocks.
+  /// Every thread must construct one at the start of the kernel. The grid must have fewer than
+  /// 65536 blocks.
   __device__ explicit ResidentGroup(GroupTicket ticket) : ticket_(ticket) {
     if (ticket.has_group() && threadIdx.x == 0) atomicInc(&counters().started, gridDim.x - 1);
   }
@@ -82,8 +84,9 @@ class ResidentGroup {
   struct FirstBarrier {
     std::uint16_t arrived;
     std::uint16_t staying;
-    /// The last block to arrive clears the two counts at once. For a block that has not seen them
-    /// complete, it leaves the final `staying` here, and advances `generation`.
+    /// The last block to arrive resets the two counts for the next launch. A waiting block may
+    /// never see their final values, so that block also copies `staying` here and increments
+    /// `generation`.
     std::uint16_t stayed;
     std::uint16_t generation;
 
@@ -98,7 +101,7 @@ class ResidentGroup {
     unsigned size;
   };
 
-  /// In shared memory, which leaves the registers to the kernel's main loop.
+  /// It lives in shared memory, to leave the registers to the kernel's main loop.
   __device__ static Membership& membership() {
     __shared__ Membership own;
     return own;
@@ -112,19 +115,26 @@ class ResidentGroup {
 
   /// The first barrier, for one thread. `size` is 0 if the block must leave.
   __device__ void arrive_first(unsigned& rank, unsigned& size) const {
+    // 1. Stay only if every block has started, so that waiting cannot keep one from running.
     const bool stays = Atomic<std::uint32_t>(counters().started).load(relaxed) == 0;
+
+    // 2. Arrive. The number of blocks that stayed before this one is its rank.
     const Atomic<std::uint64_t> barrier(counters().first);
     const auto before = FirstBarrier::of(barrier.fetch_add(FirstBarrier{1, stays}.word(), release));
     rank = before.staying;
     size = 0;
+
+    // 3. The last block to arrive resets the barrier, and publishes the group's size.
     if (before.arrived == gridDim.x - 1) {
       const auto stayed = static_cast<std::uint16_t>(before.staying + stays);
       const auto generation = static_cast<std::uint16_t>(before.generation + 1);
-      // An exchange, since a plain store would cut the other blocks' releases off from this word.
+      // A plain store would end the release sequence that the other blocks' additions began.
       barrier.exchange(FirstBarrier{0, 0, stayed, generation}.word(), acquire);
       if (stays) size = stayed;
       return;
     }
+
+    // 4. The other blocks that stay wait until they can read that size.
     while (stays && size == 0) {
       const auto now = FirstBarrier::of(barrier.load(acquire));
       size = now.generation != before.generation ? now.stayed
@@ -133,7 +143,8 @@ class ResidentGroup {
     }
   }
 
-  /// A later barrier, for one thread. The group's additions total 2^31.
+  /// A later barrier, for one thread. Rank 0 adds enough that the group's additions total 2^31, so
+  /// the top bit flips exactly when the last block arrives.
   __device__ void arrive_again() const {
     constexpr std::uint32_t top_bit = 1U << 31;
     const Atomic<std::uint32_t> barrier(counters().later);

@@ -1,4 +1,4 @@
-// What the words of a public partial sum mean.
+// The layout of a public partial sum, and how it is rounded, for both back ends.
 #pragma once
 
 #include "exact/fixed_sum.hpp"
@@ -7,16 +7,18 @@
 
 namespace gridstride::detail {
 
-/// No word of a fresh one passes 2^32 in size, but for `count`. `Partial{}` is the sum of nothing.
+/// A lower and an upper bound on a sum, and its number of terms. Partial sums merge by adding their
+/// words. In a new one, every word but `count` is at most 2^32 in magnitude. `Partial{}` is the
+/// empty sum.
 struct Partial {
   /// The true sum lies between them.
   ExactSum bounds[2];
   std::int64_t count;
-  /// Unless it is 0, nothing is known.
+  /// If this is not 0, the bounds are not valid.
   std::int64_t unknown;
 
   static constexpr int unknown_word = partial_sum_words - 1;
-  /// The limb of weight 1. A wrapped sum of integers takes it and the next.
+  /// The limb of weight 1. A sum of integers, modulo 2^64, is stored in this limb and the next.
   static constexpr int units = -ExactSum::lowest_exponent / ExactSum::limb_bits;
 
   GRIDSTRIDE_HOST_DEVICE void set_integer(std::uint64_t value) {
@@ -28,7 +30,7 @@ struct Partial {
     bounds[side].words[units + 1] = static_cast<std::int64_t>(value >> ExactSum::limb_bits);
   }
 
-  /// The result that one bound stands for. It uses the bound up.
+  /// Rounds the lower bound (side 0) or the upper. It overwrites that bound.
   GRIDSTRIDE_HOST_DEVICE std::uint64_t take_rounded(int side, DType dtype, Statistic statistic) {
     ExactSum& bound = bounds[side];
     if (dtype != DType::int64) return bound.take_rounded({dtype, statistic, count});
@@ -47,7 +49,8 @@ struct PartialRounding {
   void* out;
   std::int32_t* undecided;
 
-  /// Acts on what the two bounds round to. Returns false for bad data.
+  /// Takes the two rounded bounds, stores the result if they agree, and sets the `undecided` flag
+  /// if there is one. Returns false if the caller must report a fault.
   GRIDSTRIDE_HOST_DEVICE bool decide(std::uint64_t low, std::uint64_t high) const {
     const bool is_decided = partial->unknown == 0 && low == high;
     if (is_decided) Rounding{dtype}.store(out, 0, low);
@@ -55,7 +58,8 @@ struct PartialRounding {
     return is_decided || undecided != nullptr;
   }
 
-  /// For `undecided_partial`: the bits that the bounds round to, with their type as the value.
+  /// The data of an `undecided_partial` fault: the result type (-1 if the bounds are not valid),
+  /// and the bits of the two rounded bounds.
   GRIDSTRIDE_HOST_DEVICE BadData fault(std::uint64_t low, std::uint64_t high) const {
     return {partial->unknown != 0 ? -1 : static_cast<int>(dtype), static_cast<std::int64_t>(low),
             static_cast<std::int64_t>(high)};

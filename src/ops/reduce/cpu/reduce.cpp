@@ -48,7 +48,8 @@ void with_sums(const AxisReduction& reduction, FunctionRef<void(const Sums&)> bo
   });
 }
 
-/// Fills a partial sum that is zero.
+/// Computes the bounds of `partial`, which must be zero. They come from the first pass, unless
+/// `exact` is set or that pass overflows.
 void fill_partial(const Sums& sums, bool exact, Partial& partial) {
   const bool floats = is_float(sums.summation.factors.dtype);
   if (!exact || !floats) {
@@ -81,7 +82,8 @@ void reduce_axes_cpu(const AxisReduction& reduction) {
     const std::int64_t size =
         rows ? std::clamp<std::int64_t>(terms_per_tile / row, 1, tile_size) : tile_size;
     const std::int64_t tiles = kit::ceil_div(all.outputs.count, size);
-    // Threads share the tiles if that is even, and else the terms of each.
+    // Each thread takes whole tiles if they divide evenly enough. Otherwise the tiles run one after
+    // another, and all threads share the terms of each.
     const bool threaded = tiles < balanced_tiles_per_thread * num_threads() &&
                           tiles % num_threads() != 0 &&
                           all.terms.count >= std::min(tiles, max_counted_tiles) * min_shared_terms;

@@ -1,5 +1,22 @@
-// Sums along axes on the GPU, in one launch. A block bounds the outputs of its tile, and at once
-// redoes exactly those that the bounds leave open.
+// Sums along axes on the GPU, in one launch.
+//
+// A block takes a tile of outputs. Each thread encloses its share of the terms between two bounds,
+// and the threads of an output combine their bounds. Where both bounds round to the same value,
+// that is the result. The block then reads the terms of any undecided output again, and adds them
+// exactly.
+//
+// If there are too few tiles to fill the GPU, several blocks split the terms of each tile. They
+// combine their bounds, and their exact sums, through a workspace in global memory.
+//
+//                   terms (t0 t1 ... are the threads of a block)
+//              +-------------+-------------+
+//   tile 0  o0 | t0 t1 t0 t1 | t0 t1 t0 t1 | -> bounds of o0 --+-- decided ----> store
+//           o1 | t2 t3 t2 t3 | t2 t3 t2 t3 | -> bounds of o1   |
+//              +-- block 0 --+-- block 2 --+                   +-- undecided --> exact pass
+//   tile 1  o2 |             |             |
+//           o3 |             |             |
+//              +-- block 1 --+-- block 3 --+
+//                  split 0       split 1
 #include <type_traits>
 
 #include "gridstride/kit/launch.cuh"
@@ -17,14 +34,16 @@ namespace {
 template <class T, int Factors>
 constexpr int axes_blocks = sizeof(T) == 8 || Factors == 2 ? 2 : 3;
 
-/// Where blocks that split the terms meet. Integers need only the bounds.
+/// The global memory through which the blocks that split a tile combine their sums. Integer sums
+/// use only the ticket and `bounds`.
 template <class T, int Factors>
 struct SplitWorkspace {
   using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
 
   GroupTicket ticket;
-  /// `splits` of them an output.
+  /// The fast pass's bounds, `splits` for each output.
   BoundsOf<T>* bounds;
+  /// For each output: the exact pass's sum, and whether it is needed.
   Total* totals;
   bool* undecided;
   unsigned* any_undecided;
@@ -39,8 +58,9 @@ __device__ void for_group_share(const ResidentGroup& group, std::int64_t count, 
   }
 }
 
-/// Joins the bounds that the blocks have left, stores the results and marks those that are open.
-/// Every thread of the grid must call it. Returns whether the block has an exact pass to help with.
+/// Combines the bounds that the blocks wrote to the workspace, stores the results, and marks the
+/// undecided ones. Every thread of the grid must call it. Returns whether this block must take part
+/// in an exact pass.
 template <class T, int Factors>
 __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
                                SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
@@ -49,6 +69,7 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
   if (blockIdx.x == 0 && threadIdx.x == 0) *workspace.any_undecided = 0;
   if (!group.form()) return false;
 
+  // A group of up to 32 threads takes each output, with a few splits for each thread.
   const int group_bits = kit::min(kit::bit_width(plan.splits() / 4), 5);
   const int threads_per_output = 1 << group_bits;
   const std::int64_t warps =
@@ -87,7 +108,8 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
   return *workspace.any_undecided != 0;
 }
 
-/// Every thread of the group must call it, once its block has added to the totals.
+/// Rounds and stores the exact totals of the undecided outputs. Every thread of the group must call
+/// it, after its block has added to the totals.
 template <class T, int Factors>
 __device__ void round_totals(const AxesProblem<T, Factors>& problem,
                              SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
@@ -99,7 +121,7 @@ __device__ void round_totals(const AxesProblem<T, Factors>& problem,
   });
 }
 
-/// The part of the work that has one block number: a tile of outputs, and a split of their terms.
+/// The work that belongs to one block index: a tile of outputs, and one split of their terms.
 struct BlockWork {
   int split;
   std::int64_t tile;
@@ -113,7 +135,8 @@ struct BlockWork {
         share(plan, split) {}
 };
 
-/// Stores this thread's results, and marks those that are open. Returns whether any is.
+/// Rounds and stores this thread's results, and marks the undecided ones. Returns whether there are
+/// any.
 template <Packing Packed, class T, int Factors>
 __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
                                ThreadSums<Packed, T> own, bool* undecided) {
@@ -127,7 +150,8 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
     return verdict.bits;
   };
 
-  // Short sums spend most of their time here, so the usual rounding has code of its own.
+  // Short sums spend most of their time rounding. So the usual case, a plain sum of the input's
+  // type, has unrolled code below, and all others share this loop.
   if (problem.rounding.dtype != dtype_of<Result> || problem.rounding.statistic != Statistic::sum) {
 #pragma unroll 1
     for (int i = 0; i < own.count && output(i) < plan.outputs.count(); ++i)
@@ -154,6 +178,7 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
   return any_undecided;
 }
 
+/// One block for each tile and split. The top of this file describes the algorithm.
 template <Packing Packed, class T, int Factors>
 __global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
@@ -162,15 +187,15 @@ __global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
   const bool is_split = plan.splits() > 1;
   const ResidentGroup group(workspace.ticket);
 
-  // The fast pass: bound this block's share of each sum of its tile.
+  // 1. Fast pass: bound this block's share of each sum of its tile.
   const BlockWork fast(plan, problem.first_tile, blockIdx.x);
   const ThreadSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
 
-  // Store the results that the bounds decide.
+  // 2. Store the results that the bounds decide. Splits first combine their bounds.
   __shared__ bool undecided[axes_threads * ThreadSums<Packed, T>::count];
   [[maybe_unused]] bool any_undecided = false;
   if (is_split) {
-    // Worked out again, or it would hold registers throughout the fast pass.
+    // Computed again, because keeping `fast` alive would cost registers throughout the fast pass.
     const auto [split, tile, first_output, share] =
         BlockWork(plan, problem.first_tile, opaque(blockIdx.x));
 #pragma unroll
@@ -184,7 +209,8 @@ __global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
     any_undecided = decide_results(problem, fast.first_output, own, undecided);
   }
 
-  // The exact pass. The blocks that are left also do the work of those that have gone.
+  // 3. Exact pass, for the undecided outputs. With splits, the blocks of the resident group also do
+  //    the work of the blocks that left it, and then round the totals.
   if constexpr (kit::is_float<T>) {
     if (__syncthreads_or(any_undecided) == 0) return;
     unsigned block = is_split ? group.rank() : blockIdx.x;

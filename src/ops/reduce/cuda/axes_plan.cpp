@@ -29,7 +29,7 @@ constexpr int row_elements_per_thread = 8;
 /// This many threads read one whole cache line in packs, so more would gain nothing.
 constexpr int pack_threads_per_line = 8;
 
-/// Powers of two from 1 to a block's threads.
+/// These two round `count` down and up to a power of two, from 1 to the size of a block.
 int threads_at_most(std::int64_t count) {
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp<std::int64_t>(count, 1, axes_threads)));
@@ -49,8 +49,8 @@ bool allows_packs(const LoopNest& along, const LoopNest& across, int factors) {
   return true;
 }
 
-/// Whether rows are long enough to go by packs with elements left over, and the factors are always
-/// misaligned alike.
+/// Whether misaligned rows can be read as aligned packs and a few single elements at each end. The
+/// rows must be long, and both factors must have the same misalignment in every row.
 bool allows_ragged_packs(const AxisReduction& reduction) {
   const LoopNest& terms = reduction.terms;
   const int last = terms.operands - 1;
@@ -73,22 +73,24 @@ bool has_rows(const AxisReduction& reduction) {
   return step(reduction.terms) < step(reduction.outputs);
 }
 
-/// How many lanes share the terms of an output. `terms` counts loads.
+/// How many threads of a block share the terms of one output. The sizes in `terms` count loads, not
+/// elements.
 int count_term_threads(const AxisReduction& reduction, const LoopNest& terms, ThreadShape shape,
                        std::int64_t resident_blocks) {
   const std::int64_t groups = kit::ceil_div<std::int64_t>(reduction.outputs.count(), shape.outputs);
   int threads = threads_at_most(terms.count() / (min_iterations_in_warp * shape.items));
   if (has_rows(reduction)) {
-    // Combining warps costs more, so it needs longer rows, or a GPU that would stand idle.
+    // Combining across warps needs longer rows to pay off, unless the GPU would otherwise be idle.
     if (threads > kit::warp_size && groups * kit::warp_size >= resident_blocks * axes_threads)
       threads = std::max(threads_at_most(terms.count() / (min_iterations_in_block * shape.items)),
                          kit::warp_size);
-    // Enough of them that one load of a warp touches few cache lines.
+    // Put enough threads on a row that one load of a warp touches few cache lines.
     const bool packed = shape.terms_per_load > 1;
     const int near = threads_at_least(kit::ceil_div<std::int64_t>(
         terms.axes[0].size, packed ? row_packs_per_thread : row_elements_per_thread));
     threads = std::max(threads, std::min(near, packed ? pack_threads_per_line : kit::warp_size));
   } else {
+    // Keep up to a warp of threads across the outputs, so that their loads coalesce.
     const int across = threads_at_least(
         kit::ceil_div<std::int64_t>(reduction.outputs.axes[0].size, shape.outputs));
     threads = std::min(threads, axes_threads / std::min(across, kit::warp_size));
@@ -135,7 +137,7 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
 
   const std::int64_t run_loads = loads.axes[run_axis].size;
   const std::int64_t rest_loads = loads.count() / run_loads;
-  // A ragged row needs a lane for each element left over.
+  // A ragged row needs a thread for each single element at its ends.
   const int term_threads = std::max(count_term_threads(reduction, loads, shape, resident_blocks),
                                     is_ragged ? 2 * shape.terms_per_load : 1);
   const std::int64_t loads_per_thread = loads.count() / term_threads;
@@ -159,11 +161,11 @@ AxesPlan plan_axes(const AxisReduction& reduction, Packing packing, std::int64_t
   const auto at_most = [](std::int64_t a, std::int64_t b) {
     return static_cast<int>(std::max<std::int64_t>(std::min(a, b), 1));
   };
-  // A split must save a few trips to memory, to pay for its barriers.
+  // A split costs grid barriers, so it must save each thread several iterations.
   const int splits = loads_per_thread < min_iterations_to_split * shape.items
                          ? 1
                          : at_most(resident_blocks / plan.tiles, loads_per_thread / shape.items);
-  // Split the run first or the rest first, whichever leaves a thread fewer rounds.
+  // Split the run first or the rest first, whichever leaves a thread fewer iterations.
   const auto run_iterations =
       kit::ceil_div(run_loads, std::int64_t{plan.run_threads.count} * shape.items);
   const auto rest_iterations = kit::ceil_div<std::int64_t>(rest_loads, plan.rest_threads.count);

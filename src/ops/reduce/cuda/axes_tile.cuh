@@ -20,11 +20,13 @@ template <class Value, int Count>
 __device__ void add_across(Value (&values)[Count], unsigned mask) {
   namespace cg = cooperative_groups;
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
+  // Within a warp, by shuffles.
 #pragma unroll 1
   for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1) {
 #pragma unroll
     for (Value& value : values) value = value + warp.shfl_xor(value, bits & (0 - bits));
   }
+  // Across warps, through shared memory.
   const unsigned warps = mask - mask % kit::warp_size;
   if (warps == 0) return;
 
@@ -48,7 +50,9 @@ __device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
   if constexpr (FixedSum<Lowest, Ceiling>::in_registers) {
     sum.carry();
     add_across(sum.words, mask);
-  } else {  // its amounts leave room, and most words are zero, which a carry of -1 would undo
+  } else {
+    // Most words are zero in every thread, and are skipped. Carrying first is not needed (see
+    // `RunningSum::capacity`), and would fill the upper words of a negative sum with ones.
 #pragma unroll 1
     for (std::int64_t& word : sum.words) {
       std::int64_t own[] = {word};
@@ -61,6 +65,7 @@ __device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
   }
 }
 
+/// The kernel's main argument.
 template <class T, int Factors>
 struct AxesProblem {
   AxesPlan plan;
@@ -68,7 +73,7 @@ struct AxesProblem {
   void* out;
   Rounding rounding;
   bool force_exact;
-  /// Of this launch. One launch has at most 2^31 - 1.
+  /// The first tile of this launch. More than 2^31 - 1 tiles take several launches.
   std::int64_t first_tile;
 
   __device__ void store(std::int64_t output, std::uint64_t bits) const {
@@ -76,13 +81,14 @@ struct AxesProblem {
   }
 };
 
-/// This thread's share of the terms of each output.
+/// This thread's share of the terms of each output: positions first, first + step, ... along the
+/// run, and likewise along the rest.
 struct TermShare {
   int run_first;
   int run_step;
   int rest_first;
   int rest_step;
-  /// The threads that have the same outputs.
+  /// Threads whose indices differ only in these bits have the same outputs.
   unsigned mask;
 
   __device__ TermShare(const AxesPlan& plan, int split)
@@ -96,6 +102,7 @@ struct TermShare {
     rest_first += split / plan.run_splits * plan.rest_threads.count;
   }
 
+  /// Whether this is the thread that gets the combined sums of its outputs.
   __device__ bool is_leader() const { return (threadIdx.x & mask) == 0; }
 };
 
@@ -105,7 +112,7 @@ struct ThreadSums {
   static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
   BoundsOf<T> sums[count] = {};
 
-  /// The place of one in the tile.
+  /// The position in the tile of this thread's output `i`.
   __device__ static int place(const AxesPlan& plan, int i) {
     const int thread = plan.output_threads.of(threadIdx.x);
     return Packed == Packing::outputs ? thread * count + i : i * plan.output_threads.count + thread;
@@ -121,11 +128,12 @@ __device__ void add_element(Sum& sum, const Load (&factors)[Factors], int i) {
   }
 }
 
-/// Where a thread reads each factor of each of its streams. They move together, in bytes.
+/// A thread's read pointers. It has one for each factor if it loads packs, and one for each factor
+/// and output if it loads single elements. The pointers of a factor move together.
 template <int Addresses, int Factors>
 struct Cursors {
   const std::byte* at[Addresses][Factors];
-  /// From the first term of their outputs.
+  /// How far they have moved from the first term of their outputs, in bytes.
   std::int64_t moved[Factors] = {};
 
   template <class T>
@@ -144,8 +152,8 @@ struct Cursors {
   }
 };
 
-/// Adds this thread's share of `loads` loads from the cursors on, which lie `strides` bytes apart.
-/// Each stream belongs to one sum, or else there is one stream.
+/// Adds this thread's share of a run of `loads` loads, which start at the cursors and lie `strides`
+/// bytes apart. `Addresses` is 1, or else there is one address for each sum.
 template <class T, int Width, int Items, class Sum, int Outputs, int Addresses, int Factors>
 __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& cursors,
                         const std::int64_t (&strides)[Factors], std::int64_t loads,
@@ -156,7 +164,7 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& curso
   const int reach = Items * share.run_step;
   for (std::int64_t ahead = loads - share.run_first; ahead > 0; ahead -= reach) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(ahead, reach));
-    Load loaded[Items][Addresses][Factors] = {};  // or they would stay alive between rounds
+    Load loaded[Items][Addresses][Factors] = {};  // zeroed, or they stay live across iterations
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
       if (item * share.run_step >= left) break;
@@ -179,7 +187,7 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& curso
 }
 
 /// The fast pass over the block's share of the terms. Every thread of the block must call it. The
-/// result is valid in those that lead their share.
+/// result is valid in the threads for which `share.is_leader()`.
 template <Packing Packed, class T, int Factors>
 __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem,
                                             std::int64_t tile, const TermShare& share) {
@@ -190,10 +198,12 @@ __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& probl
   const AxesPlan& plan = problem.plan;
   ThreadSums<Packed, T> own;
   const std::int64_t first_output = tile * plan.tile_outputs();
+
+  // 1. Point the cursors at the first term of each output.
   Cursors<addresses, Factors> cursors;
 #pragma unroll
   for (int s = 0; s < addresses; ++s) {
-    // Lanes past the last output repeat the first, so that no load needs a test for it.
+    // Threads past the last output repeat the tile's first, so that no load needs a bounds check.
     const std::int64_t output = first_output + own.place(plan, s);
     const auto at = plan.outputs.locate(output < plan.outputs.count() ? output : first_output);
 #pragma unroll
@@ -201,6 +211,7 @@ __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& probl
       cursors.at[s][k] = reinterpret_cast<const std::byte*>(problem.data[k] + at.of[k]);
   }
 
+  // 2. For each of this thread's positions in the rest, add its share of the run.
   const bool packs_run = Packed == Packing::terms && plan.run_is_inner;
   const int rest_width = packs_run ? 1 : shape.terms_per_load;
   for (std::int64_t rest = share.rest_first * rest_width; rest < plan.rest.count();
@@ -213,7 +224,7 @@ __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& probl
       strides[k] = packs_run ? kit::pack_bytes : plan.run_strides[k] * size;
     }
     std::int64_t loads = packs_run ? static_cast<std::uint64_t>(plan.run) / width : plan.run;
-    // The elements around a ragged row's aligned packs go to one lane each.
+    // The elements before and after a ragged row's aligned packs go to one thread each.
     kit::Pack<T, 1> edge[Factors] = {};
     const bool is_ragged = Packed == Packing::terms && plan.is_ragged;
     if (is_ragged) {
@@ -231,12 +242,15 @@ __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& probl
     add_run<T, width, shape.items>(own.sums, cursors, strides, loads, share);
     if (is_ragged) add_element(own.sums[0], edge, 0);
   }
+
+  // 3. Combine the bounds of the threads that share an output.
   add_across(own.sums, share.mask);
   return own;
 }
 
-/// The exact pass, for the outputs of the tile that are `undecided`. It rounds and stores them, or
-/// else adds the block's share to `totals`. Every thread of the block must call it.
+/// The exact pass, for the tile's `undecided` outputs. If `totals` is null it rounds and stores
+/// them, and otherwise it adds the block's share to `totals`. Every thread of the block must call
+/// it.
 template <class T, int Factors>
 __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::int64_t tile,
                                  const TermShare& share, const bool* undecided,
@@ -249,12 +263,15 @@ __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::in
     kit::Pack<T, 1> loads[Factors];
   };
 
-  // Neighbouring lanes take neighbouring outputs, whatever the fast pass did.
+  // Neighbouring threads take neighbouring outputs, one at a time, whatever the fast pass's
+  // packing.
   for (int place = plan.output_threads.of(threadIdx.x); place < plan.tile_outputs();
        place += plan.output_threads.count) {
     const std::int64_t output = tile * plan.tile_outputs() + place;
     const bool wanted = output < plan.outputs.count() && undecided[place];
     if (__syncthreads_or(wanted) == 0) continue;
+
+    // 1. Add this thread's share of the terms.
     RunningSum<Sum> running;
     for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
          rest += share.rest_step) {
@@ -285,6 +302,8 @@ __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::in
         }
       });
     }
+
+    // 2. Combine the threads' sums, and store the result or add it to the total.
     Sum& sum = running.sum;
     if (share.mask != 0) add_across(sum, share.mask);
     if (!wanted || !share.is_leader()) continue;

@@ -1,6 +1,6 @@
-// How the threads of a grid read the terms of a reduction. A source calls `visit(x)` for each
-// element of one operand, or `visit(a, b)` for each pair of two. It works in steps that all threads
-// of a block take together; in one step a thread has `Items` loads an operand in flight.
+// How the threads of a grid read the terms of a whole-tensor sum. A source calls `visit(x)` for
+// each element of one operand, or `visit(a, b)` for each pair from two. All threads of a block
+// advance in the same steps. In one step, a thread has `Items` loads in flight for each operand.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,8 @@
 
 namespace gridstride::detail {
 
-/// Contiguous operands. The first is aligned by the plan; the second may sit anywhere.
+/// Contiguous operands, read in packs. The packs are aligned in the first; the second may have any
+/// alignment.
 template <class T, int Factors>
 struct FlatSource {
   using Element = T;
@@ -23,6 +24,7 @@ struct FlatSource {
 
   __host__ __device__ std::int64_t loads() const { return plan.packs; }
 
+  /// Visits the elements before the first pack and after the last, one for each thread.
   template <class Visit>
   __device__ void visit_edges(Visit visit) const {
     if (threadIdx.x >= plan.edges()) return;
@@ -34,11 +36,11 @@ struct FlatSource {
     }
   }
 
-  /// Takes loads first, first + stride, ... unless they are beyond the end.
+  /// Visits loads first, first + stride, ..., except those beyond the end.
   template <int Items, class Visit>
   __device__ void visit_step(std::int64_t first, int stride, Visit visit) const {
     const T* const second = data[Factors - 1] + plan.head;
-    // Apart, or the shifts would slow aligned operands too.
+    // Aligned operands have their own code path, so that they do not pay for `PackReader`'s shifts.
     if (Factors == 1 || reinterpret_cast<std::uintptr_t>(second) % kit::pack_bytes == 0) {
       visit_packs<Items>(first, stride, AlignedReader{second}, visit);
     } else if constexpr (Factors == 2) {
@@ -61,7 +63,7 @@ struct FlatSource {
   __device__ void visit_packs(std::int64_t first, int stride, const Reader& second,
                               Visit visit) const {
     const auto left = static_cast<int>(kit::min<std::int64_t>(plan.packs - first, Items * stride));
-    kit::Pack<T> a[Items] = {};  // or both readers' would stay alive between steps
+    kit::Pack<T> a[Items] = {};  // zeroed, or both code paths' arrays stay live across steps
     typename Reader::Fetched fetched[Items] = {};
 #pragma unroll
     for (int item = 0; item < Items; ++item) {

@@ -1,5 +1,4 @@
-// One sum on the GPU, in one launch: a fast pass that proves its own rounding and, only when it
-// cannot, an exact pass over the same data.
+// The sum of a whole tensor on the GPU, in one launch, and the rounding of a partial sum.
 #include <cstddef>
 #include <type_traits>
 
@@ -26,15 +25,18 @@ constexpr int reduction_blocks =
 /// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
 struct Workspace {
   ExactSum total;
-  /// Room for an accumulator of any type for each block. In scratch memory it goes on further.
+  /// One accumulator for each block; `CompensatedSum` is the largest kind. A workspace in scratch
+  /// memory is allocated with a longer array.
   CompensatedSum partials[small_reduction_blocks];
 };
 
-/// Small sums use these, and leave `total` at zero.
+/// A workspace for each stream slot, so that small sums need no scratch memory. Each launch leaves
+/// `total` at zero.
 __device__ Workspace slot_workspaces[stream_slot_count];
 
-/// The blocks of a launch. Every thread must call each member. Where one returns false, the block
-/// has nothing more to do, and must return.
+/// The blocks that work on the sum: at first the whole grid, and after the first barrier the
+/// resident group. Every thread must call each member. If one returns false, this block has nothing
+/// more to do, and must return.
 class CooperatingBlocks {
  public:
   /// `scratch` is null for a single block, and for a small sum that has a slot.
@@ -63,14 +65,15 @@ class CooperatingBlocks {
     return true;
   }
 
-  /// The one sum that all blocks add to. `own` is in this block's shared memory. It is zero after
-  /// the block's next barrier.
+  /// Returns the exact sum that all blocks add to. `own` is in this block's shared memory, and is
+  /// zero after the block's next barrier.
   __device__ ExactSum& new_total(ExactSum& own) const {
     clear(own);
     return gridDim.x > 1 ? workspace()->total : own;
   }
 
-  /// Once all blocks have added to that sum, this moves it to `own` in one of them.
+  /// Waits until all blocks have added to that sum, and moves it to `own` in one block. Only that
+  /// block gets true.
   __device__ bool collect_total(ExactSum& own) {
     if (gridDim.x > 1) {
       if (!sync() || rank() != 0) return false;
@@ -83,7 +86,7 @@ class CooperatingBlocks {
   }
 
  private:
-  /// A single block has none.
+  /// A launch of a single block has no workspace, and must not call this.
   __device__ Workspace* workspace() const {
     return scratch_ != nullptr ? scratch_ : &slot_workspaces[slot_];
   }
@@ -108,8 +111,8 @@ class CooperatingBlocks {
   bool has_formed_ = false;
 };
 
-/// Every thread of the team must call it. Returns true in one block, and leaves the sum in `own`,
-/// in that block's shared memory.
+/// Adds all terms exactly. Every thread of `blocks` must call it. It returns true in one block, and
+/// leaves the sum in `own`, in that block's shared memory.
 template <class Source>
 __device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, ExactSum& own) {
   using Digits = BlockDigits<typename Source::Element, Source::factors>;
@@ -118,7 +121,7 @@ __device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, Exac
   digits.clear();
 
   constexpr int items = 2;  // loads in flight; more would take registers from the fast pass
-  // One step's room is left for the edges.
+  // One step's worth of capacity is kept for the edge elements.
   constexpr int steps_per_flush =
       Digits::capacity / (reduction_threads * items * Source::terms_per_load) - 1;
   int steps = 0;
@@ -140,8 +143,9 @@ __device__ void copy_partial(Partial& to, const Partial& from) {
   __syncthreads();
 }
 
-/// Every thread of one block must call it. `fill(partial, side)` is called by one thread for
-/// each bound of a partial sum that is zero, or where `exact` holds that sum.
+/// Builds a partial sum in shared memory, and writes it to `out`. Both bounds start as `*exact`, or
+/// as zero if that is null. One thread for each bound then calls `fill(partial, side)`. Every
+/// thread of one block must call it.
 template <class Fill>
 __device__ void write_partial(Partial& out, const Rounding& rounding, const ExactSum* exact,
                               Fill fill) {
@@ -172,11 +176,15 @@ __device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
   }
 }
 
+/// Sums a whole tensor. The grid strides over the terms and encloses their sum between two bounds.
+/// If both round to the same value, that is the result. Otherwise the same launch reads the terms
+/// again, and adds them exactly.
 template <class Accumulator, class Source>
 __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulator, Source>)
     reduce_kernel(const __grid_constant__ Source source, Workspace* workspace, GroupTicket ticket,
                   Rounding rounding, Destination to) {
   constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;
+  // A partial sum that is not wanted is only marked as unknown.
   if (to.wanted != nullptr && *to.wanted == 0) {
     if (blockIdx.x != 0) return;
     for (const int word : kit::block_stride(partial_sum_words))
@@ -184,14 +192,18 @@ __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulato
     return;
   }
 
-  // The fast pass: bound the sum, and stop if the bounds decide the result.
   CooperatingBlocks blocks(workspace, ticket);
   if (!has_exact_pass || !to.exact) {
+    // 1. Fast pass: each thread bounds its share of the terms.
     Accumulator sum{};
     visit_terms<reduction_loads / Source::factors>(
         source, blockIdx.x, gridDim.x, [&](auto... factors) { sum.add(kit::widen(factors)...); },
         [] {});
+
+    // 2. Combine the bounds of all threads and blocks.
     if (!blocks.all_reduce(sum)) return;
+
+    // 3. Finish if the caller wants only the bounds, or if they decide the result.
     if (to.partial != nullptr) {
       if (blocks.rank() != 0) return;
       return write_partial(*to.partial, rounding, nullptr,
@@ -204,7 +216,7 @@ __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulato
     }
   }
 
-  // The exact pass, by the blocks that are left.
+  // 4. Exact pass, by the blocks of the resident group. One block writes the result.
   if constexpr (has_exact_pass) {
     __shared__ ExactSum total;
     if (!exact_pass(source, blocks, total)) return;
@@ -216,13 +228,19 @@ __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulato
   }
 }
 
-/// One warp, whose first two threads round a bound each.
+/// Rounds a partial sum, as one warp. If its two bounds round to the same value, that is the
+/// result.
 __global__ void round_partial_kernel(PartialRounding rounding, FaultReporter fault) {
+  // 1. Copy the partial sum, since rounding overwrites it.
   __shared__ Partial partial;
   copy_partial(partial, *rounding.partial);
+
+  // 2. Threads 0 and 1 round one bound each.
   std::uint64_t bits = 0;
   if (threadIdx.x < 2 && partial.unknown == 0)
     bits = partial.take_rounded(static_cast<int>(threadIdx.x), rounding.dtype, rounding.statistic);
+
+  // 3. Thread 0 compares them, and stores the result or reports that it is undecided.
   const std::uint64_t high = __shfl_sync(~0U, bits, 1);
   if (threadIdx.x == 0 && !rounding.decide(bits, high)) fault.report(rounding.fault(bits, high));
 }
@@ -247,7 +265,7 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
     workspace = reinterpret_cast<Workspace*>(bytes);
   });
   if (ticket.spare != nullptr) cuda::clear(ticket.spare, sizeof(GroupCounters), call);
-  // Otherwise the fast pass clears it.
+  // The fast pass clears the total, so it needs a memset only when that pass is skipped.
   if (workspace != nullptr && destination.exact)
     cuda::clear(&workspace->total, sizeof(ExactSum), call);
   kit::launch(call.name(), kernel, plan, call.stream().handle, source, workspace, ticket,

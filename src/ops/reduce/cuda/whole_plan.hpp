@@ -17,7 +17,8 @@ inline constexpr int reduction_loads = 8;
 /// The same for a small input. Its time is one memory latency, so it is spread over more blocks.
 inline constexpr int small_reduction_loads = 2;
 
-/// The most blocks of a sum that needs no scratch memory. More make each stream's slot larger.
+/// A sum with at most this many blocks needs no scratch memory. More make each stream slot's
+/// workspace larger.
 inline constexpr int small_reduction_blocks = 16;
 
 /// `loads` counts packs or single elements, over all operands. No plan has clusters: a cluster can

@@ -1,5 +1,5 @@
-// A scatter of single terms, slab by slab. Scratch is at most 32 bytes an output element, 28 an
-// entry and 3 MiB.
+// A scatter of single terms, slab by slab, through a table of running sums. Scratch memory is at
+// most 32 bytes for each output element, plus 28 for each entry, plus 3 MiB.
 #include <algorithm>
 #include <atomic>
 #include <vector>
@@ -29,7 +29,7 @@ constexpr std::int64_t spare_cells = 32768;
 /// About the memory traffic for one term or one cell, from which the thread count follows.
 constexpr double bytes_per_item = 32;
 
-/// How the lanes are cut into slabs, and what the threads share.
+/// How the fibers are cut into slabs, and how the threads divide the work.
 struct SlabPlan {
   explicit SlabPlan(const Fibers& fibers) {
     const Scatter& scatter = fibers.scatter;
@@ -46,7 +46,8 @@ struct SlabPlan {
     slabs = kit::ceil_div<std::int64_t>(count, width);
     cells = cells_per_fiber * width;
 
-    // With few slabs, threads share the positions, while their tables take 12 bytes an entry.
+    // With few slabs, threads share the positions of each. Every thread then needs its own table,
+    // so their number is limited to what 12 bytes for each entry pay for.
     const std::int64_t threads = useful_threads(static_cast<double>(count) *
                                                 static_cast<double>(positions) * bytes_per_item);
     const std::int64_t entries = scatter.entries.count();
@@ -59,18 +60,20 @@ struct SlabPlan {
   }
 
   bool hashed;
+  /// The fibers in a slab.
   int width;
   std::int64_t slabs;
-  /// Of a table.
+  /// The cells in a table.
   std::int64_t cells;
-  /// Threads that take slabs of their own, or that share each slab. One of the two is 1.
+  /// Either each of `workers` threads takes its own slabs, or `threads_per_slab` threads share each
+  /// slab. The other count is 1.
   std::int64_t workers;
   std::int64_t threads_per_slab;
-  /// What each worker may take for its fixed-point sums.
+  /// The memory that each worker may use for the fixed-point sums of its exact pass.
   std::int64_t exact_bytes;
 };
 
-/// Takes one slab after another.
+/// Holds the scratch memory for one slab, and reuses it for one slab after another.
 class SlabWorker {
  public:
   SlabWorker(const Summation& summation, const SlabPlan& plan)
@@ -83,6 +86,7 @@ class SlabWorker {
   }
 
   void run(const Slab& slab, std::int64_t positions, bool threaded) {
+    // 1. Add each part of the positions into its own table.
     const std::int64_t parts = std::ssize(tables_);
     parallel_for(parts, static_cast<double>(parts * bytes_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
@@ -94,6 +98,8 @@ class SlabWorker {
                                          [&](Batch& batch) { table.add(batch); });
                    }
                  });
+
+    // 2. Merge the tables, and write the results that their bounds decide.
     Table& table = tables_.front();
     std::atomic<bool> any_undecided = false;
     parallel_for(table.size(), threaded ? static_cast<double>(table.size()) * bytes_per_item : 0,
@@ -102,6 +108,8 @@ class SlabWorker {
                      table.absorb(other, begin, end);
                    if (table.decide(slab, begin, end)) any_undecided = true;
                  });
+
+    // 3. Sum the undecided cells exactly.
     if (!any_undecided) return;
     dispatch(dtype_, [&]<class T>(T) {
       if constexpr (std::is_same_v<T, double>) {
@@ -120,7 +128,7 @@ class SlabWorker {
 
   DType dtype_;
   std::vector<Table> tables_;
-  /// Seldom touched, and so seldom resident.
+  /// The exact pass is rare, so these pages are seldom touched and seldom take physical memory.
   HostScratch<FixedSumOf<double, 2>> wide_totals_;
   HostScratch<FixedSumOf<float, 2>> totals_;
 };

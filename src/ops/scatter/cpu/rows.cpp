@@ -23,7 +23,7 @@ constexpr std::int64_t min_rows_per_thread = 16;
 
 struct Entry {
   std::int64_t key;
-  /// Of its row.
+  /// The offset of the entry's row in the source.
   std::int64_t source;
 };
 
@@ -45,8 +45,9 @@ void for_each_entry(const Scatter& scatter, std::int64_t begin, std::int64_t end
   });
 }
 
-/// Each thread counts its own entries in all the buckets. Keys share buckets where those counts
-/// would outnumber the entries, and then each bucket is sorted.
+/// A parallel counting sort, in which each thread has a counter for every bucket. If a bucket for
+/// each key would need more counters than there are entries, neighbouring keys share a bucket, and
+/// each bucket is sorted afterwards.
 void sort_by_key(const Scatter& scatter, std::span<Entry> sorted) {
   const auto count = static_cast<std::int64_t>(sorted.size());
   const double bytes = static_cast<double>(sorted.size_bytes());
@@ -83,6 +84,7 @@ void sort_by_key(const Scatter& scatter, std::span<Entry> sorted) {
   });
 }
 
+/// The sorted entries, as groups that have one key each.
 class Groups {
  public:
   Groups(const Scatter& scatter, const Summation& summation, std::span<const Entry> entries)
@@ -103,13 +105,13 @@ class Groups {
     return entry + (std::ranges::upper_bound(near, key, {}, &Entry::key) - near.begin());
   }
 
-  /// Adds the group that entries [begin, end) make to its row.
+  /// Adds the rows of one group, entries [begin, end), to their row of the output.
   void add(std::int64_t begin, std::int64_t end, bool threaded) const {
     const int size = size_of(scatter_.dtype);
     const std::int64_t repeats = scatter_.repeats;
     const auto find_row = [&](std::int64_t row) {
       if (repeats == 1) {
-        // The loops look a few rows ahead, which is too little time where rows are short.
+        // The vector loops prefetch only a few rows ahead, which is too late for short rows.
         const Entry& later =
             entries_[std::min(row + 4 * TermLines::ahead, std::ssize(entries_) - 1)];
         prefetch(scatter_.source_data, later.source * size, 2 * cache_line_bytes);
@@ -157,8 +159,9 @@ void scatter_rows(const Scatter& scatter, const Summation& summation,
                        static_cast<double>(scatter.columns.count()) * size_of(scatter.dtype);
   copy_input();
 
-  // Threads take small parts as they come free, since short groups cost more for their entries. A
-  // group that is larger than a part waits, and then has all the threads.
+  // Short groups cost more for each entry, so equal shares would not take equal time. Threads
+  // instead take small parts as they become free. Groups larger than a part are left to the second
+  // loop, where all threads share each one.
   const std::int64_t threads = useful_threads(bytes);
   const std::int64_t part = kit::ceil_div(count, threads == 1 ? 1 : parts_per_thread * threads);
   const auto is_large = [&](std::int64_t begin, std::int64_t end) {

@@ -12,7 +12,8 @@ namespace {
 
 using namespace cpu;
 
-/// Shorter rows do not repay the grouping.
+/// The shortest row for `scatter_rows`. For shorter ones, sorting costs more than vector loops
+/// save.
 constexpr std::int64_t min_grouped_row = 16;
 
 void check_indices(const char* where, const Scatter& scatter) {
@@ -55,7 +56,8 @@ Summation summation_of(const char* where, const Scatter& scatter) {
     }
   });
   const auto* const source = static_cast<const std::byte*>(scatter.source_data);
-  // Estimates multiply a sum by alpha, which is the sum of the products only if alpha is finite.
+  // The fast passes compute alpha * sum. That equals the sum of alpha * term only if alpha is
+  // finite.
   return {.factors = {scatter.dtype, false, {source, source}, false},
           .rounding = {scatter.dtype},
           .out = static_cast<std::byte*>(scatter.out_data),

@@ -45,8 +45,8 @@ Slab::Slab(const Fibers& fibers, std::int64_t first, int width)
   }
 }
 
-/// Calls `read(slot, fiber, offset)` on `rows` positions of an operand. Slots follow the loops,
-/// whose inner one must not be short.
+/// Calls `read(slot, fiber, offset)` for `rows` positions of each fiber in one operand. The loop
+/// order is chosen so that the inner loop is not short, and slots are numbered in that order.
 template <class Read>
 void Slab::for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
                          Read read) const {

@@ -1,5 +1,6 @@
-// A scatter as independent lanes. A lane is one place on all the axes but the scatter's own: it has
-// a term at each position along that axis, and `limit` destinations that no other lane reaches.
+// A scatter as independent fibers. A fiber fixes every coordinate except the one along the
+// scatter's axis. It has one term at each position along that axis, and `limit` destinations that
+// no other fiber reaches. A slab is a run of consecutive fibers that are processed together.
 #pragma once
 
 #include <cstdint>
@@ -11,42 +12,44 @@ namespace gridstride::detail::cpu {
 struct Fibers {
   explicit Fibers(const Scatter& scatter);
 
-  /// Whether neighbouring lanes are closer in the source than neighbouring positions.
+  /// Whether neighbouring fibers are closer in the source than neighbouring positions of one fiber.
   bool interleaved() const;
 
   const Scatter& scatter;
-  /// From a lane to its first term, index and key.
+  /// Maps a fiber to its first term, index and key.
   LoopNest nest;
   kit::OffsetMap<std::uint64_t, 4> map;
   kit::OffsetMap<std::uint64_t, 2> keys;
+  /// The scatter's axis.
   LoopNest::Axis positions;
-  /// In `out`, for a step of one in the index.
+  /// The distance in `out` between the destinations of consecutive indices.
   std::int64_t out_step = 0;
 };
 
-/// Some terms, each with the number of its destination in the slab.
+/// A batch of terms. Each has a target, which is the number of its destination within the slab.
 struct Batch {
-  /// More cost fewer calls; these stay in the first-level cache.
+  /// Larger batches cost fewer calls; this size stays in the first-level cache.
   static constexpr int capacity = 1024;
-  /// Room to look past the last target.
+  /// How many targets ahead the loops prefetch. `targets` is padded by that many.
   static constexpr int ahead = 48;
 
   int count;
   std::int64_t targets[capacity + ahead] = {};
-  /// Never -0. An integer keeps its bits in one.
+  /// No term is -0. An integer term is stored as the bits of a double.
   double terms[capacity];
 };
 
-/// Consecutive lanes. Index i of lane l has the target i * width + l.
+/// `width` consecutive fibers. Index i in fiber f has the target i * width + f.
 class Slab {
  public:
+  /// More fibers read longer runs of an interleaved source, and need a larger table.
   static constexpr int max_fibers = 128;
 
   Slab(const Fibers& fibers, std::int64_t first, int width);
 
   int width() const { return width_; }
 
-  /// Gives `visit` the terms at positions [begin, end) of each lane.
+  /// Calls `visit` on batches of the terms at positions [begin, end) of every fiber.
   void for_each_batch(std::int64_t begin, std::int64_t end, FunctionRef<void(Batch&)> visit) const;
 
   std::int64_t out_offset(std::int64_t target) const {

@@ -1,5 +1,6 @@
-// A cell for each destination of a slab, with an audited running sum. The few sums that this leaves
-// open are added again in fixed point.
+// A table with one cell for each destination of a slab. A cell is a running sum with an error
+// bound, as in `Method::tracked`. The few sums that their bounds do not decide are added again in
+// fixed point.
 #pragma once
 
 #include <algorithm>
@@ -23,9 +24,11 @@ inline void add_integers(const Batch& batch, double* heads) {
   }
 }
 
-/// Keeps each term's head as it found it. Its caller reads the float flags.
+/// Adds each term to its cell's head, and saves the previous head in `old` so that the batch can be
+/// undone. It is not inlined, because its caller reads the float flags.
 [[gnu::noinline]] inline void add_plainly(const Batch& batch, double* heads, double* old) {
-  // Additions to one cell would queue behind each other's stores, so runs stay in a register.
+  // Repeated additions to one cell would each wait for the previous store. So if the batch starts
+  // with such a run, every run is added in a register.
   const std::int64_t* const targets = batch.targets;
   if (std::count(targets, targets + 8, targets[0]) == 8) {
     for (int i = 0; i < batch.count;) {
@@ -44,7 +47,7 @@ inline void add_integers(const Batch& batch, double* heads) {
   }
 }
 
-/// Returns whether any head lost anything.
+/// Adds the batch by `Method::tracked`. Returns whether any addition to a head was rounded.
 inline bool add_tracked(const Batch& batch, Estimates cells) {
   std::uint64_t lost = 0;
   for (int i = 0; i < batch.count; ++i) {
@@ -83,7 +86,8 @@ class Table {
   void add(Batch& batch) {
     find_cells(batch);
     if (!is_float(summation_.factors.dtype)) return add_integers(batch, cells_.head);
-    // Most batches of narrow terms lose nothing. The others are taken back and audited.
+    // Most batches of narrow terms add up in float64 with no rounding. If the inexact flag shows
+    // that this one did not, undo it and add it again with error tracking.
     if (!lossy_) {
       double old[Batch::capacity];
       FloatFlags::clear();
@@ -102,7 +106,7 @@ class Table {
     }
   }
 
-  /// Writes the results of cells [begin, end). Marks those that stay open, and returns whether
+  /// Writes the results of cells [begin, end). Marks those that stay undecided, and returns whether
   /// there are any.
   bool decide(const Slab& slab, std::int64_t begin, std::int64_t end) {
     const Estimates cells = cells_;
@@ -137,10 +141,12 @@ class Table {
     return any_undecided;
   }
 
-  /// Writes the results of the open cells. It reads the slab once for as many as `totals` holds.
+  /// The exact pass over the undecided cells. It takes as many at a time as `totals` holds, and
+  /// reads the whole slab for each such set.
   template <class T, class Total>
   void sum_exactly(const Slab& slab, std::int64_t positions, std::span<Total> totals) {
     const auto alpha = static_cast<kit::Wide<T>>(summation_.scale.real);
+    // The tail of an undecided cell now holds the index of its total.
     double* const slots = cells_.tail;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
@@ -180,10 +186,10 @@ class Table {
 
  private:
   static constexpr std::int64_t vacant = -1;
-  /// In place of an error.
+  /// Stored in a cell's `error` to mark it as undecided.
   static constexpr double undecided = -1;
 
-  /// Turns the targets into cells.
+  /// In a hashed table, replaces each target by the index of its cell, found by linear probing.
   void find_cells(Batch& batch) {
     if (targets_.span().empty()) return;
     for (std::int64_t& target : std::span(batch.targets, batch.count)) {
@@ -203,10 +209,10 @@ class Table {
 
   const Summation& summation_;
   std::int64_t size_;
-  /// The first head. No term is -0, so no sum of terms is; integers that add up to 0 change
-  /// nothing.
+  /// The initial value of a head, which marks a cell that needs no write. For floats it is -0: no
+  /// term is -0, so no sum of terms is. For integers it is 0, and a sum of 0 changes nothing.
   double untouched_;
-  /// Whether the last batch lost anything.
+  /// Whether the last batch had a rounding error. If so, the next one skips the plain attempt.
   bool lossy_ = false;
   HostScratch<double> parts_;
   HostScratch<std::int64_t> targets_;

@@ -1,5 +1,5 @@
-// The CPU's two ways to scatter. Each takes valid indices, and calls `copy_input` once it has all
-// its scratch.
+// The CPU's two ways to scatter. Both need valid indices. Each calls `copy_input` only after
+// allocating its scratch memory, so that a failed allocation leaves the output untouched.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace gridstride::detail::cpu {
 void scatter_rows(const Scatter& scatter, const Summation& summation,
                   FunctionRef<void()> copy_input);
 
-/// For any others: adds each term to a running sum for its destination.
+/// For every other layout: adds each term to a running sum for its destination.
 void scatter_cells(const Scatter& scatter, const Summation& summation,
                    FunctionRef<void()> copy_input);
 

@@ -15,6 +15,8 @@
 namespace gridstride::detail {
 namespace {
 
+/// The entries that a thread loads before it stores. More hide more latency, and take more
+/// registers.
 constexpr int list_items = 4;
 
 struct ListArguments {
@@ -33,17 +35,20 @@ struct ListArguments {
   FaultReporter fault;
 };
 
-/// Writes each entry's key and, if it has room, its cargo. `Bits` is an unsigned type of a term's
-/// size, or void if the cargo is the place.
+/// Writes the sort's input: each entry's key, and its payload unless the sort reads the source
+/// directly. `Word` is the payload's type. `Bits` is the unsigned type of a term's size, or void if
+/// the payload is an offset.
 template <class Index, class Word, class Bits>
 __global__ void __launch_bounds__(scatter_threads)
     list_kernel(const __grid_constant__ ListArguments args) {
   constexpr std::int64_t tile_size = list_items * scatter_threads;
   const std::int64_t count = args.entries.count();
   if (blockIdx.x == 0 && threadIdx.x == 0) *args.piece_count = 0;
-  Index bad = 0;  // which is always valid
+  Index bad = 0;  // 0 is always a valid index, so it means "none"
   for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
     const std::int64_t first = tile * tile_size + threadIdx.x;
+
+    // 1. Load the indices and the payloads.
     NestMap<4>::Offsets at[list_items];
     Index indices[list_items];
     Word payload[list_items] = {};
@@ -59,6 +64,8 @@ __global__ void __launch_bounds__(scatter_threads)
         payload[item] = static_cast<const Bits*>(args.source)[at[item].of[Scatter::source]];
       }
     }
+
+    // 2. Compute each key, and store it with its payload.
 #pragma unroll
     for (int item = 0; item < list_items; ++item) {
       const bool valid = indices[item] >= 0 && indices[item] < args.limit;
@@ -71,6 +78,8 @@ __global__ void __launch_bounds__(scatter_threads)
       if (args.payload != nullptr) static_cast<Word*>(args.payload)[entry] = payload[item];
     }
   }
+
+  // 3. Report a bad index, if this thread saw one.
   if (bad == 0) return;
   args.fault.report({bad, 0, args.limit, args.axis});
   if (args.any_dropped != nullptr) *args.any_dropped = 1;
@@ -88,14 +97,15 @@ auto list_kernel_for(const ScatterPlan& plan, int element_size) {
                              : list_kernel<Index, uint64_t, uint64_t>;
 }
 
-/// Where the sort has mixed the dropped entries with those of `last_key`, this moves them to the
-/// end. One block does it, since only a call with a bad index has any.
+/// If the sorted bits cannot tell `dropped_key` from `last_key`, the entries of both end up mixed
+/// at the end. This kernel moves the valid ones in front of the dropped ones. One block is enough,
+/// since only a call with a bad index has any work.
 template <class Word>
 __global__ void __launch_bounds__(kit::max_block_threads)
     separate_kernel(std::uint32_t* keys, Word* payload, std::int64_t count, std::uint32_t last_key,
                     const unsigned* any_dropped) {
   if (*any_dropped == 0) return;
-  // Find where the mixed entries begin.
+  // 1. Find where the mixed entries begin, by binary search.
   std::int64_t first = 0;
   for (std::int64_t end = count; first < end;) {
     const std::int64_t middle = (first + end) / 2;
@@ -105,7 +115,7 @@ __global__ void __launch_bounds__(kit::max_block_threads)
       end = middle;
     }
   }
-  // Move the cargo of the valid ones to the front, in any order.
+  // 2. Move the payloads of the valid ones to the front, in any order.
   __shared__ unsigned long long kept;
   if (threadIdx.x == 0) kept = 0;
   for (std::int64_t start = first; start < count; start += blockDim.x) {
@@ -116,12 +126,13 @@ __global__ void __launch_bounds__(kit::max_block_threads)
     if (is_kept) payload[first + atomicAdd(&kept, 1)] = word;
   }
   __syncthreads();
-  // Write the keys to match.
+  // 3. Write the keys to match.
   for (const std::int64_t i : kit::block_stride(count - first))
     keys[first + i] = i < static_cast<std::int64_t>(kept) ? last_key : dropped_key;
 }
 
-/// A bit for each of the 32 rows from `first` on, a multiple of 32, set where a segment starts.
+/// Bit i of the result says whether a segment starts at row first + i. `first` must be a multiple
+/// of 32.
 __device__ unsigned segment_starts(const SortedRows& sorted, std::int64_t first) {
   unsigned starts = 0;
   if (sorted.repeats.value() > 1 || first == 0 || first + 32 > sorted.rows) {
@@ -144,7 +155,8 @@ __device__ unsigned segment_starts(const SortedRows& sorted, std::int64_t first)
   return starts;
 }
 
-/// The first start of a piece from `first` on, a multiple of 32. For a whole warp.
+/// The first row from `first` on at which a piece starts. `first` must be a multiple of 32. Every
+/// lane of the warp must call it.
 __device__ std::int64_t next_start(const SortedRows& sorted, std::int64_t first) {
   for (; first < sorted.rows && !sorted.is_cut(first); first += kit::warp_size) {
     const bool is_start = sorted.starts_segment(first + threadIdx.x % kit::warp_size);
@@ -156,8 +168,8 @@ __device__ std::int64_t next_start(const SortedRows& sorted, std::int64_t first)
 
 constexpr int cut_rows_per_warp = kit::warp_size * kit::warp_size;
 
-/// Lists the pieces. A warp takes `cut_rows_per_warp` rows, and each lane lists those that start
-/// in 32.
+/// Lists the pieces of the sorted rows. Each lane examines 32 consecutive rows, and lists the
+/// pieces that start in them.
 __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
   namespace cg = cooperative_groups;
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
@@ -167,18 +179,21 @@ __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
   for (const std::int64_t thread : kit::grid_stride(warps * kit::warp_size)) {
     const std::int64_t own = thread * kit::warp_size;
     const std::int64_t first = own - std::int64_t{lane} * kit::warp_size;
+
+    // 1. Mark the rows where a piece starts. Only a lane's first row can be a cut.
     unsigned starts = segment_starts(sorted, own);
     if (own < sorted.rows && sorted.is_cut(own)) starts |= 1;
     const unsigned lanes_with_starts = warp.ballot(starts != 0);
     if (lanes_with_starts == 0) continue;
 
-    // A lane's last piece ends at the first start of a later lane, or of a later warp.
+    // 2. Find where this lane's last piece ends: at the first start in a later lane or warp.
     const auto start_of = [&](unsigned bits) { return own + __ffs(static_cast<int>(bits)) - 1; };
     const unsigned later = lanes_with_starts & ~1U << lane;
     const std::int64_t in_warp = warp.shfl(start_of(starts), __ffs(static_cast<int>(later)) - 1);
     const std::int64_t beyond = next_start(sorted, first + cut_rows_per_warp);
     const std::int64_t last_end = later != 0 ? in_warp : beyond;
 
+    // 3. Reserve room in the list, with a prefix sum and one atomic addition for the warp.
     const auto inside = kit::min<std::int64_t>(kit::max<std::int64_t>(sorted.rows - own, 0), 32);
     const int count = __popc(starts & ((std::uint64_t{1} << inside) - 1));
     const int up_to_own = cg::inclusive_scan(warp, count);
@@ -186,6 +201,8 @@ __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
     if (lane == kit::warp_size - 1) slot = kit::atomic_add(pieces.count, up_to_own);
     RowRange* const ranges =
         pieces.ranges + warp.shfl(slot, kit::warp_size - 1) + up_to_own - count;
+
+    // 4. Write this lane's pieces.
     for (int i = 0; i < count; ++i) {
       const unsigned rest = starts & (starts - 1);
       ranges[i] = {start_of(starts), rest != 0 ? start_of(rest) : last_end};

@@ -1,4 +1,5 @@
-// A scatter's rows, sorted by key and cut into pieces.
+// The first half of a scatter on the GPU: sorting its rows by key, and cutting them into pieces.
+// plan.hpp defines segments, cuts and pieces.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,9 @@
 
 namespace gridstride::detail {
 
+/// The result of the sort. Each entry stands for `repeats` consecutive rows.
 struct SortedRows {
-  /// One of each for an entry. Keys count from the first of this sort.
+  /// One key and one payload for each entry. Keys are relative to the first key of this sort.
   const std::uint32_t* keys;
   const void* payload;
   kit::Divisor<std::int64_t> repeats;
@@ -22,7 +24,7 @@ struct SortedRows {
     return keys[repeats.value() == 1 ? row : repeats.divmod_small(row).quotient];
   }
 
-  /// Also true from the end on.
+  /// Whether `row` is the first of its segment. It is also true for every row past the end.
   __device__ bool starts_segment(std::int64_t row) const {
     const std::int64_t inside = kit::min(row, rows - 1);
     const bool differs = key(kit::max<std::int64_t>(inside - 1, 0)) != key(inside);
@@ -36,14 +38,15 @@ struct SortedRows {
     return cut >= 0 && cut + 1 < cuts && key_at_cut(cut) == key_at_cut(cut + 1);
   }
 
-  /// Whether a segment is cut at this row, which is below `rows`.
+  /// Whether a segment is divided at this row, which must be below `rows`.
   __device__ bool is_cut(std::int64_t row) const {
     const std::int64_t cut = row >> cut_bits;
     return row == cut << cut_bits && (spans(cut - 1) || spans(cut));
   }
 
-  /// The number of the total of the segment that has a piece from `row`. A segment that is cut has
-  /// two cuts or more, so half the number of its first is its own.
+  /// The index of the total for the divided segment that has a piece starting at `row`. It is half
+  /// the index of the segment's first cut. That is unique, because every divided segment contains
+  /// at least two cuts.
   __device__ std::int64_t total_of(std::int64_t row) const {
     const std::uint32_t own = key(row);
     std::int64_t low = 0;
@@ -59,7 +62,7 @@ struct SortedRows {
     return low / 2;
   }
 
-  /// The first cut of the segment that has this total, or -1 if none has.
+  /// The inverse: the first cut of the segment that owns this total, or -1 if none does.
   __device__ std::int64_t cut_of(std::int64_t total) const {
     for (std::int64_t cut = 2 * total; cut < 2 * total + 2; ++cut) {
       if (spans(cut) && !spans(cut - 1)) return cut;
@@ -74,7 +77,8 @@ struct alignas(16) RowRange {
   std::int64_t end;
 };
 
-/// In no fixed order, though neighbours mostly stay so.
+/// The list of pieces. Its order varies between runs, though neighbouring pieces mostly stay
+/// together.
 struct Pieces {
   SortedRows sorted;
   RowRange* ranges;
@@ -93,7 +97,7 @@ class Grouping {
   Pieces run(std::int64_t first_key);
 
  private:
-  /// As in CUB, with no workspace it only sets its size.
+  /// As in CUB, a call with a null workspace only computes the size that it needs.
   SortedRows sort(void* workspace, std::size_t& bytes) const;
   void list_entries(std::int64_t first_key) const;
   void separate_dropped(const SortedRows& sorted) const;

@@ -43,8 +43,9 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
   plan.sorts_source = plan.payload == Payload::term &&
                       size_of(scatter.dtype) == plan.payload_bytes &&
                       scatter.entries.is_flat(Scatter::source);
-  // The dropped key needs a value of its own. For 256 or 65536 keys that takes a further pass of
-  // the sort, which on many entries costs more than a kernel that nearly always returns at once.
+  // `dropped_key` must differ from every valid key in the sorted bits. With exactly 2^8, 2^16 or
+  // 2^24 keys, that extra bit costs a whole radix pass. For many entries it is cheaper to leave it
+  // out and launch `separate_kernel`, which nearly always returns at once.
   constexpr int bits_per_pass = 8;
   constexpr std::int64_t many_entries = 1 << 16;
   plan.key_bits = std::min(kit::bit_width(keys), 32);
@@ -67,8 +68,8 @@ ScatterPlan plan_scatter(const Scatter& scatter, int total_bytes, const kit::Dev
       std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
   plan.cut_bits =
       std::clamp(kit::bit_width(plan.rows * columns / resident), min_cut_bits, max_cut_bits);
-  // They are longer still where their totals would break the promise on scratch memory. The sort
-  // takes under 2 bytes an entry more than its copies; each key may start a piece.
+  // Pieces are made longer still if their totals would break the promise on scratch memory. `room`
+  // is what remains of it after the sort's buffers and one piece for each key.
   const double room = static_cast<double>(plan.entries) *
                           (scratch_bytes_per_item - plan.sorted_bytes() - sort_bytes_per_entry) +
                       static_cast<double>(keys) *

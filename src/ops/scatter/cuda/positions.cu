@@ -7,6 +7,8 @@
 namespace gridstride::detail {
 namespace {
 
+/// Adds one indexed axis's contribution to each position, in a grid-stride loop. `PositionPass` has
+/// the arithmetic, and reports bad indices.
 __global__ void positions_kernel(const __grid_constant__ PositionPass pass, FaultReporter fault) {
   for (const std::int64_t item : kit::grid_stride(pass.map.count()))
     pass(item, [&](const BadData& data) { fault.report(data); });

@@ -1,5 +1,16 @@
-// Scattered sums on the GPU: the sums over the pieces of sorted rows. A thread bounds its columns
-// of a piece, and at once redoes exactly those that the bounds leave open.
+// A scatter on the GPU: sort the rows by destination, then sum each destination's rows exactly. No
+// float atomics are used, so the order of the rows does not matter.
+//
+//   list_kernel    keys       2 0 1 1 1 0 1 1 1 1 1 2      each with a payload
+//   radix sort     keys       0 0 1 1 1 1 1 1 1 1 2 2
+//                  cuts       ^       ^       ^            every 4 rows here, 32 or more in fact
+//   cut_kernel     pieces    [0 0|1 1|1 1 1 1|1 1|2 2]     key 1 has two cuts, so it is divided
+//   sum_kernel                 |    \    |    /    |       a thread for some columns of a piece
+//                              |       total       |       fixed point, by integer atomics
+//   totals_kernel              |         |         |
+//                           out[0]    out[1]    out[2]
+//
+// The first three steps are in grouping.cu.
 #include <algorithm>
 #include <type_traits>
 
@@ -21,11 +32,11 @@ namespace {
 template <class T>
 constexpr int sum_blocks = sizeof(T) == 8 ? 2 : 3;
 
-/// For an old value and the products of alpha.
+/// An exact sum that can take an output's initial value and the products alpha * term.
 template <class T>
 using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
 
-/// Where the pieces of one column of a cut segment meet.
+/// The accumulator in which the pieces of a divided segment combine one column.
 template <class T>
 struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
 template <std::integral T>
@@ -35,33 +46,36 @@ __device__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
+/// The argument of `sum_kernel` and `totals_kernel`.
 template <class T>
 struct SumArguments {
   ScatterPlan plan;
   Pieces pieces;
   NestMap<2> columns;
   NestMap<2> keys;
-  /// Those of the plan.
+  /// The plan's values of the same names, prepared for fast division.
   kit::Divisor<std::int64_t> piece_threads;
   kit::Divisor<std::int64_t> inner_threads;
   std::int64_t row_size;
   std::int64_t first_key;
-  /// Where places count from; or the sorted cargo, if that is the terms.
+  /// The address that payload offsets count from or, if the payloads are the terms, the sorted
+  /// payloads.
   const T* source;
-  /// Between rows that have no places of their own.
+  /// The distance in elements between the rows of a piece that has no `row_offsets`.
   std::int64_t step;
   T* out;
   typename TotalOf<T>::type* totals;
   kit::Wide<T> alpha;
   bool force_exact;
 
-  /// Between the columns of a thread.
+  /// The distance between a thread's columns, counted in columns.
   __device__ std::int64_t spacing() const { return plan.packed ? 1 : plan.inner_threads; }
+  /// The offset in `operand` from a thread's first column to its column number `column`.
   __device__ std::int64_t offset(int column, Scatter::Operand operand) const {
     return column * spacing() * columns.step(operand);
   }
 
-  /// Column 0 of the row of a key.
+  /// The start of the output row for a key.
   __device__ T* row_of(std::uint32_t key) const {
     return out + keys.locate(first_key + key).of[Scatter::out];
   }
@@ -76,10 +90,11 @@ struct Piece {
   std::int64_t column;
   int width;
   std::uint32_t key;
+  /// Whether the piece is a whole segment, so that this thread writes the output itself.
   bool is_whole;
   const T* source;
   T* out;
-  /// The rows lie at these places from `source`, or else at even steps.
+  /// The rows' offsets from `source`. If this is null, the rows are `step` apart.
   const std::byte* row_offsets = nullptr;
 
   __device__ Piece(const SumArguments<T>& args, std::int64_t item) {
@@ -115,7 +130,8 @@ struct Piece {
     }
   }
 
-  /// The offsets from `source` of so many rows from row `from` on. Past the end the last repeats.
+  /// Finds the offsets from `source` of `Count` rows, starting at row `from`. Rows past the end
+  /// repeat the last one.
   template <int Count>
   __device__ void find_rows(const SumArguments<T>& args, std::int64_t from,
                             std::int64_t (&offsets)[Count]) const {
@@ -139,7 +155,8 @@ struct Piece {
   }
 };
 
-/// The exact pass, for the columns that have a bit in `undecided`.
+/// The exact pass, for the columns whose bits are set in `undecided`. It is rare, so it is not
+/// inlined, and takes no registers from the fast pass.
 template <class T>
 __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, std::int64_t item,
                                                  unsigned undecided) {
@@ -167,7 +184,8 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, st
   }
 }
 
-/// Adds to the totals those of a cut piece's sums that are exact. Returns a bit for each other.
+/// For a piece of a divided segment: adds each sum whose bounds are equal, and so exact, to its
+/// total. Returns a bit for each other column.
 template <class T, int Width>
 __device__ unsigned add_to_totals(const SumArguments<T>& args, const Piece<T>& piece,
                                   BoundsOf<T> (&sums)[Width]) {
@@ -187,14 +205,15 @@ __device__ unsigned add_to_totals(const SumArguments<T>& args, const Piece<T>& p
   return undecided;
 }
 
-/// The fast pass, with `Loads` loads of `Width` elements a row. Returns a bit for each column that
-/// it leaves open.
+/// The fast pass, with `Loads` loads of `Width` elements from each row. Returns a bit for each
+/// column that it leaves undecided.
 template <int Loads, int Width, class T>
 __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& piece) {
   using Load = kit::Pack<T, Width>;
-  constexpr int items =
-      Loads * Width * (sizeof(T) == 8 ? 2 : 1) >= 8 ? 4 : 8;  // as registers allow
-  const T* columns[Loads];  // one that is missing repeats the last
+  constexpr int items = Loads * Width * (sizeof(T) == 8 ? 2 : 1) >= 8
+                            ? 4
+                            : 8;  // rows in flight, as many as fit in registers
+  const T* columns[Loads];        // columns past the end of the row repeat the last
 #pragma unroll
   for (int j = 0; j < Loads; ++j) {
     const std::int64_t offset =
@@ -202,6 +221,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
     columns[j] = opaque(piece.source + offset);
   }
 
+  // 1. Bound the sum of alpha * term in each column.
   BoundsOf<T> sums[Loads * Width] = {};
   if (piece.is_whole) prefetch(piece.out);
   for (std::int64_t done = 0; done < piece.rows; done += items) {
@@ -224,8 +244,12 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
         sums[i].add(args.alpha, loads[item][i / Width].wide(i % Width));
     }
   }
+
+  // 2. A piece of a divided segment adds to the segment's totals.
   if (!piece.is_whole) return add_to_totals(args, piece, sums);
 
+  // 3. A whole segment adds the output's initial values, and stores the decided results. Undecided
+  //    columns keep their initial values, for the exact pass.
   const auto out = [&](int j) { return piece.out + (j == 0 ? 0 : args.offset(j, Scatter::out)); };
   Load old[Loads];
 #pragma unroll
@@ -247,29 +271,39 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
   return undecided;
 }
 
+/// Sums the pieces. A thread takes a few columns of one piece, and needs no other thread.
 template <int Loads, int Width, class T>
 __global__ void __launch_bounds__(scatter_threads, sum_blocks<T>)
     sum_kernel(const __grid_constant__ SumArguments<T> args) {
   for (const std::int64_t item :
        kit::grid_stride(*args.pieces.count * args.piece_threads.value())) {
+    // 1. Find the piece's rows, and this thread's columns.
     const Piece piece(args, item);
     if (piece.key == dropped_key) continue;
+
+    // 2. Fast pass: bound each column's sum, and write those that the bounds decide.
     const unsigned undecided = bound_columns<Loads, Width>(args, piece);
+
+    // 3. Exact pass: read the undecided columns again, and add them in fixed point.
     if constexpr (kit::is_float<T>) {
       if (undecided != 0) sum_columns_exactly(args, item, undecided);
     }
   }
 }
 
-/// Clears the totals that are used or, once they are full, adds them to the output.
+/// Handles the totals of the divided segments, with a thread for each column of each total. It runs
+/// twice: before `sum_kernel` to clear them, and after it (`are_full`) to write their results.
 template <class T>
 __global__ void __launch_bounds__(scatter_threads)
     totals_kernel(const __grid_constant__ SumArguments<T> args, bool are_full) {
   const SortedRows& sorted = args.pieces.sorted;
   const std::int64_t columns = args.columns.count();
   for (const std::int64_t item : kit::grid_stride(sorted.cuts / 2 * columns)) {
+    // 1. Find the segment that owns this total. Unused totals are never touched.
     const std::int64_t cut = sorted.cut_of(item / columns);
     if (cut < 0 || sorted.key_at_cut(cut) == dropped_key) continue;
+
+    // 2. Clear the total, or else add the output's initial value to it and round.
     auto& total = args.totals[item];
     if (!are_full) {
       total = {};
