@@ -14,7 +14,8 @@ namespace {
 
 using kit::check_cuda;
 
-/// One pool a device. Under capture CUDA turns its calls into nodes, so the graph owns the memory.
+/// One memory pool for each device. During a capture, CUDA records the calls as graph nodes, so the
+/// graph owns the memory.
 class PoolAllocator final : public Allocator {
  public:
   void* allocate(std::size_t bytes, Device device, cudaStream_t stream) override {
@@ -76,8 +77,8 @@ class CachingAllocator final : public Allocator {
   }
 
  private:
-  /// One for each thread, since it tells streams by their handles, and `cudaStreamPerThread` is
-  /// one handle for many streams.
+  /// One cache for each thread. CUB identifies streams by their handles, and `cudaStreamPerThread`
+  /// is one handle for many streams.
   static cub::CachingDeviceAllocator& cache() {
     // Blocks are powers of two. Keeping more of them saves a `cudaFree`, which waits for the GPU.
     constexpr unsigned min_bits = 12;

@@ -1,7 +1,7 @@
 // Shields host arithmetic from the caller's rounding mode, flush-to-zero setting and traps.
 #pragma once
 
-// The build switches these options off. This stops one that has got round it.
+// The build switches these options off. This catches a build that has overridden that.
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
     defined(__NO_SIGNED_ZEROS__) || __FINITE_MATH_ONLY__
 #error "gridstride needs IEEE 754 arithmetic; compile it without -ffast-math and its parts"
@@ -40,8 +40,8 @@ class DefaultFloatEnvironment {
 #endif
 };
 
-/// What this thread's arithmetic has met since `clear`, within a `DefaultFloatEnvironment`. That
-/// arithmetic must be behind a call that is not inlined.
+/// The exception flags that this thread's arithmetic has raised since `clear`, within a
+/// `DefaultFloatEnvironment`. That arithmetic must be behind a call that is not inlined.
 struct FloatFlags {
 #ifdef __x86_64__
   static void clear() { _mm_setcsr(_MM_MASK_MASK); }

@@ -1,5 +1,5 @@
-// Large host memory that was never touched. Faulting it in by small pages can take several times as
-// long as the work on it, and more threads hardly help.
+// Huge pages for large, fresh host allocations. Faulting such memory in by small pages can take
+// several times as long as the work on it, and more threads hardly help.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@
 
 namespace gridstride::detail {
 
-/// For memory that will be written densely from its start, so that little more becomes resident.
+/// Asks Linux for huge pages. Use it for memory that will be written densely from its start, so
+/// that little extra memory becomes resident.
 void ask_for_huge_pages(void* data, std::int64_t bytes);
 
 /// Uninitialised host memory for the length of one call.

@@ -35,7 +35,7 @@ class ScratchLayout {
 /// Uninitialised, and valid for the work that is queued on the call's stream while it lives.
 class Scratch {
  public:
-  /// No bytes cost nothing, and give a null pointer.
+  /// A request for zero bytes allocates nothing, and gives a null pointer.
   Scratch(const Call& call, std::size_t bytes) : call_(call) {
     if (bytes == 0) return;
     memory_ = allocator().allocate(bytes, call.device(), call.stream().handle);

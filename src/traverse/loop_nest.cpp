@@ -14,7 +14,8 @@ bool continues(const LoopNest::Axis& inner, const LoopNest::Axis& outer) {
   return true;
 }
 
-/// An axis that the leader does not move along goes outermost, since it only repeats the rest.
+/// Whether loop `a` belongs inside loop `b`. An axis with a stride of zero in operand 0 goes
+/// outermost, since it only repeats the others.
 bool is_inside(const LoopNest::Axis& a, const LoopNest::Axis& b) {
   return a.strides[0] != 0 &&
          (b.strides[0] == 0 || std::abs(a.strides[0]) < std::abs(b.strides[0]));
@@ -113,7 +114,8 @@ void for_each_part(const LoopNest& nest, std::int64_t limit,
                    FunctionRef<void(const LoopNest&)> visit) {
   const std::int64_t count = nest.count();
   if (count == 0) return;
-  // Halve the axis that reaches furthest in any operand that is too wide, else the outermost.
+  // Choose an axis to halve: the outermost if there are too many points, or else the one that spans
+  // the most memory in an operand whose offsets are too large.
   int cut = count >= limit ? nest.rank - 1 : -1;
   for (int k = 0; k < nest.operands; ++k) {
     const auto reach = [&](int axis) {

@@ -1,4 +1,5 @@
-// Loop nests for kernels: as an argument, and whether they allow 16-byte accesses.
+// Loop nests in kernels: `NestMap` passes one as an argument, and `has_packed_rows` tells whether
+// it allows 16-byte accesses.
 #pragma once
 
 #include <cstdint>
@@ -10,8 +11,8 @@
 
 namespace gridstride::detail {
 
-/// Whether an operand that starts at `data` is whole aligned packs along the innermost axis of
-/// `along`, wherever the other axes and the nests `across` take it.
+/// Whether an operand that starts at `data` consists of whole aligned packs along the innermost
+/// axis of `along`, at every position of the other axes and of the nests `across`.
 inline bool has_packed_rows(const void* data, int element_size, int operand, const LoopNest& along,
                             std::initializer_list<const LoopNest*> across) {
   const int width = kit::pack_bytes / element_size;
@@ -24,9 +25,12 @@ inline bool has_packed_rows(const void* data, int element_size, int operand, con
          reinterpret_cast<std::uintptr_t>(data) % kit::pack_bytes == 0;
 }
 
-/// Finds a point of a nest in its first `Operands` operands. Unlike `kit::OffsetMap` it is a rolled
-/// loop that costs no division for one axis, for kernels that call it in many places but seldom.
-/// Pass it inside a `__grid_constant__` parameter, or it is copied to local memory.
+/// Maps a point's linear index to its offsets in the first `Operands` operands of a nest.
+///
+/// `kit::OffsetMap` does the same job with a fully unrolled loop, which suits a kernel's hot path.
+/// This loop is not unrolled and skips the outermost axis's division, so its code is small and a
+/// nest of one axis needs no division. That suits kernels that locate points in many places, but
+/// rarely. Pass it inside a `__grid_constant__` parameter, or it is copied to local memory.
 template <int Operands>
 class NestMap {
  public:
@@ -47,7 +51,7 @@ class NestMap {
 
   GRIDSTRIDE_HOST_DEVICE std::int64_t count() const { return count_; }
 
-  /// Along the innermost axis.
+  /// The operand's stride along the innermost axis.
   GRIDSTRIDE_HOST_DEVICE std::int64_t step(int operand) const { return strides_[0][operand]; }
 
   GRIDSTRIDE_HOST_DEVICE Offsets locate(std::int64_t index) const {
@@ -71,7 +75,7 @@ class NestMap {
   std::int64_t count_ = 1;
   kit::Divisor<std::int64_t> sizes_[max_rank];
   std::int64_t strides_[max_rank][Operands] = {};
-  /// The last of those again, where it takes no index to find them.
+  /// A copy of `strides_[last_]`, which can be read without a run-time index.
   std::int64_t outermost_[Operands] = {};
 };
 

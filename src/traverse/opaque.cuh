@@ -3,8 +3,9 @@
 
 namespace gridstride::detail {
 
-/// The same value, with its origin hidden. The compiler then keeps it in a register, where it would
-/// otherwise compute it again in a loop, or spread its terms over every address that it is part of.
+/// Returns the same value, but hides from the optimiser how it was computed. The compiler then
+/// keeps it in a register. Otherwise it might recompute the value inside a loop, or fold its parts
+/// into every address that uses it.
 __device__ inline int opaque(int value) {
   asm volatile("" : "+r"(value));
   return value;

@@ -12,7 +12,8 @@ inline constexpr std::int64_t cache_line_bytes = 64;
 /// overwrites, which wastes a quarter of an add's traffic.
 inline constexpr std::int64_t streaming_threshold_bytes = std::int64_t{32} << 20;
 
-/// Like memcpy. The same thread must call `finish_streaming` before others read the result.
+/// Like memcpy, with non-temporal stores. The same thread must call `finish_streaming` before
+/// others read the result.
 void stream_copy(std::byte* destination, const std::byte* source, std::int64_t bytes);
 
 void finish_streaming();
@@ -20,8 +21,8 @@ void finish_streaming();
 /// How far ahead of a sequential read to prefetch: the hardware stops at each page's end.
 inline constexpr std::int64_t prefetch_distance = 2048;
 
-/// Asks for `bytes` that begin `ahead` bytes past `data`. They need not exist. Unless it is
-/// inlined at once, GCC drops the call as having no effect.
+/// Prefetches `bytes` that begin `ahead` bytes past `data`. The addresses need not be valid. It
+/// must be inlined early, or GCC drops the call as having no effect.
 [[gnu::always_inline]] inline void prefetch(const void* data, std::int64_t ahead,
                                             std::int64_t bytes) {
   const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(data) + ahead;

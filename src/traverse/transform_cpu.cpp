@@ -1,5 +1,5 @@
-// Walks a nest tile by tile. An operand's tile is used where it lies if it is contiguous, and goes
-// through a buffer in the cache if not, so that one dense loop serves every layout.
+// Walks a nest tile by tile. An operand's tile is used in place if it is contiguous, and is
+// otherwise copied through a buffer that stays in the cache. So one dense loop serves every layout.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -12,11 +12,14 @@
 namespace gridstride::detail {
 namespace {
 
-/// More moves longer runs of a transposed tile; less stays closer to the core.
+/// The size of a tile. A larger one reads longer runs of a transposed operand; a smaller one stays
+/// in a faster cache.
 constexpr std::int64_t buffer_bytes = 32768;
-/// Short runs keep loads and streaming stores in flight together.
+/// The output that is computed between two streaming copies. Longer runs cost fewer calls; short
+/// ones keep loads and streaming stores in flight together.
 constexpr std::int64_t streaming_run_bytes = 256;
-/// The width of a tile with a transposed operand, which reads that many cache lines in turn.
+/// The width of a tile that has a transposed operand. Wider tiles write longer runs, but read from
+/// that many separate cache lines for each row.
 constexpr std::int64_t transposed_columns = 128;
 /// How many rows or columns of a tile ahead to prefetch.
 constexpr std::int64_t lines_ahead = 8;
@@ -41,7 +44,7 @@ struct Patch {
     return data + (row * row_stride + column * column_stride) * size;
   }
 
-  /// It may write a vector past the patch's end.
+  /// Copies the patch into a dense buffer. It may write up to one vector past the end of the copy.
   void gather(std::byte* __restrict buffer) const {
     const auto move = [&](std::int64_t row, std::int64_t column, const void* source) {
       std::memcpy(buffer + (row * columns + column) * size, source, size);
@@ -68,6 +71,7 @@ struct Patch {
     }
   }
 
+  /// Copies a dense buffer into the patch.
   void scatter(const std::byte* buffer, bool streaming) const {
     const std::int64_t bytes = columns * size;
     for (std::int64_t row = 0; row < rows; ++row, buffer += bytes) {
@@ -75,7 +79,8 @@ struct Patch {
         for (std::int64_t column = 0; column < columns; ++column)
           std::memcpy(at(row, column), buffer + column * size, size);
       } else if (streaming && bytes >= 2 * cache_line_bytes) {
-        // A row that ends within a cache line has to read that line.
+        // A row that ends inside a cache line must read that line first, so prefetch it for a later
+        // row.
         const std::int64_t to_later_end = lines_ahead * row_stride * size + bytes;
         if ((reinterpret_cast<std::uintptr_t>(at(row, 0)) + to_later_end) % cache_line_bytes != 0)
           prefetch(at(row, 0), to_later_end, 1);
@@ -90,7 +95,8 @@ struct Patch {
     prefetch(data, column * column_stride * size, rows * size);
   }
 
-  /// Gathers contiguous columns by squares, and returns how many it took.
+  /// Gathers a patch whose columns are contiguous, by transposing small squares. Returns how many
+  /// columns it copied.
   std::int64_t transpose(std::byte* __restrict buffer) const {
     constexpr int side = VectorSquare<Bits>::side;
     const auto move = [&](std::int64_t row, std::int64_t column, int lines_in, int lines_out) {
@@ -98,7 +104,7 @@ struct Patch {
           .store_transposed(buffer + (row * columns + column) * size, columns * size, lines_out);
     };
     std::int64_t column = 0;
-    if (rows < side) {  // a load runs on into the next columns, so they must follow without a gap
+    if (rows < side) {  // a load extends into the next columns, so there must be no gaps
       for (; column_stride == rows && column + 2 * side <= columns; column += side)
         move(0, column, side, rows);
       return column;
@@ -107,7 +113,7 @@ struct Patch {
     for (; column < columns; column += side) {
       for (int i = 0; i < side; ++i) prefetch_column(column + i + lines_ahead);
       for (std::int64_t row = 0; row < rows; row += side) {
-        if (columns < side) {  // a store runs on into the next rows, which come later
+        if (columns < side) {  // a store spills into the next rows, which are written later
           move(std::min(row, rows - side), 0, columns, side);
         } else {
           move(std::min(row, rows - side), std::min(column, columns - side), side, side);

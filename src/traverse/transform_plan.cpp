@@ -5,7 +5,8 @@
 namespace gridstride::detail {
 namespace {
 
-// Tiles thinner than this leave most of a block idle, and the caches do as well.
+// The smallest plane for the tiled kernel. A thinner one leaves most of a block idle, and the
+// mapped kernel does as well on it, thanks to the caches.
 constexpr std::int64_t min_tile_columns = 16;
 constexpr std::int64_t min_tile_rows = 8;
 

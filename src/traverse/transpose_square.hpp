@@ -9,13 +9,13 @@
 
 namespace gridstride::detail {
 
-/// As many elements on a side as a vector holds.
+/// A square matrix in registers, with one 16-byte vector for each line.
 template <class Bits>
 class VectorSquare {
  public:
   static constexpr int side = 16 / sizeof(Bits);
 
-  /// Reads `count` lines that are `step` bytes apart. The last stands in for any others.
+  /// Reads `count` lines that are `step` bytes apart. Any further lines repeat the last.
   VectorSquare(const std::byte* first, std::int64_t step, int count) {
     for (int i = 0; i < side; ++i)
       std::memcpy(&lines_[i], first + std::min(i, count - 1) * step, 16);
@@ -32,7 +32,8 @@ class VectorSquare {
  private:
   using Line [[gnu::vector_size(16)]] = Bits;
 
-  /// A perfect shuffle rotates the bits of each element's position by one.
+  /// A perfect shuffle rotates the bits of each element's position by one. After log2(side) of
+  /// them, the row bits and the column bits have changed places.
   template <int... Lane>
   void shuffle(std::integer_sequence<int, Lane...>) {
     const VectorSquare old = *this;

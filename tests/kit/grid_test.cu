@@ -206,8 +206,8 @@ TEST_F(GridOnGpu, EveryThreadGetsTheSameTotalInAGraphToo) {
   cudaStreamDestroy(stream);
 }
 
-/// Before the second of four waits, block 1 exits or naps. Each thread counts the waits that
-/// passed.
+/// Before the second of four waits, block 1 sleeps, or exits if `sleep_ms` is negative. Each thread
+/// counts the waits that passed.
 __global__ void keep_waiting(kit::GridTicket ticket, Barrier barrier, int sleep_ms, int* passed) {
   kit::Grid grid(ticket);
   for (int wait = 0; wait < 4; ++wait) {

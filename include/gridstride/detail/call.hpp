@@ -23,7 +23,7 @@ class CurrentDevice {
 };
 
 /// While it lives, `device` is the current CUDA device and a profiler sees a range called `name`.
-/// Throws if there is no such device, or if an earlier kernel on the stream has met bad data.
+/// Throws if there is no such device, or if an earlier kernel on the stream has reported bad data.
 class Call {
  public:
   Call(const char* name, Device device, Stream stream);
@@ -34,7 +34,7 @@ class Call {
   const char* name() const { return name_; }
   Device device() const { return device_; }
   const Stream& stream() const { return stream_; }
-  /// No other call on a GPU has the same one, and none has 0.
+  /// A number that is unique among the calls on GPUs, and never 0 for them.
   std::uint64_t number() const { return number_; }
 
  private:

@@ -14,9 +14,9 @@ namespace gridstride::detail {
 
 inline constexpr int max_operands = 5;
 
-/// Operand 0 leads: the axes follow its memory order, innermost first, and `make_loop_nest`
-/// turns them so that its strides are not negative. There is always an axis; an empty nest has just
-/// one, of size 0.
+/// Nested loops over several operands. The axes follow the memory order of operand 0, innermost
+/// first, and `make_loop_nest` reverses any axis along which that operand's stride is negative.
+/// There is always an axis; an empty nest has just one, of size 0.
 struct LoopNest {
   struct Axis {
     std::int64_t size = 1;
@@ -27,7 +27,8 @@ struct LoopNest {
   int operands = 0;
   std::array<int, max_operands> element_sizes{};
   std::array<Axis, max_rank> axes{};
-  /// Whether an operand may be written is for the nest's user to know.
+  /// The first element of each operand. The pointers are not const, so the nest's user must know
+  /// which operands it may write.
   std::array<std::byte*, max_operands> data{};
 
   /// For a nest that is built by hand: add its axes in any order, and then `simplify` it.
@@ -41,7 +42,7 @@ struct LoopNest {
   /// Whether the operand's offset is the linear index itself.
   bool is_flat(int operand) const;
 
-  /// The axis along which the operand moves least, leaving out those along which it stays put.
+  /// The axis with the operand's smallest nonzero stride. It is axis 0 if the stride there is zero.
   int fastest_axis(int operand) const;
 
   /// Moves axis `from` to position 1, which makes it the rows of a tile.
@@ -55,7 +56,7 @@ struct LoopNest {
     return map;
   }
 
-  /// The same over tiles of `columns` by `rows` of the first two axes.
+  /// A nest whose points are tiles of `columns` by `rows` elements of the first two axes.
   LoopNest tiled(std::int64_t columns, std::int64_t rows) const;
 };
 

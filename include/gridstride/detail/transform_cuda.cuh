@@ -9,7 +9,8 @@
 
 namespace gridstride::detail {
 
-/// Packs a thread. More keep more loads in flight; fewer need fewer registers.
+/// The `items` are the packs (or single elements) for each thread. More keep more loads in flight;
+/// fewer need fewer registers.
 template <int Operands>
 struct TransformTuning {
   static constexpr int flat_items = Operands > 2 ? 1 : 2;

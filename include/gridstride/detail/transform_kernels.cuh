@@ -10,6 +10,7 @@
 
 namespace gridstride::detail {
 
+/// More threads start fewer blocks; fewer spread a small tensor over more multiprocessors.
 inline constexpr int transform_threads = 256;
 
 /// Operand 0 is the output; the others are the inputs.
@@ -41,7 +42,8 @@ __device__ void apply_one(const Functor& functor, const TransformOperands<T, Ope
   detail::apply(functor, values).store(operands.data[0] + offset(0));
 }
 
-/// Contiguous operands. Each thread takes `Items` packs; block 0 also takes the edges.
+/// For contiguous operands. Each thread takes `Items` 16-byte packs, which are aligned in the
+/// output. A misaligned input is read as two aligned packs and shifted.
 template <int Items, class T, int Operands, class Functor>
 __global__ void __launch_bounds__(transform_threads)
     transform_flat(Functor functor, TransformOperands<T, Operands> operands, kit::PackPlan plan) {
@@ -50,6 +52,7 @@ __global__ void __launch_bounds__(transform_threads)
   const auto packs = static_cast<std::uint32_t>(plan.packs);
   const auto reader = [&](int k) { return Reader(operands.data[k] + plan.head); };
 
+  // 1. Issue all the loads.
   typename Reader::Fetched fetched[Items][Operands];
 #pragma unroll
   for (int item = 0; item < Items; ++item) {
@@ -59,6 +62,8 @@ __global__ void __launch_bounds__(transform_threads)
       if (pack < packs) fetched[item][k] = reader(k).fetch(pack);
     }
   }
+
+  // 2. Align each input, apply the functor, and store.
 #pragma unroll
   for (int item = 0; item < Items; ++item) {
     const std::uint32_t pack = first + item * transform_threads;
@@ -68,12 +73,15 @@ __global__ void __launch_bounds__(transform_threads)
     for (int k = 1; k < Operands; ++k) values[k] = reader(k).finish(fetched[item][k]);
     detail::apply(functor, values).store(operands.data[0] + plan.head + pack * kit::Pack<T>::width);
   }
+
+  // 3. Block 0 takes the single elements before the first pack and after the last.
   if (blockIdx.x == 0 && threadIdx.x < plan.edges()) {
     apply_one(functor, operands, [&](int) { return plan.edge_index(threadIdx.x); });
   }
 }
 
-/// Strided operands. Each thread takes `Items` packs, and a pack lies in at most two rows.
+/// For strided or broadcast operands. Each thread takes `Items` packs of the output, and converts
+/// each pack's index to offsets once. A pack lies in at most two rows.
 template <int Items, int Width, class T, int Operands, class Functor>
 __global__ void __launch_bounds__(transform_threads)
     transform_mapped(Functor functor, TransformOperands<T, Operands> operands, kit::PackPlan plan,
@@ -85,6 +93,7 @@ __global__ void __launch_bounds__(transform_threads)
     return static_cast<std::uint32_t>(plan.head) + (first + item * transform_threads) * Width;
   };
 
+  // 1. Locate each pack, and load the inputs that hold it as one aligned pack.
   Pack values[Items][Operands];
   typename decltype(map)::Location at[Items];
 #pragma unroll
@@ -98,6 +107,8 @@ __global__ void __launch_bounds__(transform_threads)
       }
     }
   }
+
+  // 2. Load the other inputs by repeating or gathering elements, apply the functor, and store.
 #pragma unroll
   for (int item = 0; item < Items; ++item) {
     if (first + item * transform_threads >= packs) break;
@@ -110,7 +121,7 @@ __global__ void __launch_bounds__(transform_threads)
       } else if (operands.access[k] == Access::gather) {
         const std::uint32_t step = map.stride(0, k);
         const std::uint32_t in_row = map.space().size(0) - at[item].coordinates[0];
-        std::uint32_t next_row = 0;  // unsigned, since it is taken back by in_row steps
+        std::uint32_t next_row = 0;  // unsigned, because subtracting in_row steps may wrap
         if (in_row < Width) next_row = map.locate(index(item) + in_row).offsets[k] - in_row * step;
         values[item][k] = Pack::of([&](std::uint32_t i) {
           return source[static_cast<std::int32_t>((i < in_row ? offset : next_row) + i * step)];
@@ -119,6 +130,8 @@ __global__ void __launch_bounds__(transform_threads)
     }
     detail::apply(functor, values[item]).store(operands.data[0] + at[item].offsets[0]);
   }
+
+  // 3. Block 0 takes the single elements before the first pack and after the last.
   if (Width > 1 && blockIdx.x == 0 && threadIdx.x < plan.edges()) {
     const auto edge = map.locate(static_cast<std::uint32_t>(plan.edge_index(threadIdx.x)));
     apply_one(functor, operands, [&](int k) { return edge.offsets[k]; });
@@ -134,8 +147,17 @@ struct TiledPlane {
   std::int32_t row_strides[Operands];
 };
 
-/// A block takes one square of `Side` elements a side. It reads a turned input along the rows'
-/// axis, where that is contiguous, and hands the elements over in shared memory.
+/// For inputs that are contiguous along another axis than the output. A block takes one square of
+/// `Side` by `Side` elements. It reads such an input down the columns and transposes it in shared
+/// memory, so that every global access is coalesced.
+///
+///     transposed input       shared memory       other inputs, and the output
+///       t0  t2  t4
+///       |   |   |    write     +-------+    read     t0 ---> t1 --->
+///       v   v   v   columns    |       |    rows     t2 ---> t3 --->
+///       t1  t3  t5  ------->   |       |   ------>   t4 ---> t5 --->
+///       |   |   |              +-------+
+///       v   v   v                                    (an arrow is one thread's pack)
 template <int Side, int Width, class T, int Operands, class Functor>
 __global__ void __launch_bounds__(transform_threads)
     transform_tiled(Functor functor, TransformOperands<T, Operands> operands,
@@ -145,7 +167,7 @@ __global__ void __launch_bounds__(transform_threads)
   constexpr int lines_per_step = transform_threads / packs_per_line;
   constexpr int items = Side / lines_per_step;
   __shared__ alignas(kit::pack_bytes) T square[Side][Side];
-  // The exclusive or spreads a column over the banks, and keeps each pack of a row whole.
+  // The XOR swizzle spreads a column over the banks, and keeps each pack of a row contiguous.
   const auto cell = [&](int row, int column) { return &square[row][column ^ (row & -Width)]; };
 
   const auto tile = tiles.locate(blockIdx.x);
@@ -156,7 +178,8 @@ __global__ void __launch_bounds__(transform_threads)
     return threadIdx.x / packs_per_line + item * lines_per_step;
   };
 
-  // A line is a row, or a column for an input that is turned.
+  // Calls `visit(item, address)` for this thread's packs of operand k that lie inside the tensor. A
+  // line is a row, or a column for a transposed input.
   const auto for_each_pack = [&](int k, bool transposed, auto visit) {
     const int along_stride = transposed ? plane.row_strides[k] : plane.column_strides[k];
     const int line_stride = transposed ? plane.column_strides[k] : plane.row_strides[k];
@@ -169,6 +192,7 @@ __global__ void __launch_bounds__(transform_threads)
     }
   };
 
+  // 1. Load each input along its contiguous axis.
   Pack values[items][Operands] = {};
 #pragma unroll
   for (int k = 1; k < Operands; ++k) {
@@ -181,6 +205,8 @@ __global__ void __launch_bounds__(transform_threads)
                     [&](int item, const T* source) { values[item][k] = Pack::load(source); });
     }
   }
+
+  // 2. Pass each transposed input through shared memory: write columns, and read rows.
 #pragma unroll
   for (int k = 1; k < Operands; ++k) {
     if (operands.access[k] != Access::transpose) continue;
@@ -194,6 +220,8 @@ __global__ void __launch_bounds__(transform_threads)
 #pragma unroll
     for (int item = 0; item < items; ++item) values[item][k] = Pack::load(cell(line(item), along));
   }
+
+  // 3. Apply the functor, and store along the rows.
   for_each_pack(0, false, [&](int item, T* destination) {
     detail::apply(functor, values[item]).store(destination);
   });

@@ -1,4 +1,4 @@
-// How a transform crosses memory on the GPU. Plain C++, so it can be tested without one.
+// The launch plan for a transform on the GPU. Plain C++, so it can be tested without one.
 #pragma once
 
 #include <array>
@@ -15,10 +15,10 @@ inline constexpr std::int64_t transform_part_limit = std::int64_t{1} << 31;
 enum class Traversal : std::uint8_t {
   flat,    ///< every operand is contiguous, at any alignment
   mapped,  ///< operands are found through their strides
-  tiled,   ///< some input runs along axis 1, and is turned in shared memory
+  tiled,   ///< some input runs along axis 1, and is transposed in shared memory
 };
 
-/// How a thread gets at one pack of one operand.
+/// How a thread accesses one pack of one operand.
 enum class Access : std::uint8_t {
   whole,      ///< one aligned load or store
   splat,      ///< one element, repeated
@@ -34,7 +34,7 @@ struct TransformPlan {
   std::array<Access, max_operands> access{};
 };
 
-/// Needs a nest that is not empty.
+/// The nest must not be empty.
 TransformPlan plan_transform(const LoopNest& nest);
 
 }  // namespace gridstride::detail

@@ -64,14 +64,16 @@ __device__ void warp_atomic_add(T* address, Wide<T> value) {
 /// Gathers a block's additions in shared memory, for many threads on few addresses. Declare it
 /// `__shared__`, `clear` it, `add` any number of times, and `flush` it.
 ///
-/// Each of the `Slots` serves the first address that asks for it; any `Slots` neighbouring elements
-/// get one each. An address whose slot is taken is added to at once.
+/// It is a direct-mapped cache of sums. Each of the `Slots` belongs to the first address that maps
+/// to it, and any `Slots` consecutive elements map to different slots. An addition whose slot
+/// belongs to another address goes straight to memory.
 template <class T, int Slots = 64, cuda::thread_scope Scope = cuda::thread_scope_device>
 class BlockAdder {
   static_assert(Slots > 0 && (Slots & (Slots - 1)) == 0, "Slots must be a power of two");
   using Sum = detail::AtomicSum<T>;
   using Address = unsigned long long;
-  /// Lanes with copies of their own never wait for each other; fewer copies take less memory.
+  /// The copies of each slot's sum. With one for each lane, a warp's additions never conflict;
+  /// fewer copies take less shared memory.
   static constexpr int copies = kit::max(kit::min(2048 / Slots, warp_size), 1);
 
  public:
@@ -117,7 +119,7 @@ class BlockAdder {
   }
 
  private:
-  /// For floats it is -0 that changes no sum.
+  /// The identity of addition. For floats that is -0, since adding +0 would change a -0.
   __device__ static Sum nothing() { return -Sum{0}; }
 
   Address owners_[Slots];

@@ -41,7 +41,8 @@ class Divisor {
     const Unsigned size = magnitude(divisor);
     shift_ = bit_width(size / 2);
     if ((size & (size - 1)) == 0) return;
-    // One of the reciprocal's two roundings is close enough. The lower one needs the dividend + 1.
+    // The reciprocal is accurate enough when rounded either up or down. If it is rounded down, the
+    // dividend must be incremented, which `addend_` does.
     const auto lower = static_cast<Unsigned>((Double{1} << (bits + shift_)) / size);
     const bool upper_will_do = (lower + 1) * size <= Unsigned{1} << shift_;
     multiplier_ = upper_will_do ? lower + 1 : lower;
@@ -67,8 +68,8 @@ class Divisor {
     return {cut.quotient - 1, cut.remainder + value()};
   }
 
-  /// Exact when the top bits of the dividend and the divisor are clear. It saves the signs, and in
-  /// 64 bits a wide addition.
+  /// A faster `divmod`, which is exact when the top bits of the dividend and the divisor are clear.
+  /// It skips the handling of signs and, for 64 bits, a 128-bit addition.
   GRIDSTRIDE_HOST_DEVICE constexpr DivMod<T> divmod_small(T dividend) const {
     return with_remainder(dividend, divide_small(static_cast<Unsigned>(dividend)));
   }
@@ -79,7 +80,7 @@ class Divisor {
     return std::is_signed_v<T> ? static_cast<Unsigned>(value >> (bits - 1)) : 0;
   }
 
-  /// A GPU selects in fewer instructions at 32 bits, and masks in fewer at 64.
+  /// On a GPU, a select takes fewer instructions at 32 bits, and masking takes fewer at 64.
   GRIDSTRIDE_HOST_DEVICE static constexpr Unsigned negate_if(Unsigned mask, Unsigned value) {
     if constexpr (bits == 32) {
       return mask != 0 ? 0 - value : value;
@@ -92,7 +93,7 @@ class Divisor {
     return negate_if(sign_mask(value), static_cast<Unsigned>(value));
   }
 
-  /// For all but the largest dividend.
+  /// Exact for every dividend except the largest `Unsigned`.
   GRIDSTRIDE_HOST_DEVICE constexpr Unsigned divide_small(Unsigned dividend) const {
     if constexpr (bits == 32) {
       return divide(dividend);

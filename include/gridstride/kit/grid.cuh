@@ -1,5 +1,16 @@
-// Synchronising the blocks of a grid, with a time limit. `GridLauncher`, in grid_launcher.cuh,
+// A barrier across the blocks of a grid, with a time limit. `GridLauncher`, in grid_launcher.cuh,
 // starts such kernels and reports a wait that failed.
+//
+// One thread of each block adds to a counter in global memory, and polls it until all blocks have
+// added. The counter is never reset: each barrier waits for a higher target. Its lowest bit marks a
+// failure, so one load checks for both. With three blocks:
+//
+//   block 0   -- work --| +2, poll ..................| acquire, go on
+//   block 1   ---- work ------| +2, poll ............| acquire, go on
+//   block 2   -------- work --------------------| +2 | acquire, go on
+//   counter   0           2     4                 6 = the target; the next one is 12
+//
+// A block that polls for longer than the limit sets the failure bit, which ends every wait.
 #pragma once
 
 #include <cstdint>
@@ -15,17 +26,20 @@ namespace detail {
 inline constexpr std::size_t max_grid_value_bytes = 32;
 inline constexpr int max_sum_places = 16;
 
-/// The global memory in which the blocks of one launch meet. Each part has its own cache line.
+/// The global memory through which the blocks of one launch synchronise. Each part has its own
+/// cache line.
 struct GridMemory {
   /// Set by a failed wait, and cleared only when that is reported. All else is zero at a launch.
   alignas(128) std::uint32_t has_failed;
-  /// Twice the arrivals so far, and 1 if a wait has failed.
+  /// Twice the number of arrivals so far, plus 1 if a wait has failed.
   alignas(128) std::uint32_t arrivals;
-  /// Sums take these sets in turn. A word is the total of one place's digits, over a bit for a
-  /// failed wait and 15 bits that count the blocks in it.
+  /// Successive calls of `all_sum` cycle through these four sets. Each word belongs to one digit
+  /// place (see sum_digits.cuh). Bits 0 to 14 count the blocks that have added to it, bit 15 marks
+  /// a failed wait, and the upper 48 bits hold the total of the digits.
   alignas(128) std::uint64_t sums[4][max_sum_places];
 
-  /// Two sets of the blocks' values follow, which other reductions take in turn.
+  /// This struct is followed by two arrays with a value for each block. Successive calls of
+  /// `all_reduce` alternate between them.
   static constexpr std::size_t bytes(std::size_t blocks) {
     return sizeof(GridMemory) + 2 * max_grid_value_bytes * blocks;
   }
@@ -36,7 +50,8 @@ __device__ cuda::atomic_ref<T, cuda::thread_scope_device> across_grid(T& value) 
   return cuda::atomic_ref<T, cuda::thread_scope_device>(value);
 }
 
-/// libcu++'s form takes any address, and so carries slow code for shared and local memory.
+/// An atomic addition with release order, for global memory only. libcu++'s version takes any
+/// address, and so includes slow code for shared and local memory.
 __device__ inline std::uint64_t release_add(std::uint64_t& word, std::uint64_t value) {
   std::uint64_t old = 0;
   asm volatile("atom.release.gpu.global.add.u64 %0, [%1], %2;"
@@ -155,14 +170,16 @@ class Grid {
   }
 
  private:
-  /// A block barrier must come before it.
+  /// The barrier itself. The caller must have run `__syncthreads()` since the block's last writes.
   __device__ bool arrive_and_wait() {
     all_arrived_ += 2 * gridDim.x;
     bool ok = true;
     if (threadIdx.x == 0) {
+      // 1. Arrive, which releases this block's writes.
       const auto counter = detail::across_grid(ticket_.memory->arrivals);
       std::uint32_t arrivals = counter.fetch_add(2, cuda::memory_order_release) + 2;
-      // The difference makes wrapping harmless.
+      // 2. Wait for the target or the failure bit. Comparing by difference allows the counter to
+      //    wrap.
       const auto is_over = [&] {
         return static_cast<std::int32_t>(arrivals - all_arrived_) >= 0 || arrivals % 2 != 0;
       };
@@ -173,6 +190,8 @@ class Grid {
           return is_over();
         });
       }
+
+      // 3. Acquire the other blocks' writes, and share the outcome with the whole block.
       ok &= arrivals % 2 == 0;
       detail::acquire_fence();
     }
@@ -180,8 +199,9 @@ class Grid {
     return !failed_;
   }
 
-  /// For the first warp, whose lanes all hold the block's sum. A lane adds the digit of its place,
-  /// and waits on the same word, so the total comes with the news that all blocks have arrived.
+  /// Sums `value` over the blocks. The first warp calls it, with the block's sum in every lane.
+  /// Lane i adds digit i to a word that also counts arrivals, and polls that word. So the load that
+  /// ends the wait also delivers the total.
   template <class T>
   __device__ bool add_across_blocks(T& value) const {
     using Digits = detail::SumDigits<T>;
@@ -205,13 +225,14 @@ class Grid {
       }
       if (!ok)
         detail::across_grid(word).fetch_or(
-            failure, cuda::memory_order_relaxed);  // for the block that is late
+            failure, cuda::memory_order_relaxed);  // tells the block that is late
       ok &= (seen & failure) == 0;
       total = Digits::value_of(static_cast<std::int64_t>(seen) >> 16, place);
     }
     __syncwarp();
     detail::acquire_fence();
-    // Every block has read that set, and none adds to it before this block's next release.
+    // Clear the set for the sum after next. Every block has finished reading it, and none adds to
+    // it before this block's next release.
     if (blockIdx.x == 0 && place < detail::max_sum_places)
       ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
     value = static_cast<T>(detail::warp_reduce(
@@ -219,13 +240,14 @@ class Grid {
     return ok;
   }
 
-  /// Polls delay the arrivals that queue at the same address, so an early block naps first, for
-  /// about as long as the `missing` ones need to add to that many 32-byte `sectors`.
+  /// Polling delays the atomic additions that queue at the same address. So an early block first
+  /// sleeps for about as long as the `missing` blocks need to add to that many 32-byte `sectors`.
   __device__ static void back_off(int missing, int sectors = 1) {
     if (missing > 128) __nanosleep(missing * sectors / 2);
   }
 
-  /// Calls `is_done` until it holds. If time runs out, here or in any block, it fails the grid.
+  /// Calls `is_done` until it returns true. If time runs out, here or in any other block, it marks
+  /// the grid as failed and returns false.
   template <class IsDone>
   __device__ bool poll(IsDone is_done) const {
     const auto counter = detail::across_grid(ticket_.memory->arrivals);
@@ -246,7 +268,7 @@ class Grid {
   }
 
   GridTicket ticket_;
-  /// What the count of arrivals reaches in this round.
+  /// The value that `arrivals` reaches when all blocks are at the current barrier.
   std::uint32_t all_arrived_ = 0;
   std::uint32_t sums_ = 0;
   std::uint32_t reductions_ = 0;

@@ -93,7 +93,7 @@ class GridLauncher {
   int device_ = 0;
 
   std::unique_ptr<detail::GridMemory, Free> memory_;
-  /// Of the latest launch.
+  /// The name of the latest launch, for error messages.
   std::string name_ = "GridLauncher";
 };
 

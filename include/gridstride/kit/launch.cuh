@@ -56,7 +56,7 @@ namespace detail {
 template <class... Parameters>
 void allow_shared_bytes(void (*kernel)(Parameters...), std::size_t bytes, std::string_view where) {
   if (bytes == 0) return;
-  // Always the most: asking for this plan's size would race with another thread's plan.
+  // Always ask for the maximum: asking for this plan's size would race with another thread's plan.
   cudaFuncAttributes attributes;
   check_cuda(cudaFuncGetAttributes(&attributes, kernel), where);
   const int most =
@@ -67,8 +67,8 @@ void allow_shared_bytes(void (*kernel)(Parameters...), std::size_t bytes, std::s
 
 }  // namespace detail
 
-/// What the current device makes of `kernel`. Each thread remembers the answers, since asking
-/// takes longer than a launch.
+/// The occupancy and architecture of `kernel` on the current device. Each thread caches the
+/// answers, since asking takes longer than a launch.
 template <class... Parameters>
 KernelTraits kernel_traits(void (*kernel)(Parameters...), int threads,
                            std::size_t shared_bytes = 0) {
@@ -118,7 +118,7 @@ void launch(std::string_view name, void (*kernel)(Parameters...), const LaunchPl
                                          plan.threads);
   }
   if (plan.blocks == 0) return;
-  if (plan.cooperative || plan.shared_bytes > 0) {  // asking also allows the shared memory
+  if (plan.cooperative || plan.shared_bytes > 0) {  // `kernel_traits` also raises the shared limit
     const std::int64_t resident =
         kernel_traits(kernel, plan.threads, plan.shared_bytes).resident_blocks;
     if (plan.cooperative && plan.blocks > resident) {

@@ -34,7 +34,7 @@ struct LaunchPlan {
   bool cooperative = false;
 };
 
-/// A launch for a `grid_stride(count)` loop: one thread an item, up to `waves` times as many
+/// A launch for a `grid_stride(count)` loop: one thread for each item, up to `waves` times as many
 /// threads as the device holds. More waves balance uneven work; fewer start fewer blocks.
 inline LaunchPlan plan_grid_stride(std::int64_t count, const DeviceLimits& limits,
                                    int threads = 256, int waves = 32) {

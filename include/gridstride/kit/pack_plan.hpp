@@ -10,7 +10,8 @@ namespace gridstride::kit {
 
 inline constexpr int pack_bytes = 16;
 
-/// Elements [head, head + packs * width) go by packs; the rest are edges, and go one by one.
+/// Elements [head, head + packs * width) are accessed in packs. The others are the edges, and are
+/// accessed one by one.
 struct PackPlan {
   std::int64_t count = 0;
   std::int64_t head = 0;

@@ -10,8 +10,9 @@
 
 namespace gridstride::kit::detail {
 
-/// `digit(value, place)` takes a value apart. The `value_of` of each place's total, added up as
-/// `Total`, is the sum of the values.
+/// `digit(value, place)` extracts one digit of a value. After the digits of many values have been
+/// added place by place, `value_of(total, place)` converts each total back. Adding those as `Total`
+/// gives the sum of the values.
 template <class T>
 struct SumDigits {
   using Total = std::make_unsigned_t<T>;

@@ -39,7 +39,8 @@ struct Identity {
   GRIDSTRIDE_HOST_DEVICE T operator()(T x) const { return x; }
 };
 
-/// Any operation with a scalar. A scale of 1 or -1 and a shift of -0 are exact, signed zeros too.
+/// scale * x + shift, which serves every operation with a scalar. A scale of 1 or -1 and a shift of
+/// -0 add no rounding, and keep signed zeros right.
 template <class T>
 struct Affine {
   using Element = T;
@@ -51,7 +52,7 @@ struct Affine {
   }
 };
 
-/// Also add and subtract, with an alpha of 1 or -1.
+/// alpha * x + y. With an alpha of 1 or -1 it also serves add and subtract.
 template <class T>
 struct Axpy {
   using Element = T;

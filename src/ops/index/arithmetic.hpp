@@ -12,6 +12,7 @@ namespace gridstride::detail {
 
 // A splitter calls `store(k, value)` for each output k, and `report(bad_data)` for a bad input.
 
+/// Output 0 is the quotient, rounded down, and output 1 is the remainder.
 template <class T>
 struct FloorDivision {
   using Input = T;
@@ -26,13 +27,14 @@ struct FloorDivision {
   }
 };
 
+/// Converts a flat index into its coordinates in a shape.
 template <class T>
 struct Unravelling {
   using Input = T;
   using Output = std::int64_t;
   /// Output k is the coordinate along axis k of this space, so the shape's last axis comes first.
   kit::IndexSpace<std::uint64_t> space;
-  /// 0 for an empty shape, which the space cannot be.
+  /// The number of positions in the shape. Unlike `space.count()`, it can be 0.
   std::uint64_t count;
 
   template <class Store, class Report>

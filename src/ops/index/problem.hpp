@@ -8,11 +8,11 @@
 
 namespace gridstride::detail {
 
-/// Its `high` is the number of positions in the shape.
+/// A flat index outside the shape. The fault's `high` is the number of positions in the shape.
 extern const FaultKind bad_flat_index;
 
-/// Outputs that share their strides, and their input. Operand 0 of the nest stands for all those
-/// outputs, and operand 1 for the input. Only its axes count.
+/// An input, and a set of outputs that have the same strides. Operand 0 of the nest stands for all
+/// those outputs, and operand 1 for the input. Only the nest's axes are used, not its pointers.
 struct Split {
   LoopNest nest;
   const void* input;

@@ -46,7 +46,8 @@ void vector_loop(const void* functor, void* out, const void* const* inputs, std:
   using T = typename Functor::Element;
   constexpr auto each_input = std::make_integer_sequence<int, Functor::inputs>();
   if constexpr (std::is_same_v<T, Float16>) {
-    // Compilers do not find the conversion instructions, so convert in blocks around the loop.
+    // Compilers do not vectorise with the float16 conversion instructions, so blocks are converted
+    // explicitly before and after the loop.
     constexpr std::int64_t block = 256;
     float wide[2][block];
     const void* const sources[] = {wide[0], wide[1]};

@@ -17,7 +17,8 @@ void run(const Call& call, const Split& split, const Splitter& shared) {
   const std::int64_t count = split.nest.count();
   parallel_for(count, bytes_per_input * static_cast<double>(count),
                [&](std::int64_t begin, std::int64_t end) {
-                 // Copies, which the compiler knows that no store can change.
+                 // Local copies, so that the compiler knows that the stores below cannot change
+                 // them.
                  const Splitter splitter = shared;
                  const auto outputs = std::to_array(split.outputs);
                  const std::int64_t output_step = row.strides[0];

@@ -4,14 +4,18 @@
 namespace gridstride::detail {
 namespace {
 
+/// More threads start fewer blocks; fewer spread a small input over more multiprocessors.
 constexpr int split_threads = 256;
-/// Most of the traffic is stores, so a few loads a thread are enough.
+/// The inputs for each thread. More hide more latency, but most of the traffic is stores, so a few
+/// are enough.
 constexpr int split_items = 4;
 
 struct OutputPointers {
   void* data[max_rank];
 };
 
+/// Applies a splitter to every input. A block takes a contiguous range of the nest. `Flat` says
+/// that all operands are contiguous, so that an index is its own offset.
 template <bool Flat, class Splitter>
 __global__ void __launch_bounds__(split_threads)
     split_kernel(Splitter splitter, const typename Splitter::Input* input, OutputPointers outputs,
@@ -19,6 +23,8 @@ __global__ void __launch_bounds__(split_threads)
   using Output = typename Splitter::Output;
   const std::uint32_t first = blockIdx.x * (split_items * split_threads) + threadIdx.x;
   const std::uint32_t count = map.space().count();
+
+  // 1. Load this thread's inputs, and find the offsets of their outputs.
   typename Splitter::Input values[split_items];
   std::int32_t out_offsets[split_items];
 #pragma unroll
@@ -28,6 +34,8 @@ __global__ void __launch_bounds__(split_threads)
     if (index < count)
       values[item] = input[Flat ? out_offsets[item] : map.locate(index).offsets[1]];
   }
+
+  // 2. Split each input, and store its outputs.
 #pragma unroll
   for (int item = 0; item < split_items; ++item) {
     if (first + item * split_threads >= count) return;
