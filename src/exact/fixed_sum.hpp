@@ -36,9 +36,9 @@ struct FixedSum {
   /// The word that counts this term, which must be a NaN or an infinity.
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE static int count_for(const Term<Bits>& term) {
-    return term.kind == Kind::nan ? nans
-           : term.negative        ? negative_infinities
-                                  : positive_infinities;
+    return term.kind == FloatKind::nan ? nans
+           : term.negative             ? negative_infinities
+                                       : positive_infinities;
   }
 
   /// Calls `visit(i)` for each i below `Words`.
@@ -84,7 +84,7 @@ struct FixedSum {
     // A term that is not finite adds garbage to the limbs here. That saves a branch, and is
     // harmless because the limbs are ignored once a count is set.
     if constexpr (in_registers) add_in_registers(term);
-    if (term.kind != Kind::finite) {
+    if (term.kind != FloatKind::finite) {
       for_each<words_in_all - limbs>(
           [&](int i) { words[limbs + i] += count_for(term) == limbs + i ? 1 : 0; });
     } else if constexpr (!in_registers) {
@@ -115,9 +115,9 @@ struct FixedSum {
     const bool has_plus_infinity = words[positive_infinities] != 0;
     const bool has_minus_infinity = words[negative_infinities] != 0;
     if (words[nans] != 0 || (has_plus_infinity && has_minus_infinity))
-      return {{0, 0, false, Kind::nan}, false};
+      return {{0, 0, false, FloatKind::nan}, false};
     if (has_plus_infinity || has_minus_infinity)
-      return {{0, 0, has_minus_infinity, Kind::infinite}, false};
+      return {{0, 0, has_minus_infinity, FloatKind::infinite}, false};
 
     carry();
     const bool negative = words[limbs - 1] < 0;
@@ -135,7 +135,7 @@ struct FixedSum {
     for (int i = 0; i < 4; ++i) bits = bits << limb_bits | digit(top - i);
     const std::uint64_t fifth = std::uint64_t{digit(top - 4)} << spare;
     return {{bits << spare | fifth >> limb_bits, Lowest + limb_bits * (top - 3) - spare, negative,
-             Kind::finite},
+             FloatKind::finite},
             (fifth & limb_mask) != 0 || bottom < top - 4};
   }
 

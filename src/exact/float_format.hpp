@@ -41,7 +41,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_of(DType dtype) {
   }
 }
 
-enum class Kind : std::uint8_t { finite, nan, infinite };
+enum class FloatKind : std::uint8_t { finite, nan, infinite };
 
 /// A value, or a product of two, as significand * 2^exponent with a sign. The significand has at
 /// most `Bits` bits.
@@ -54,7 +54,7 @@ struct Term {
   Significand significand;
   int exponent;
   bool negative;
-  Kind kind;
+  FloatKind kind;
 };
 
 /// Takes a float apart.
@@ -74,9 +74,9 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
   const int steps = kit::max(static_cast<int>(magnitude >> (format.precision - 1)) - 1, 0);
   return Term<format.precision>{magnitude - (static_cast<Bits>(steps) << (format.precision - 1)),
                                 format.lowest_exponent() + steps, bits != magnitude,
-                                magnitude < infinity    ? Kind::finite
-                                : magnitude == infinity ? Kind::infinite
-                                                        : Kind::nan};
+                                magnitude < infinity    ? FloatKind::finite
+                                : magnitude == infinity ? FloatKind::infinite
+                                                        : FloatKind::nan};
 }
 
 /// The exact product of two floats.
@@ -86,10 +86,11 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
   const auto x = term_of(a);
   const auto y = term_of(b);
   Product product{typename Product::Significand{x.significand} * y.significand,
-                  x.exponent + y.exponent, x.negative != y.negative, Kind::finite};
-  if (x.kind != Kind::finite || y.kind != Kind::finite) {
-    const bool invalid = x.kind == Kind::nan || y.kind == Kind::nan || product.significand == 0;
-    product.kind = invalid ? Kind::nan : Kind::infinite;
+                  x.exponent + y.exponent, x.negative != y.negative, FloatKind::finite};
+  if (x.kind != FloatKind::finite || y.kind != FloatKind::finite) {
+    const bool invalid =
+        x.kind == FloatKind::nan || y.kind == FloatKind::nan || product.significand == 0;
+    product.kind = invalid ? FloatKind::nan : FloatKind::infinite;
   }
   return product;
 }
@@ -98,9 +99,9 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
 /// lies a little above the term's; the significand must then have more bits than the format.
 GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<64> term, FloatFormat format,
                                                        bool inexact = false) {
-  if (term.kind == Kind::nan) return format.nan();
+  if (term.kind == FloatKind::nan) return format.nan();
   const std::uint64_t sign = format.sign(term.negative);
-  if (term.kind == Kind::infinite) return sign | format.infinity();
+  if (term.kind == FloatKind::infinite) return sign | format.infinity();
   if (term.significand == 0) return 0;
   const int ceiling = term.exponent + kit::bit_width(term.significand);
   if (ceiling > format.ceiling_exponent()) return sign | format.infinity();

@@ -42,7 +42,7 @@ class BlockDigits {
   }
 
   __device__ void add(const Term<term_bits>& term) {
-    if (term.kind != Kind::finite) {
+    if (term.kind != FloatKind::finite) {
       atomicOr(&seen_, 1U << (ExactSum::count_for(term) - ExactSum::limbs));
       return;
     }

@@ -29,7 +29,7 @@ __device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Roun
   const Term<128>& term = sum.term;
   const int exponent = term.exponent + 127;
   if (rounding.statistic != Statistic::sum || rounding.dtype == DType::float64 ||
-      term.kind != Kind::finite || exponent < -1000 || exponent > 1000)
+      term.kind != FloatKind::finite || exponent < -1000 || exponent > 1000)
     return round_in_integers(sum, rounding);
   if (term.significand == 0) return 0;
   // Round to odd: a float64 whose last bit is set when it is inexact rounds to a narrower type as
@@ -63,7 +63,7 @@ struct RunningSum {
 #pragma unroll
       for (int item = 0; item < items; ++item) {
         auto term = make_term(values[item]);
-        if (item >= left) term.significand = 0, term.kind = Kind::finite;
+        if (item >= left) term.significand = 0, term.kind = FloatKind::finite;
         sum.add(term);
       }
       if (++iterations == capacity / items) {
@@ -96,7 +96,7 @@ class SharedSum {
   /// limb. Lanes of a warp that add to the same word combine their amounts first.
   __device__ void add(double value) {
     auto term = term_of(value);
-    if (term.kind != Kind::finite) return add_word(Sum::count_for(term), 1);
+    if (term.kind != FloatKind::finite) return add_word(Sum::count_for(term), 1);
     if (term.significand == 0) return;
     const int zeros = kit::max(Sum::lowest_exponent - term.exponent, 0);
     term.significand >>= zeros;
