@@ -11,7 +11,7 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/arguments.cpp binding/index.cpp binding/module.cpp binding/pool.cpp binding/sums.cpp)
+  binding/module.cpp binding/operators.cpp binding/values.cpp)
 # MindSpore loads its entry points from the module, so that the package holds the kernels once.
 target_sources(_native PRIVATE ${PROJECT_SOURCE_DIR}/adapters/mindspore.cpp)
 gridstride_compile_options(_native)

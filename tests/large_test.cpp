@@ -127,6 +127,21 @@ TEST_F(Large, ScatterOfRowsPast32Bits) {
   EXPECT_EQ(total(large), (side - 2) * side / 16 - 4124 * side);
 }
 
+TEST_F(Large, GatherOfRowsPast32Bits) {
+  for (const std::int64_t side : {66000, 66001}) {  // aligned rows, and misaligned ones
+    Tensor large({side, side}, DType::float16, device());
+    Tensor out({side, side}, DType::float16, device());
+    Tensor index({side}, DType::int32, device());
+    fill(large, 1);
+    fill(last_of(large), 3);
+    fill(index, side - 1);
+    fill(last_of(index), 0);
+    index_select(large, 0, index, out);
+    EXPECT_EQ(total(last_of(out)), side);
+    EXPECT_EQ(total(out), side * (3 * side - 2));
+  }
+}
+
 TEST_F(Large, ScatterOfMoreThan32BitsOfTermsToOnePlace) {
   const Tensor index = Tensor::from(std::vector{1}, device());
   const Tensor one = Tensor::from(std::vector{1.0}, device());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gridstride/elementwise.hpp"
+#include "gridstride/gather.hpp"
 #include "gridstride/index.hpp"
 #include "gridstride/partial_sum.hpp"
 #include "gridstride/pool.hpp"

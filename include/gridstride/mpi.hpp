@@ -4,8 +4,8 @@
 // Every rank of the communicator makes the same call with its own shard, which may be empty, on
 // the CPU or a GPU. Every rank gets the bits that reduce.hpp gives for all the data on one device.
 // `out` has one element, on any device. A call waits for the GPUs that it uses, and makes one
-// all-reduce of 2.3 KB, or two if bounds leave the result open. If one rank's shard, or the
-// type or shape of its `out`, is bad, every rank throws.
+// all-reduce of 2.3 KB, or two if the bounds leave the result undecided. If one rank's shard, or
+// the type or shape of its `out`, is bad, every rank throws.
 #pragma once
 
 #include <mpi.h>
@@ -14,7 +14,6 @@
 #include <array>
 #include <cstdint>
 #include <exception>
-#include <string_view>
 
 #include "gridstride/elementwise.hpp"
 #include "gridstride/partial_sum.hpp"
@@ -23,12 +22,15 @@
 namespace gridstride {
 namespace detail {
 
-/// Throws `error` again under the name of `where`, if it is one of `Kinds`.
+/// Throws `error` again with `where` before its message, if it is one of `Kinds` and came from an
+/// operator that `where` called.
 template <class... Kinds>
 void rename_error(const char* where, const Error& error) {
-  const std::string_view message = error.what();
-  if (message.starts_with(where)) return;
-  ((dynamic_cast<const Kinds*>(&error) != nullptr ? fail<Kinds>(where, message) : void()), ...);
+  if (error.where() == where) return;
+  const auto rethrow_as = [&]<class Kind>(const Kind* own) {
+    if (own != nullptr) throw Kind(error.cause(), where, error.what());
+  };
+  (rethrow_as(dynamic_cast<const Kinds*>(&error)), ...);
 }
 
 /// The sum over all ranks of the partial sum that `make(view)` writes on `device`. Ranks must agree
@@ -82,9 +84,9 @@ inline void reduce_ranks(const char* where, const Terms& terms, Statistic statis
     bound_sum(terms, out.dtype(), partial, stream);
   });
   Tensor result({}, out.dtype());
-  std::int32_t open = 0;
-  try_round_sum(bounds, statistic, result, View(&open, {}));
-  if (open != 0) {
+  std::int32_t undecided = 0;
+  try_round_sum(bounds, statistic, result, View(&undecided, {}));
+  if (undecided != 0) {
     round_sum(merge([&](const View& partial) { partial_sum(terms, partial, stream); }), statistic,
               result);
   }

@@ -3,9 +3,9 @@
 // element by element and in any order, so MPI, NCCL and Gloo can reduce them. The rounded result
 // has the bits that the operator of reduce.hpp gives for all the data at once.
 //
-// A partial sum is exact, or holds only bounds, which come at the speed of memory:
-//
-//   bound_sum, merge, try_round_sum; and if that leaves it open: partial_sum, merge, round_sum.
+// A partial sum is exact, or holds only a lower and an upper bound, which are faster to compute. So
+// first call `bound_sum`, merge, and call `try_round_sum`. If the result is still undecided, call
+// `partial_sum`, merge, and call `round_sum`.
 //
 // Partial sums are for exchange within one version of the library. They are no storage format.
 #pragma once
@@ -45,21 +45,22 @@ enum class Statistic : std::uint8_t { sum, mean, norm };
 /// Writes the exact sum of the terms to `partial`.
 void partial_sum(const Terms& terms, const View& partial, Stream stream = {});
 
-/// Writes bounds on the sum to `partial`, close enough to settle most results of type `result`.
+/// Writes bounds on the sum to `partial`, close enough to decide most results of type `result`.
 void bound_sum(const Terms& terms, DType result, const View& partial, Stream stream = {});
 
 /// Rounds an exact partial sum into the one element of `out`, which has a float type for float
-/// terms and is int64 for integers. Bounds that leave the result open are bad data.
+/// terms and is int64 for integers. Bounds that leave the result undecided are bad data.
 void round_sum(const ConstView& partial, Statistic statistic, const View& out, Stream stream = {});
 
-/// The same for bounds. Sets the one int32 of `open` to 0 if they settle the result. Otherwise it
-/// sets it to 1 and leaves `out` as it is.
-void try_round_sum(const ConstView& partial, Statistic statistic, const View& out, const View& open,
-                   Stream stream = {});
+/// The same for bounds. If they decide the result, it sets the one int32 of `undecided` to 0.
+/// Otherwise it sets that to 1, and leaves `out` as it is.
+void try_round_sum(const ConstView& partial, Statistic statistic, const View& out,
+                   const View& undecided, Stream stream = {});
 
-/// For a caller who must not wait to read `open`. If that is 1, this is `partial_sum`. If it is 0,
-/// it reads no term, and writes bounds that settle nothing, so a second `try_round_sum` keeps the
-/// first one's result.
-void refine_sum(const Terms& terms, const ConstView& open, const View& partial, Stream stream = {});
+/// For a caller who must not wait to read `undecided`. If that is 1, this is `partial_sum`. If it
+/// is 0, this reads no term and writes bounds that decide nothing, so that a second `try_round_sum`
+/// keeps the first one's result.
+void refine_sum(const Terms& terms, const ConstView& undecided, const View& partial,
+                Stream stream = {});
 
 }  // namespace gridstride

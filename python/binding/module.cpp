@@ -1,61 +1,41 @@
-// gridstride._native: the module, its runtime, and the elementwise operators.
+// gridstride._native: the module, its errors and its runtime.
 #include <nanobind/stl/string.h>
 
+#include "gil.hpp"
 #include "operators.hpp"
+#include "ops/reduce/arithmetic.hpp"
 #include "runtime/cuda.hpp"
 #include "runtime/faults.hpp"
+#include "values.hpp"
 
 namespace gridstride::python {
 namespace {
 
 using ReleasesGil = nb::call_guard<WithoutGil>;
 
-/// Raises an error about a call's arguments, with a mark by which the drop-in tells it from any
-/// other error of that type.
-void set_argument_error(PyObject* type, const Error& error) {
-  const nb::object raised = nb::handle(type)(error.what());
-  raised.attr("_refuses_arguments") = true;
-  PyErr_SetObject(type, raised.ptr());
+/// Raises the error as `type`, with its cause as `_cause` and its operator as `_where`.
+void set_error(nb::handle type, const Error& error) {
+  const nb::object raised = type(error.what());
+  raised.attr("_cause") = error.cause();
+  raised.attr("_where") = nb::str(error.where().data(), error.where().size());
+  PyErr_SetObject(type.ptr(), raised.ptr());
 }
 
 void translate_errors(const std::exception_ptr& thrown, void*) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const detail::BadValue& error) {
-    PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const ValueError& error) {
-    set_argument_error(PyExc_ValueError, error);
+    set_error(PyExc_ValueError, error);
   } catch (const TypeError& error) {
-    set_argument_error(PyExc_TypeError, error);
+    set_error(PyExc_TypeError, error);
   } catch (const IndexError& error) {
-    PyErr_SetString(PyExc_IndexError, error.what());
+    if (error.cause() != Cause::axis) return set_error(PyExc_IndexError, error);
+    set_error(nb::module_::import_("numpy.exceptions").attr("AxisError"), error);
   } catch (const MemoryError& error) {
-    PyErr_SetString(PyExc_MemoryError, error.what());
+    set_error(PyExc_MemoryError, error);
+  } catch (const Error& error) {
+    set_error(PyExc_RuntimeError, error);
   }
-}
-
-template <auto Function>
-void binary(Arguments& in, Object a, Object b, Object out) {
-  in.call(Function, std::tuple{in.operand("a", a), in.operand("b", b), in.view("out", out)});
-}
-
-void define_operators(nb::module_& module) {
-  define(
-      module, "fill", +[](Arguments& in, Object out, Object value) {
-        in.call(fill, std::tuple{in.view("out", out), in.scalar("value", value)});
-      });
-  define(
-      module, "copy", +[](Arguments& in, Object x, Object out) {
-        in.call(copy, std::tuple{in.view("x", x), in.view("out", out)});
-      });
-  define(module, "add", binary<add>);
-  define(module, "subtract", binary<subtract>);
-  define(module, "multiply", binary<multiply>);
-  define(
-      module, "axpy", +[](Arguments& in, Object x, Object y, Object out, Object alpha) {
-        in.call(axpy, std::tuple{in.scalar("alpha", alpha), in.view("x", x), in.view("y", y),
-                                 in.view("out", out)});
-      });
 }
 
 nb::dict describe_build() {
@@ -89,7 +69,7 @@ class Event {
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
 
-  void hold_back(Object stream) const {
+  void hold_back(nb::handle stream) const {
     const detail::CurrentDevice current("event", Device::cuda(gpu_));
     detail::cuda::make_stream_wait(pointer_from<CUstream_st>(stream), event_);
   }
@@ -124,12 +104,16 @@ void define_buffer(nb::module_& module) {
 
 void define_module(nb::module_& module) {
   nb::set_leak_warnings(false);  // PyTorch does not free a graph that is alive at exit
+  nb::enum_<Cause>(module, "Cause")
+      .value("arguments", Cause::arguments)
+      .value("axis", Cause::axis)
+      .value("data", Cause::data)
+      .value("system", Cause::system);
   nb::register_exception_translator(translate_errors);
   define_operators(module);
-  define_sums(module);
-  define_index(module);
-  define_pooling(module);
   define_buffer(module);
+  module.attr("partial_sum_words") = partial_sum_words;
+  module.attr("count_word") = offsetof(detail::Partial, count) / sizeof(std::int64_t);
   module.attr("version") = GRIDSTRIDE_VERSION;
   module.attr("cuda_version") = detail::cuda::runtime_version();
   module.attr("cuda_architectures") = nb::cast(detail::cuda::architectures()).attr("split")();

@@ -9,9 +9,10 @@ same kind on the same device, ordered on that framework's current stream.
 """
 
 from . import _native
-from ._elementwise import add, axpy, copy, fill, multiply, subtract
-from ._index import divmod, unravel_index
-from ._pool.adaptive import (
+from ._ops.elementwise import add, axpy, copy, fill, multiply, subtract
+from ._ops.gather import gather, index_select
+from ._ops.index import divmod, unravel_index
+from ._ops.pool.adaptive import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -19,12 +20,19 @@ from ._pool.adaptive import (
     adaptive_max_pool2d,
     adaptive_max_pool3d,
 )
-from ._pool.fractional import fractional_max_pool2d, fractional_max_pool3d
-from ._pool.strided import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
-from ._pool.unpool import max_unpool1d, max_unpool2d, max_unpool3d
-from ._reduce import dot, mean, norm, sum, vecdot
+from ._ops.pool.fractional import fractional_max_pool2d, fractional_max_pool3d
+from ._ops.pool.strided import (
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+)
+from ._ops.pool.unpool import max_unpool1d, max_unpool2d, max_unpool3d
+from ._ops.reduce import dot, mean, norm, sum, vecdot
+from ._ops.scatter import index_add, scatter_add
 from ._runtime import info, set_num_threads, synchronize
-from ._scatter import index_add, scatter_add
 
 __version__: str = _native.version
 
@@ -46,7 +54,9 @@ __all__ = [
     "fill",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
+    "gather",
     "index_add",
+    "index_select",
     "info",
     "max_pool1d",
     "max_pool2d",

@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from . import _native
-from ._arguments import integer
+from ._core.arguments import integer
 
 
 class GpuInfo(TypedDict):

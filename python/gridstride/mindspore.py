@@ -8,7 +8,7 @@ import mindspore as ms
 import numpy as np
 
 from . import _native
-from ._arguments import Integers, integers, is_sequence
+from ._core.arguments import Integers, integers, is_sequence
 
 __all__ = ["FractionalMaxPool3DWithFixedKsize", "FractionalMaxPoolWithFixedKsize"]
 

@@ -27,7 +27,6 @@ std::int64_t checked_count(const char* where, const char* name, const Dims& shap
 }
 
 void check_view(const char* where, const char* name, const ConstView& view) {
-  if (view.dtype() > DType::int64) fail<TypeError>(where, name, " has ", view.dtype());
   if (view.strides().size() != view.rank()) {
     fail<ValueError>(where, "expected ", name, " to have a stride for each axis of ", view.shape(),
                      ", got ", view.strides());
@@ -52,18 +51,10 @@ void check_view(const char* where, const char* name, const ConstView& view) {
   }
 }
 
-void check_output(const char* where, const char* name, const ConstView& view) {
-  check_view(where, name, view);
-  if (may_overlap_itself(view)) {
-    fail<ValueError>(where, "expected the elements of ", name, " not to overlap, got shape ",
-                     view.shape(), " with strides ", view.strides());
-  }
-}
-
-void check_same_device(const char* where, Argument argument, Argument model) {
-  if (argument.view.device() == model.view.device()) return;
-  fail<ValueError>(where, "expected ", argument.name, " on ", model.view.device(), " like ",
-                   model.name, ", got ", argument.view.device(), "; move them to one device");
+void check_elements_distinct(const char* where, Argument output) {
+  if (!may_overlap_itself(output.view)) return;
+  fail<ValueError>(where, "expected the elements of ", output.name, " not to overlap, got shape ",
+                   output.view.shape(), " with strides ", output.view.strides());
 }
 
 void check_same_dtype(const char* where, Argument argument, Argument model) {
@@ -78,16 +69,33 @@ void check_dtype(const char* where, Argument argument, DType expected) {
                   argument.view.dtype());
 }
 
-void check_float(const char* where, Argument argument) {
-  if (is_float(argument.view.dtype())) return;
-  fail<TypeError>(where, "expected ", argument.name, " to have a float type, got ",
-                  argument.view.dtype());
+void check_types(const char* where, Argument argument, Types allowed) {
+  const DType dtype = argument.view.dtype();
+  const bool is_allowed = [&] {
+    switch (allowed) {
+      case Types::any: return dtype <= DType::int64;
+      case Types::floats: return is_float(dtype);
+      case Types::integers: return dtype == DType::int32 || dtype == DType::int64;
+      case Types::int64: return dtype == DType::int64;
+      case Types::int64_or_bytes: return dtype == DType::int64 || dtype == byte_dtype;
+    }
+    return false;
+  }();
+  if (!is_allowed) refuse_type(where, argument.name, allowed, to_string(dtype));
 }
 
-void check_integer(const char* where, Argument argument) {
-  if (!is_float(argument.view.dtype())) return;
-  fail<TypeError>(where, "expected ", argument.name, " to be int32 or int64, got ",
-                  argument.view.dtype());
+void refuse_type(std::string_view where, const char* name, Types allowed, std::string_view got) {
+  // In the order of `Types`. Bytes are for the library's own use, so no message suggests them.
+  constexpr const char* expected[] = {"be float16, bfloat16, float32, float64, int32 or int64",
+                                      "have a float type", "be int32 or int64", "be int64",
+                                      "be int64"};
+  fail<TypeError>(where, "expected ", name, " to ", expected[static_cast<int>(allowed)], ", got ",
+                  got, "; convert it");
+}
+
+void check_scalar(const char* where, const char* name, const Scalar& scalar, DType dtype) {
+  if (is_float(dtype)) return;  // every number rounds to a float
+  dispatch(dtype, [&]<class T>(T) { checked_scalar<T>(where, name, scalar); });
 }
 
 void check_single(const char* where, Argument argument) {
@@ -96,11 +104,11 @@ void check_single(const char* where, Argument argument) {
                    argument.view.shape());
 }
 
-int checked_axis(const char* where, std::int64_t axis, const Dims& shape) {
-  if (axis < -shape.size() || axis >= shape.size()) {
-    fail<IndexError>(where, "expected an axis of shape ", shape, ", got ", axis);
+int checked_axis(const char* where, const char* name, std::int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) {
+    fail<IndexError, Cause::axis>(where, "expected ", name, " within ", rank, " axes, got ", axis);
   }
-  return static_cast<int>(axis < 0 ? axis + shape.size() : axis);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
 bool have_same_steps(const ConstView& a, const ConstView& b) {

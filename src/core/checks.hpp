@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/signature.hpp"
 #include "gridstride/scalar.hpp"
 #include "gridstride/view.hpp"
 #include "runtime/float_environment.hpp"
@@ -22,19 +23,22 @@ std::int64_t checked_count(const char* where, const char* name, const Dims& shap
 /// The view describes memory that could exist, so that no offset into it overflows.
 void check_view(const char* where, const char* name, const ConstView& view);
 
-/// A valid view in which no two elements share memory.
-void check_output(const char* where, const char* name, const ConstView& view);
+/// No two elements of a valid view share memory.
+void check_elements_distinct(const char* where, Argument output);
 
-void check_same_device(const char* where, Argument argument, Argument model);
 void check_same_dtype(const char* where, Argument argument, Argument model);
 void check_dtype(const char* where, Argument argument, DType expected);
-void check_float(const char* where, Argument argument);
-void check_integer(const char* where, Argument argument);
+void check_types(const char* where, Argument argument, Types allowed);
+
+/// The error for an argument whose element type, called `got`, is not among `allowed`.
+[[noreturn]] void refuse_type(std::string_view where, const char* name, Types allowed,
+                              std::string_view got);
+
 void check_single(const char* where, Argument argument);
 void check_shape(const char* where, Argument argument, const Dims& expected);
 
-/// An axis of `shape`, counted from the front.
-int checked_axis(const char* where, std::int64_t axis, const Dims& shape);
+/// One of `rank` axes, counted from the front.
+int checked_axis(const char* where, const char* name, std::int64_t axis, int rank);
 
 /// `broadcast_shapes`, for an operator that has its own message.
 std::optional<Dims> try_broadcast(const Dims& a, const Dims& b);
@@ -45,6 +49,9 @@ bool is_same_view(const ConstView& a, const ConstView& b);
 
 /// No byte of the output is in the input.
 void check_disjoint(const char* where, Argument output, Argument input);
+
+/// The scalar is one that an operator on `dtype` can take.
+void check_scalar(const char* where, const char* name, const Scalar& scalar, DType dtype);
 
 /// The scalar as the arithmetic type of T.
 template <class T>

@@ -32,7 +32,7 @@ class BoundedEquation {
   }
 
  private:
-  struct Term {
+  struct Unknown {
     std::int64_t step = 0;
     std::int64_t most = 0;
     /// The largest sum, and the greatest common divisor, of this term and the later ones.
@@ -41,7 +41,7 @@ class BoundedEquation {
   };
 
   bool search(int first, std::int64_t target) {
-    const Term& term = terms_[first];
+    const Unknown& term = terms_[first];
     if (target < 0 || target > term.reach) return false;
     if (target == 0 || --budget_ < 0) return true;
     if (target % term.divisor != 0) return false;
@@ -53,7 +53,7 @@ class BoundedEquation {
     return false;
   }
 
-  std::array<Term, 2 * max_rank + 2> terms_{};  // largest step first, and an empty one last
+  std::array<Unknown, 2 * max_rank + 2> terms_{};  // largest step first, and an empty one last
   int count_ = 0;
   std::int64_t budget_ = 1 << 22;
 };

@@ -37,7 +37,7 @@ namespace detail {
 std::int64_t slice_axis(Dims& shape, Dims& strides, int axis, std::int64_t start,
                         std::int64_t count, std::int64_t step) {
   if (axis < 0 || axis >= shape.size()) {
-    fail<IndexError>("slice", "expected an axis of shape ", shape, ", got ", axis);
+    fail<IndexError, Cause::axis>("slice", "expected an axis of shape ", shape, ", got ", axis);
   }
   const __int128_t last = start + __int128_t{step} * (count - __int128_t{1});
   const auto inside = [&](__int128_t index) { return index >= 0 && index < shape[axis]; };

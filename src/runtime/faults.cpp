@@ -42,8 +42,8 @@ std::uintptr_t key_of(CUstream_st* stream) {
 }
 
 [[noreturn]] void raise(const FaultKind& kind, std::string_view where, const std::string& text) {
-  if (kind.exception == FaultKind::index_error) fail<IndexError>(where, text);
-  fail<BadValue>(where, text);
+  if (kind.exception == FaultKind::index_error) fail<IndexError, Cause::data>(where, text);
+  fail<ValueError, Cause::data>(where, text);
 }
 
 struct Fault {

@@ -29,11 +29,6 @@ struct FaultKind {
   std::string (*describe)(const BadData&);
 };
 
-/// A `ValueError` that is about data, and not about the call's arguments.
-struct BadValue : ValueError {
-  using ValueError::ValueError;
-};
-
 /// The fewest digits that name the number.
 template <class Number>
 std::string shortest_text(Number number) {

@@ -108,6 +108,9 @@ double room_for(const Dims& shape);
 bool suits(const Scalar& scalar, DType dtype);
 double as_double(const Scalar& scalar);
 
+/// A tensor of no axes counts as a vector of one element.
+inline Dims with_an_axis(const Dims& shape) { return shape.empty() ? Dims{1} : shape; }
+
 bool broadcasts(const Dims& from, const Dims& to);
 
 /// Whether `axis` is one of `rank` axes. It then counts from the front.

@@ -219,8 +219,6 @@ void draw_round(Draft& draft) {
   if (Tries) open->values = {0};
 }
 
-Dims with_an_axis(const Dims& shape) { return shape.empty() ? Dims{1} : shape; }
-
 template <bool ByRows>
 void draw_scatter(Draft& draft) {
   Random& random = draft.random;

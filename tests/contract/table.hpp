@@ -18,11 +18,13 @@ std::vector<Row> elementwise_rows();
 std::vector<Row> index_rows();
 std::vector<Row> reduce_rows();
 std::vector<Row> scatter_rows();
+std::vector<Row> gather_rows();
 std::vector<Row> pool_rows();
 
 inline std::vector<Row> all_rows() {
   std::vector<Row> rows;
-  for (const auto family : {elementwise_rows, index_rows, reduce_rows, scatter_rows, pool_rows}) {
+  for (const auto family :
+       {elementwise_rows, index_rows, reduce_rows, scatter_rows, gather_rows, pool_rows}) {
     for (const Row& row : family()) rows.push_back(row);
   }
   return rows;

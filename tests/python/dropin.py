@@ -1,49 +1,23 @@
 """What the tests of `gridstride.torch` share."""
 
 import contextlib
-import functools
 import os
 import subprocess
 import sys
-from unittest import mock
 
 import torch
 
 import gridstride.torch
-from gridstride import _native
+from gridstride._frameworks.torch.counts import count_calls
 from kinds import need
-
-PASSES = [name for name in dir(_native) if "pool" in name] + [
-    "sum",
-    "index_add",
-    "scatter_add",
-    "index_put",
-]
-
-
-@contextlib.contextmanager
-def native_calls():
-    """Yields a list of the native passes that have run to their end."""
-    calls = []
-
-    def counted(name, function):
-        @functools.wraps(function)
-        def run(*arguments):
-            function(*arguments)
-            calls.append(name)
-
-        return run
-
-    with mock.patch.multiple(_native, **{n: counted(n, getattr(_native, n)) for n in PASSES}):
-        yield calls
 
 
 @contextlib.contextmanager
 def replaced(device):
-    """`native_calls`, with the replacement on."""
+    """Turns the replacement on, and yields the counts of its calls."""
     need(device)
-    with gridstride.torch.enabled(devices=(device,)), native_calls() as calls:
-        yield calls
+    with gridstride.torch.enabled(devices=(device,)), count_calls() as counts:
+        yield counts
 
 
 @contextlib.contextmanager

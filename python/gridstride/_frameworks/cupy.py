@@ -5,8 +5,10 @@ from typing import Any
 
 import cupy
 
-from .base import Array, Framework, Operator
-from .numpy import check_dtype, describe, numpy_dtype
+from .. import _native
+from .._core.framework import Framework
+from .._core.primitive import Array
+from .numpy import describe, numpy_dtype
 
 
 def _allocate(size: int, gpu: int) -> tuple[object, int]:
@@ -18,7 +20,6 @@ class CuPy(Framework):
     name = "CuPy"
 
     def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
-        check_dtype(where, name, array.dtype)
         return array
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
@@ -38,7 +39,11 @@ class CuPy(Framework):
             return cupy.array(values)
 
     def run(
-        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
     ) -> Sequence[Array]:
         values = [
             describe(value, value.data.ptr, value.device.id)
@@ -48,8 +53,9 @@ class CuPy(Framework):
         ]
         stream = cupy.cuda.get_current_stream(outputs[0].device.id)
         # CuPy's pool would hand a graph's scratch to others; ours leaves it with the graph.
-        operator(stream.ptr, None if stream.is_capturing() else _allocate, *values, *options)
+        allocate = None if stream.is_capturing() else _allocate
+        operator.run(stream.ptr, allocate, values[: len(inputs)], values[len(inputs) :], attributes)
         return outputs
 
 
-CUPY = CuPy()
+FRAMEWORK = CuPy()

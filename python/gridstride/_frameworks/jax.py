@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from .. import _native
-from .base import Array, Framework, Operator
-from .numpy import check_dtype
+from .._core.framework import Framework
+from .._core.primitive import Array
 
 _DEFAULT_STREAM = 1  # as DLPack names it
 
@@ -76,7 +76,6 @@ class Jax(Framework):
                 f"{where}: expected {name} on one device, got a sharded array; "
                 "use jax.device_put first"
             )
-        check_dtype(where, name, array.dtype)
         return array
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
@@ -92,7 +91,11 @@ class Jax(Framework):
             return jax.device_put(values, like.device if like.committed else None)
 
     def run(
-        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
     ) -> Sequence[Array]:
         (device,) = outputs[0].devices()
         arrays = [value for value in inputs if isinstance(value, jax.Array)]
@@ -107,7 +110,7 @@ class Jax(Framework):
                 export(value) if isinstance(value, jax.Array) else value
                 for value in (*inputs, *outputs)
             ]
-        operator(0, None, *values, *options)
+        operator.run(0, None, values[: len(inputs)], values[len(inputs) :], attributes)
         with _on(device):
             if device.platform == "cpu":
                 is_committed = any(array.committed for array in arrays)
@@ -124,4 +127,4 @@ class Jax(Framework):
             return results
 
 
-JAX = Jax()
+FRAMEWORK = Jax()

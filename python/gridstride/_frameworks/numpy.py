@@ -5,30 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import DTYPES, unsupported_dtype
-from .base import Array, Framework, Operator
+from .. import _native
+from .._core.arguments import DTYPES, dtype_name, unsupported_dtype
+from .._core.framework import Framework
+from .._core.primitive import Array
 
-_codes: dict[Any, int] = {}
+
+def describe(array: Array, address: int, gpu: int) -> tuple[Any, ...]:
+    """The native module's form of an array that has NumPy's attributes."""
+    return address, dtype_name(array.dtype), array.shape, array.strides, gpu
 
 
-def check_dtype(where: str, name: str, dtype: np.dtype[Any]) -> None:
-    if dtype in _codes:
-        return
-    if dtype.name not in DTYPES:
-        raise unsupported_dtype(where, name, dtype)
+def _check_byte_order(where: str, name: str, dtype: np.dtype[Any]) -> None:
     if not dtype.isnative:
         raise ValueError(
             f"{where}: expected {name} in this machine's byte order, got {dtype.str}; "
             f"convert it with .astype('{dtype.name}')"
         )
-    _codes[dtype] = DTYPES.index(dtype.name)
-
-
-def describe(array: Array, address: int, gpu: int) -> tuple[Any, ...]:
-    """The native module's form of an array that has NumPy's attributes."""
-    dtype = array.dtype
-    code = _codes[dtype] if dtype in _codes else DTYPES.index(dtype.name)
-    return (address, code, array.shape, array.strides, gpu)
 
 
 def numpy_dtype(name: str) -> Any:
@@ -41,15 +34,27 @@ def numpy_dtype(name: str) -> Any:
     return ml_dtypes.bfloat16
 
 
+def _as_array(where: str, name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{where}: expected {name} to be rectangular: {error}") from None
+    _check_byte_order(where, name, array.dtype)
+    return array
+
+
+def indices_from_python(where: str, name: str, value: Any) -> Array:
+    array = _as_array(where, name, value)
+    is_guessed = isinstance(value, list | tuple | range) and not array.size  # as float64
+    return array.astype(np.int64) if is_guessed else array
+
+
 def from_python(where: str, values: dict[str, Any], model: Array) -> list[Array]:
     """Lists and numbers as arrays: of the type of `model`, or without one of their common type."""
-    arrays = {}
-    for name, value in values.items():
-        try:
-            arrays[name] = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{where}: expected {name} to be rectangular: {error}") from None
-        check_dtype(where, name, arrays[name].dtype)
+    arrays = {name: _as_array(where, name, value) for name, value in values.items()}
+    for name, array in arrays.items():
+        if array.dtype.name not in DTYPES:
+            raise unsupported_dtype(where, name, array.dtype)
     dtype = np.result_type(*arrays.values()) if model is None else model.dtype
     result = []
     for name, array in arrays.items():
@@ -74,7 +79,7 @@ class NumPy(Framework):
     def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{where}: expected {name} to have no mask; use .filled() first")
-        check_dtype(where, name, array.dtype)
+        _check_byte_order(where, name, array.dtype)
         if written and not array.flags.writeable:
             raise ValueError(
                 f"{where}: expected {name} to be writable, got a read-only array; pass a copy of it"
@@ -88,14 +93,18 @@ class NumPy(Framework):
         return np.empty_like(like, subok=False)
 
     def run(
-        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
     ) -> Sequence[Array]:
         values = [
             describe(value, value.ctypes.data, -1) if isinstance(value, np.ndarray) else value
             for value in (*inputs, *outputs)
         ]
-        operator(0, None, *values, *options)
+        operator.run(0, None, values[: len(inputs)], values[len(inputs) :], attributes)
         return outputs
 
 
-NUMPY = NumPy()
+FRAMEWORK = NUMPY = NumPy()

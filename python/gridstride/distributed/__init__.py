@@ -7,8 +7,9 @@ array of any shape, an empty one too, or a list of them. Every rank gets the res
 
 from typing import Any
 
-from .._arguments import FLOAT_DTYPES, dtype_name
-from .._frameworks import Array, admit
+from .._core.arguments import dtype_name
+from .._core.primitive import Array, Parameter
+from .._dispatch import admit
 from ._groups import join
 from ._partial import STATISTICS, Shards, refuse_tracers, round_partial
 from ._protocol import announce_failure, reduce
@@ -78,11 +79,10 @@ def round_sum(partial: Array, dtype: Any, statistic: str = "sum") -> Array:
     >>> round_sum(partial_sum([3.0, 4.0], [3.0, 4.0]), np.float32, "norm")
     array(5., dtype=float32)
     """
-    framework, (partial,) = admit("round_sum", {"partial": partial})
+    framework, (partial,) = admit("round_sum", [Parameter("partial")], [partial])
     refuse_tracers("round_sum", framework)
     if statistic not in STATISTICS:
         raise ValueError(f"round_sum: expected statistic among {STATISTICS}, got {statistic!r}")
-    allowed = (*FLOAT_DTYPES, "int64") if statistic == "sum" else FLOAT_DTYPES
-    if dtype is None or dtype_name(dtype) not in allowed:
-        raise TypeError(f"round_sum: expected dtype to be {' or '.join(allowed)}, got {dtype}")
+    if dtype is None:
+        raise TypeError("round_sum: expected dtype to be a float type or int64, got None")
     return round_partial(framework, partial, dtype_name(dtype), statistic)

@@ -4,8 +4,10 @@ from typing import Any
 
 import torch
 
-from .. import _gradients, _native
-from .._frameworks import Array
+from .. import _native
+from .._core.primitive import Array
+from .._frameworks.torch.framework import TORCH
+from .._ops import gradients
 from ._groups import Group
 from ._partial import Shards
 from ._protocol import reduce
@@ -31,14 +33,14 @@ class ShardedSum(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError(f"{where}: a sum over ranks has no second derivative")
         if where == "mean":
-            gradient = _gradients.of_mean(gradient, context.count)
+            gradient = gradients.of_mean(TORCH, gradient, context.count)
 
         def of_factor(k: int) -> Array:
             shape, dtype = context.forms[k]
             if where == "dot":
-                return _gradients.of_factor(gradient, saved[1 + (k ^ 1)], shape)
+                return gradients.of_factor(TORCH, gradient, saved[1 + (k ^ 1)], shape)
             if where == "norm":  # each array is both factors
-                return None if k % 2 else _gradients.of_norm(gradient, saved[1 + k], saved[0])
+                return None if k % 2 else gradients.of_norm(TORCH, gradient, saved[1 + k], saved[0])
             return gradient.to(dtype).expand(shape)
 
         needs = context.needs_input_grad[3:]

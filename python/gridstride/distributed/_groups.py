@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._frameworks import Array
+from .._core.primitive import Array
 
 
 class Group(ABC):

@@ -3,10 +3,12 @@
 from typing import Any
 
 from .. import _native
-from .._arguments import DTYPES, FLOAT_DTYPES, dtype_name
-from .._frameworks import Array, Framework, admit
+from .._core.arguments import DTYPES, FLOAT_DTYPES, dtype_name, unsupported_dtype
+from .._core.framework import Framework
+from .._core.primitive import PRIMITIVES, Array, Parameter, Spec
+from .._dispatch import admit
 from .._frameworks.numpy import NUMPY
-from .._reduce import result_dtype
+from .._ops.reduce import SUM, result_dtype
 
 # In the order of the C++ enumeration.
 STATISTICS = ("sum", "mean", "norm")
@@ -42,8 +44,9 @@ class Shards:
                 f"got {len(lists[-1])}"
             )
         self.factors: list[Array] = []
+        parameters = [Parameter(name) for name in arguments]
         for values in zip(*lists, strict=True):
-            framework, arrays = admit(where, dict(zip(arguments, values, strict=True)))
+            framework, arrays = admit(where, parameters, values)
             self._append(framework, arrays)
         refuse_tracers(where, self.framework)
 
@@ -51,11 +54,11 @@ class Shards:
         where, a, b = self.where, arrays[0], arrays[-1]
         if not self.factors:
             self.framework, self.first = framework, a
-            self._dtypes = {a.dtype: result_dtype(where, self.name, a, None)}
+            self._dtypes = {a.dtype: self._own_result(a)}
         elif framework is not self.framework:
             raise TypeError(f"{where}: expected {self.name} to hold arrays of one kind")
         elif a.dtype not in self._dtypes:
-            self._dtypes[a.dtype] = result_dtype(where, self.name, a, None)
+            self._dtypes[a.dtype] = self._own_result(a)
             if len({name in FLOAT_DTYPES for name in self._dtypes.values()}) > 1:
                 raise TypeError(
                     f"{where}: expected {self.name} to hold floats or integers, not both"
@@ -72,10 +75,20 @@ class Shards:
             raise ValueError(f"{where}: expected all arrays on one device, {self.first.device}")
         self.factors += a, b if len(arrays) > 1 or where == "norm" else None
 
+    def _own_result(self, array: Array) -> str:
+        if dtype_name(array.dtype) not in DTYPES:
+            raise unsupported_dtype(self.where, self.name, array.dtype)
+        return result_dtype(array, None)
+
     def result_dtype(self, dtype: Any) -> str:
         if dtype is None and len(set(self._dtypes.values())) > 1:
             raise TypeError(f"{self.where}: expected a dtype, since the arrays' types differ")
-        return result_dtype(self.where, self.name, self.first, dtype, self.statistic == "sum")
+        # The local operator's checks refuse a type now, before this rank has sent anything.
+        chosen, local = result_dtype(self.first, dtype), PRIMITIVES[self.where]
+        examples = {_native.Kind.axes: (), _native.Kind.flag: False, _native.Kind.dtype: chosen}
+        attributes = tuple(examples[parameter.kind] for parameter in local.operator.attributes)
+        local.infer([Spec((1,), self.first.dtype)] * len(local.inputs), attributes)
+        return chosen
 
     def need_gradient(self) -> bool:
         return self.framework.differentiates(self.factors)
@@ -83,15 +96,15 @@ class Shards:
     def partial(self, *, bounds_for: str | None = None, only_if: Array = None) -> Array:
         """It is exact, or bounds for a result of that type. See `refine_sum` for `only_if`."""
         framework, count, words = self.framework, len(self.factors) // 2, _native.partial_sum_words
-        code = None if bounds_for is None else DTYPES.index(bounds_for)
         rows = framework.empty(self.first, (count, words) if count > 1 else (words,), "int64")
-        (rows,) = framework.run(_native.partial_sums, (only_if, *self.factors), (rows,), code)
-        if count == 1:
-            return rows
-        total = framework.empty(self.first, (words,), "int64")
-        return framework.run(_native.sum, (rows,), (total,), (0,))[0]
+        operator = _native.operators["partial_sums"]
+        (rows,) = framework.run(operator, (only_if, *self.factors), (rows,), (bounds_for,))
+        return rows if count == 1 else framework.evaluate(SUM, (rows,), ((0,), False, "int64"))
 
 
 def round_partial(framework: Framework, partial: Array, dtype: str, statistic: str) -> Array:
-    out = framework.empty(partial, (), dtype)
-    return framework.run(_native.round_sum, (partial,), (out,), STATISTICS.index(statistic))[0]
+    operator, attributes = _native.operators["round_sum"], (STATISTICS.index(statistic), dtype)
+    operator.infer(dtype_name, (partial,), attributes)  # so that a bad type is never allocated
+    return framework.run(operator, (partial,), (framework.empty(partial, (), dtype),), attributes)[
+        0
+    ]

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._arguments import DTYPES
-from .._frameworks import Array
+from .._core.arguments import DTYPES
+from .._core.primitive import Array
 from .._frameworks.numpy import NUMPY
 from ._groups import Group, join
 from ._partial import STATISTICS, Shards, round_partial
 
+_TRY_ROUND_SUM = _native.operators["try_round_sum"]
 _FUNCTIONS = (*STATISTICS, "dot")
 
 # After its partial sum, each rank sends a 1, the code of its call, that code's square, and whether
@@ -20,13 +21,13 @@ _EXTRA_WORDS = 4
 
 def _on_the_stream(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
     """The host cannot see the flag, so both rounds are queued. A needless one reads no term."""
-    # The result, and the flag that says whether bounds left it open.
+    # The result, and the flag that says whether the bounds left it undecided.
     outputs = [shards.framework.empty(shards.first, (), own) for own in (dtype, "int32")]
-    statistic = STATISTICS.index(shards.statistic)
+    attributes = STATISTICS.index(shards.statistic), dtype
 
     def exchange(partial: Array) -> Array:
         group.add(partial)
-        shards.framework.run(_native.try_round_sum, (partial,), outputs, statistic)
+        shards.framework.run(_TRY_ROUND_SUM, (partial,), outputs, attributes)
         return partial
 
     bounds = exchange(shards.partial(bounds_for=dtype))
@@ -54,12 +55,12 @@ def announce_failure(where: str, group: Any, factors: dict[str, Any]) -> None:
         _send_failure(ranks)
 
 
-def _is_open(bounds: Array, dtype: str, statistic: str) -> bool:
+def _is_undecided(bounds: Array, dtype: str, statistic: str) -> bool:
     """On the host, where nothing can fail on one rank alone."""
-    result, is_open = np.empty((), np.int64), np.empty((), np.int32)
-    out = result.ctypes.data, DTYPES.index(dtype), (), (), -1  # NumPy may lack bfloat16
-    NUMPY.run(_native.try_round_sum, (bounds,), (out, is_open), STATISTICS.index(statistic))
-    return bool(is_open)
+    result, is_undecided = np.empty((), np.int64), np.empty((), np.int32)
+    out = result.ctypes.data, dtype, (), (), -1  # NumPy may lack bfloat16
+    NUMPY.run(_TRY_ROUND_SUM, (bounds,), (out, is_undecided), (STATISTICS.index(statistic), dtype))
+    return bool(is_undecided)
 
 
 def _through_the_host(shards: Shards, dtype: str, group: Group) -> tuple[Array, Array]:
@@ -87,7 +88,7 @@ def _through_the_host(shards: Shards, dtype: str, group: Group) -> tuple[Array, 
         return partial
 
     words = merged(bounds_for=dtype)
-    if _is_open(words, dtype, shards.statistic):
+    if _is_undecided(words, dtype, shards.statistic):
         words = merged(bounds_for=None)
     total = framework.from_numpy(shards.first, words)
     return round_partial(framework, total, dtype, shards.statistic), total

@@ -4,20 +4,15 @@
 `torch.compile` respects too. Importing this package registers `torch.ops.gridstride`.
 """
 
-from .. import _elementwise_operators, _index_operators, _reduce_operators, _scatter_operators
-from .._pool import autograd as _pool_autograd
+from .._frameworks.torch.framework import TORCH
+from .._frameworks.torch.operators import define_all
 from . import _index_put, _loss, _pooling, _routes, _scatter
 from ._modules import convert
 from ._switch import disable, enable, enabled
 
 __all__ = ["convert", "disable", "enable", "enabled"]
 
-# Importing these registers their operators, or adds their kernels to the table of replacements.
-_OPERATORS = (
-    _elementwise_operators,
-    _index_operators,
-    _reduce_operators,
-    _scatter_operators,
-    _pool_autograd,
-)
+define_all(TORCH)
+
+# Importing these adds their kernels to the table of replacements.
 _REPLACEMENTS = (_index_put, _loss, _pooling, _routes, _scatter)

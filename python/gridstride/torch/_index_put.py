@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._arguments import MAX_RANK
-from .._frameworks import Array
-from .._frameworks.torch import launch, stored
+from .._core.arguments import MAX_RANK
+from .._core.primitive import Array
+from .._frameworks.torch import private
+from .._frameworks.torch.memory import launch, stored
 from ._results import layout, result
 from ._table import Refusal, replaces
 
@@ -73,7 +74,8 @@ def _put(
         )
     indices = [x if x.device == target.device else stored(x).to(target.device) for x in indices]
     positions = result(target, common, layout(common, False), torch.int64, None)
-    launch(_native.index_put, (values, *indices), (positions, target), axis, tuple(axes))
+    attributes = axis, *zip(*axes, strict=True)
+    launch(_native.operators["index_put"], (values, *indices), (positions, target), attributes)
 
 
 def _add_slices(input: Array, axis: int, index: Array, values: Array) -> None:
@@ -97,7 +99,7 @@ def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element
     if first:
         values = values.movedim(tuple(range(first, first + len(common))), tuple(range(len(common))))
     # Values may lie in the gaps of a view that is not dense, and `rows` spans those too.
-    if torch._C._is_alias_of(values, input) and torch._debug_has_internal_overlap(input):
+    if private.is_alias_of(values, input) and private.internal_overlap(input):
         values = values.clone()
 
     if by_element:  # the axes of a row get indices too

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from .. import _native
-from .._frameworks import Array
-from .._frameworks.torch import launch
+from .._core.primitive import Array
+from .._frameworks.torch.memory import TYPES, launch
+from .._ops.reduce import SUM
 from ._results import result
 from ._table import FLOAT_TYPES, replaces
 
@@ -16,7 +16,7 @@ _NONE, _MEAN, _SUM = range(3)  # ATen's reductions
 
 def _sum(terms: Array, dtype: torch.dtype, out: Array = None) -> Array:
     total = result(terms, (), (), dtype, out)
-    launch(_native.sum, (terms,), (total,), tuple(range(terms.ndim)))
+    launch(SUM.operator, (terms,), (total,), (range(terms.ndim), False, TYPES[dtype]))
     return total
 
 

@@ -4,10 +4,9 @@ from typing import Any, TypeVar
 
 import torch
 
-import gridstride
-
-from .._arguments import DTYPES, FLOAT_DTYPES
-from .._frameworks import Array
+from .._core.arguments import DTYPES, FLOAT_DTYPES
+from .._core.primitive import Array
+from .._core.public import FUNCTIONS
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -31,7 +30,7 @@ def _pool(function: str, input: Array, samples: Array, **options: Any) -> Any:
     if samples is not None:
         batched = input.ndim == samples.shape[-1] + 2
         options["random_samples"] = samples[: input.shape[0] if batched else 1]
-    return getattr(gridstride, function)(input, **options)
+    return FUNCTIONS[function](input, **options)
 
 
 class Converted(torch.nn.Module):

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .. import _native
-from .._frameworks import Array
-from .._frameworks.torch import TYPES, launch
-from .._pool.windows import Windows, native
+from .._core.primitive import Array, Spec
+from .._core.windows import ADAPTIVE, FRACTIONAL, STRIDED, Windows
+from .._frameworks.torch import private
+from .._frameworks.torch.memory import TYPES, launch
+from .._ops.pool import primitives
 from ._results import Sizes, layout, result, suggests_channels_last
 from ._table import FLOAT_TYPES, INSTALLERS, Refusal, new_library, replaces
 
@@ -37,7 +38,8 @@ def _strided_max(
     kernel, stride, padding, dilation = (
         _per_axis(rank, values) for values in (kernel, stride or kernel, padding, dilation)
     )
-    return Windows.strided(kernel, stride, padding, dilation, ceil_mode, count_include_pad, divisor)
+    options = ceil_mode, count_include_pad, divisor
+    return Windows(STRIDED, kernel, (), stride, padding, dilation, *options)
 
 
 def _strided_mean(
@@ -49,15 +51,15 @@ def _strided_mean(
 def _adaptive(rank: int, output_size: Sizes) -> Windows:
     if len(output_size) != rank:
         raise Refusal(f"expected {rank} sizes")
-    return Windows.adaptive(output_size)
+    return Windows(ADAPTIVE, output_size=tuple(output_size))
 
 
 def _fractional(rank: int, kernel: Sizes, output_size: Sizes) -> Windows:
-    return Windows.fractional(_per_axis(rank, kernel), _per_axis(rank, output_size), 0)
+    return Windows(FRACTIONAL, _per_axis(rank, kernel), _per_axis(rank, output_size))
 
 
 class Plan(NamedTuple):
-    windows: _native.Windows
+    windows: Windows
     shape: Sizes
     strides: Sizes
     gradient_strides: Sizes
@@ -71,8 +73,8 @@ class Pooling:
         self._cached_plan = functools.lru_cache(maxsize=1024)(self._make_plan)
 
     def _make_plan(self, shape: Sizes, strides: Sizes, *arguments: Any) -> Plan:
-        windows = native(self.windows(self.rank, *arguments))
-        pooled = windows.max_shape(shape)
+        windows = self.windows(self.rank, *arguments)
+        ((pooled, _),) = primitives.MAX_POOL.infer((Spec(shape, "float32"), None), (windows,))
         if shape[-self.rank - 1] == 0:
             raise Refusal("no channels, which only some of PyTorch's operators take")
         last = self.keeps_layout and len(shape) == self.rank + 2
@@ -86,7 +88,7 @@ class Pooling:
     def values(self, input: Array, *arguments: Any) -> Array:
         windows, shape, strides, _ = self._plan(input, arguments)
         output = result(input, shape, strides, input.dtype, None)
-        launch(_native.max_pool, (input, None), (output,), windows)
+        launch(primitives.MAX_POOL.operator, (input, None), (output,), (windows,))
         return output
 
     def max(self, input: Array, *arguments: Any, samples: Array = None, out: Out = NEW) -> Any:
@@ -95,7 +97,8 @@ class Pooling:
             result(input, shape, strides, input.dtype, out[0]),
             result(input, shape, strides, torch.int64, out[1]),
         )
-        launch(_native.max_pool_with_winners, (input, samples), results, windows)
+        operator = primitives.MAX_POOL_WITH_WINNERS.operator
+        launch(operator, (input, samples), results, (windows, "int64"))
         return results
 
     def fractional_max(self, input: Array, *arguments: Any, out: Out = NEW) -> Any:
@@ -104,26 +107,28 @@ class Pooling:
         if samples.ndim and samples.shape[0] > batch:  # fixed samples may serve a smaller batch
             samples = samples[:batch]
         if input.ndim > self.rank and input.stride(-self.rank - 1) == 1:
-            # The result must be channels-first. Turning the input first costs less than mixing.
+            # The result must be channels-first. Transposing the input first costs less than mixing.
             input = input.contiguous()
         return self.max(input, *sizes, samples=samples, out=out)
 
     def mean(self, input: Array, *arguments: Any, out: Out = NEW) -> Array:
         windows, shape, strides, _ = self._plan(input, arguments)
         output = result(input, shape, strides, input.dtype, out[0])
-        launch(_native.avg_pool, (input, None), (output,), windows)
+        launch(primitives.AVG_POOL.operator, (input,), (output,), (windows,))
         return output
 
     def backward(self, gradient: Array, input: Array, *arguments: Any, out: Out = NEW) -> Array:
         """A max's last argument is its indices. An adaptive pooling has no other."""
-        indices, run = None, _native.avg_pool_backward
-        if arguments and isinstance(arguments[-1], torch.Tensor):
-            indices, arguments, run = arguments[-1], arguments[:-1], _native.max_pool_backward
+        inputs, primitive = [gradient], primitives.AVG_POOL_BACKWARD
+        if arguments and isinstance(indices := arguments[-1], torch.Tensor):
             if indices.dtype != torch.int64:  # the native pass would take bytes for offsets
                 raise Refusal("expected indices to be int64")
+            inputs, arguments = [gradient, indices], arguments[:-1]
+            primitive = primitives.MAX_POOL_BACKWARD
         plan = self._plan(input, arguments or (gradient.shape[-self.rank :],))
-        target = result(input, tuple(input.shape), plan.gradient_strides, input.dtype, out[0])
-        launch(run, (gradient, indices), (target,), plan.windows)
+        shape = tuple(input.shape)
+        target = result(input, shape, plan.gradient_strides, input.dtype, out[0])
+        launch(primitive.operator, inputs, (target,), (plan.windows, shape))
         return target
 
 
@@ -139,7 +144,7 @@ def _unpool(
     last = rank == 2 and input.is_cpu and input.ndim == 4
     last = last and suggests_channels_last(input.shape, input.stride())
     output = result(input, shape, layout(shape, last), input.dtype, out[0])
-    launch(_native.max_unpool, (input, indices), (output,), rank)
+    launch(primitives.MAX_UNPOOL.operator, (input, indices), (output,), (rank, shape))
     return output
 
 
@@ -172,7 +177,7 @@ def _add_to_table(rank: int) -> None:
 def _add_shape_rule(devices: Sequence[str], undo: contextlib.ExitStack) -> None:
     """PyTorch has none for this pass, so its tracers would run our kernel on made-up indices."""
     name = "fractional_max_pool3d_backward"
-    if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
+    if not private.has_kernel(f"aten::{name}", "Meta"):
         new_library(undo).impl(name, lambda _, input, *rest: input.new_empty(input.shape), "Meta")
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import torch
-from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
-from torch._prims_common.wrappers import _maybe_resize_out
 
-from .._frameworks import Array
-from .._frameworks.torch import dense_strides
+from .._core.primitive import Array
+from .._frameworks.torch import private
+from .._frameworks.torch.memory import dense_strides
 from ._table import Refusal
 
 Sizes = tuple[int, ...]
@@ -36,11 +35,11 @@ def result(like: Array, shape: Sizes, strides: Sizes, dtype: torch.dtype, out: A
         if out.dtype != dtype or out.device != like.device:
             raise Refusal(f"expected out to be {dtype} on {like.device}")
         if out.shape != shape:
-            _maybe_resize_out(out, shape).as_strided_(shape, strides)
+            private.resize_out(out, shape).as_strided_(shape, strides)
         return out
     # Inductor's allocators skip the dispatcher, and the fill that deterministic mode adds.
     if like.is_cpu:
-        return _empty_strided_cpu(shape, strides, dtype)
-    if like.get_device() == torch._C._cuda_getDevice():
-        return _empty_strided_cuda(shape, strides, dtype)
+        return private.empty_strided_cpu(shape, strides, dtype)
+    if like.get_device() == private.current_gpu():
+        return private.empty_strided_cuda(shape, strides, dtype)
     return like.new_empty_strided(shape, strides, dtype=dtype)

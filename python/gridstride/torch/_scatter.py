@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from .. import _native
-from .._arguments import MAX_RANK
-from .._frameworks import Array
-from .._frameworks.torch import launch, stored
+from .._core.arguments import MAX_RANK
+from .._core.primitive import Array
+from .._frameworks.torch.memory import launch, stored
+from .._ops.scatter import INDEX_ADD, SCATTER_ADD
 from ._results import layout, result
 from ._table import FLOAT_TYPES, Refusal, replaces
 
@@ -47,7 +47,7 @@ def index_add(
         raise Refusal(f"expected alpha to fit in {input.dtype}")
     target = _target(input, dim, out)
     if input.ndim <= MAX_RANK:
-        launch(_native.index_add, (input, index, source), (target,), dim, alpha)
+        launch(INDEX_ADD.operator, (input, index, source), (target,), (dim, alpha))
         return target
     dim %= input.ndim
     if _other_sizes(source, dim) != _other_sizes(input, dim):
@@ -62,7 +62,7 @@ def index_add(
 def _scatter_add(input: Array, dim: int, index: Array, source: Array, *, out: Out = NEW) -> Array:
     target = _target(input, dim, out)
     if max(input.ndim, index.ndim, source.ndim) <= MAX_RANK:
-        launch(_native.scatter_add, (input, index, source), (target,), dim)
+        launch(SCATTER_ADD.operator, (input, index, source), (target,), (dim,))
         return target
     if index.numel() == 0:
         return NotImplemented

@@ -8,7 +8,7 @@ defaults. A call goes to PyTorch's own kernel in two ways, both decided before a
 - The check of its arguments fails, with `Refusal` here or with its equivalent in the native module.
   PyTorch then raises the error in its own words. If it runs the call after all, we warn.
 
-Any other error is ours, and reaches the user.
+Any other error is ours, and reaches the user. `count_calls` counts the calls that go each way.
 """
 
 import contextlib
@@ -19,9 +19,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from .._frameworks import Array
-from .._frameworks.torch import TYPES, is_traced
-from .._registry import hide_from_dynamo
+from .. import _native
+from .._core.primitive import Array
+from .._frameworks.torch import counts, private
+from .._frameworks.torch.framework import is_traced
+from .._frameworks.torch.memory import TYPES
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # Takes the device types, and pushes what will undo its work.
@@ -35,7 +37,10 @@ FLOAT_TYPES = frozenset(dtype for dtype in TYPES if dtype.is_floating_point)
 class Refusal(ValueError):
     """The arguments are such that PyTorch should refuse them too."""
 
-    _refuses_arguments = True  # the native module's checks put the same mark on their errors
+    _cause = _native.Cause.arguments  # as on the native module's errors
+
+
+_BLAMES_ARGUMENTS = _native.Cause.arguments, _native.Cause.axis
 
 
 def is_plain(tensor: Array) -> bool:
@@ -43,15 +48,15 @@ def is_plain(tensor: Array) -> bool:
     return (
         tensor.layout is torch.strided
         and not tensor.is_nested
-        and not torch._C._dispatch_isTensorSubclassLike(tensor)
-        and not torch._C._are_functorch_transforms_active()
+        and not private.is_subclass_like(tensor)
+        and not private.has_functorch_transforms()
         and not is_traced()
     )
 
 
 def new_library(undo: contextlib.ExitStack) -> Any:
     library = torch.library.Library("aten", "IMPL")
-    undo.callback(library._destroy)
+    undo.callback(private.destroy_library, library)
     return library
 
 
@@ -59,13 +64,16 @@ def _override(
     name: str, key: str, function: Callable[..., Any], dtypes: Collection[Any], undo: Any
 ) -> None:
     packet, _, overload = name.partition(".")
-    schema = getattr(getattr(torch.ops.aten, packet), overload or "default")._schema
-    out_names = [argument.name for argument in schema.arguments if argument.is_out]
+    out_names = private.out_argument_names(
+        getattr(getattr(torch.ops.aten, packet), overload or "default")
+    )
+    # A composite operator that is handed back goes on to other operators, which may yet be ours.
+    is_composite = key == "CompositeImplicitAutograd"
     # A composite operator has one kernel, under whichever device it is looked up.
     original = torch.library.get_kernel(f"aten::{name}", "CUDA" if key == "CUDA" else "CPU")
 
     def kernel(keys: Any, first: Array, *arguments: Any, **options: Any) -> Any:
-        reason = None
+        refusal = None
         if first.dtype in dtypes:
             ours = options
             if out_names:
@@ -74,23 +82,28 @@ def _override(
             try:
                 result = function(first, *arguments, **ours)
                 if result is not NotImplemented:
+                    if counts.ACTIVE:
+                        counts.count_served(name)
                     return result
             except (TypeError, ValueError) as error:
-                if not hasattr(error, "_refuses_arguments"):
+                if getattr(error, "_cause", None) not in _BLAMES_ARGUMENTS:
                     raise
-                reason = str(error)
+                refusal = str(error)
+        if counts.ACTIVE and not is_composite:
+            unserved = "these arguments" if first.dtype in dtypes else first.dtype
+            counts.count_handed_back(name, refusal or f"gridstride does not serve {unserved}")
         result = original.call_boxed(keys, first, *arguments, **options)
         # Sums of integers, or of nothing, repeat anyway.
-        if reason is not None and first.is_floating_point() and first.numel():
+        if refusal is not None and first.is_floating_point() and first.numel():
             warnings.warn(
                 f"gridstride left a call of {name} to PyTorch, whose result may not repeat "
-                f"({reason})",
+                f"({refusal})",
                 RuntimeWarning,
                 stacklevel=2,
             )
         return result
 
-    hide_from_dynamo(kernel)
+    private.hide_from_dynamo(kernel)
     new_library(undo).impl(name, kernel, key, with_keyset=True, allow_override=True)
 
 

@@ -1,9 +1,7 @@
-// The elementwise operators: their checks, and the functor that each one is.
+// The elementwise operators: their arguments, and the functor that each one is.
 #include <array>
-#include <initializer_list>
-#include <span>
 
-#include "core/checks.hpp"
+#include "core/table.hpp"
 #include "gridstride/elementwise.hpp"
 #include "ops/elementwise/problem.hpp"
 #include "runtime/cuda.hpp"
@@ -13,144 +11,212 @@ namespace detail {
 namespace {
 
 void check_broadcast(const char* where, Argument input, const Dims& shape) {
-  const Dims& own = input.view.shape();
-  bool fits = own.size() <= shape.size();
-  for (int back = 1; fits && back <= own.size(); ++back) {
-    const std::int64_t size = own[own.size() - back];
-    fits = size == 1 || size == shape[shape.size() - back];
-  }
-  if (!fits) {
-    fail<ValueError>(where, "expected ", input.name, " to broadcast to the shape of out, ", shape,
-                     ", got ", own);
-  }
+  if (try_broadcast(input.view.shape(), shape) == shape) return;
+  fail<ValueError>(where, "expected ", input.name, " to broadcast to the shape of out, ", shape,
+                   ", got ", input.view.shape());
 }
 
-LoopNest check(const char* where, const ConstView& out, std::span<const Argument> inputs) {
-  const Argument output{"out", out};
-  std::array<const ConstView*, max_operands> views{&out};
-  int count = 1;
-  for (const Argument& input : inputs) {
-    check_view(where, input.name, input.view);
-    check_same_device(where, input, inputs[0]);
-    check_same_dtype(where, input, inputs[0]);
-    views[count++] = &input.view;
+/// The inputs broadcast to the shape of `out`, or if the caller gives none, to each other.
+Specs infer_broadcast(const Arguments& in) {
+  const View* const out = in.find_output("out");
+  std::optional<Spec> result;
+  for (std::size_t k = 0; k < in.inputs.size(); ++k) {
+    const ConstView* const input = in.inputs[k].view;
+    if (input == nullptr) continue;
+    if (!result) result = {out != nullptr ? out->shape() : input->shape(), input->dtype()};
+    if (out != nullptr) {
+      check_broadcast(in.where, {in.signature.inputs[k].name, *input}, out->shape());
+    } else if (const auto shape = try_broadcast(result->shape, input->shape())) {
+      result->shape = *shape;
+    } else {
+      fail<ValueError>(in.where, "expected shapes that broadcast, got ", result->shape, " and ",
+                       input->shape());
+    }
   }
-  check_output(where, output.name, out);
-  for (const Argument& input : inputs) {
-    check_same_device(where, output, input);
-    check_same_dtype(where, output, input);
-    check_broadcast(where, input, out.shape());
-  }
-  for (const Argument& input : inputs) {
-    if (!is_same_view(out, input.view)) check_disjoint(where, output, input);
-  }
-  return make_loop_nest(std::span(views.data(), count));
+  if (!result) fail<TypeError>(in.where, "expected a or b to be a tensor, got two scalars");
+  return {*result};
 }
 
-/// Checks, then runs the functor that `make(T{})` returns.
+/// Runs the functor that `make(T{})` returns, for the element type T of `out`.
 template <class Make>
-void run(const char* where, const View& out, std::initializer_list<Argument> inputs, Stream stream,
-         Make make) {
-  const LoopNest nest = check(where, out, inputs);
+void run_functor(const Call& call, const Arguments& in, List<const ConstView*> inputs, Make make) {
+  const ConstView out = in.output("out");
+  std::array<const ConstView*, max_operands> views{&out};
+  std::ranges::copy(inputs, views.begin() + 1);
+  const LoopNest nest = make_loop_nest(std::span(views).first(inputs.size() + 1));
   const AnyFunctor functor =
       dispatch(out.dtype(), [&](auto zero) -> AnyFunctor { return make(zero); });
-  const Call call(where, out.device(), stream);
-  if (out.device().is_cpu()) {
+  if (call.device().is_cpu()) {
     elementwise_cpu(nest, functor);
   } else if constexpr (cuda::built) {
     elementwise_cuda(call, nest, functor);
   }
 }
 
-enum class Operation { add, subtract, multiply };
+struct Fill {
+  static constexpr Signature signature{
+      .name = "fill", .outputs = {tensor("out")}, .attributes = {attribute::scalar("value")}};
 
-void run_with_scalar(const char* where, Operation operation, const Operand& a, const Operand& b,
-                     const View& out, Stream stream) {
-  const bool scalar_first = a.scalar() != nullptr;
-  if (scalar_first && b.scalar() != nullptr) {
-    fail<TypeError>(where, "expected a or b to be a tensor, got two scalars");
+  static Specs infer(const Arguments& in) {
+    const View* const out = in.find_output("out");
+    if (out == nullptr) fail<TypeError>(in.where, "expected out to be a tensor, got none");
+    check_scalar(in.where, "value", in.get<Scalar>("value"), out->dtype());
+    return {{out->shape(), out->dtype()}};
   }
-  const Argument tensor = scalar_first ? Argument{"b", *b.tensor()} : Argument{"a", *a.tensor()};
-  run(where, out, {tensor}, stream, [&]<class T>(T) -> Affine<T> {
-    using Wide = kit::Wide<T>;
-    const Wide scalar = scalar_first ? checked_scalar<T>(where, "a", *a.scalar())
-                                     : checked_scalar<T>(where, "b", *b.scalar());
-    if (operation == Operation::add) return {1, scalar};
-    if (operation == Operation::multiply) return {scalar, -Wide{0}};
-    if (scalar_first) return {-1, scalar};
+
+  static void run(const Call& call, const Arguments& in) {
+    run_functor(call, in, {}, [&]<class T>(T) {
+      const auto value = checked_scalar<T>(in.where, "value", in.get<Scalar>("value"));
+      return Constant<BitsOf<T>>{kit::bit_cast<BitsOf<T>>(kit::narrow<T>(value))};
+    });
+  }
+};
+
+struct Copy {
+  static constexpr Signature signature{
+      .name = "copy", .inputs = {tensor("x")}, .outputs = {tensor("out").may_alias("x")}};
+
+  static Specs infer(const Arguments& in) { return infer_broadcast(in); }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_functor(call, in, {&in.input("x").view}, []<class T>(T) { return Identity<BitsOf<T>>{}; });
+  }
+};
+
+enum class Operation : std::uint8_t { add, subtract, multiply };
+
+template <Operation Chosen>
+struct Binary {
+  static constexpr Signature signature{
+      .name = std::array{"add", "subtract", "multiply"}[static_cast<int>(Chosen)],
+      .inputs = {tensor("a").or_scalar(), tensor("b").like("a").or_scalar()},
+      .outputs = {tensor("out").may_alias("a", "b")}};
+
+  static Specs infer(const Arguments& in) {
+    Specs specs = infer_broadcast(in);
+    for (const char* const name : {"a", "b"}) {
+      const Scalar* const scalar = in.find_input(name).scalar;
+      if (scalar != nullptr) check_scalar(in.where, name, *scalar, specs[0].dtype);
+    }
+    return specs;
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    const Input& a = in.find_input("a");
+    const Input& b = in.find_input("b");
+    if (a.scalar != nullptr) {
+      run_functor(call, in, {b.view}, [&]<class T>(T) { return affine<T>(in, *a.scalar, true); });
+    } else if (b.scalar != nullptr) {
+      run_functor(call, in, {a.view}, [&]<class T>(T) { return affine<T>(in, *b.scalar, false); });
+    } else if (Chosen == Operation::multiply) {
+      run_functor(call, in, {a.view, b.view}, []<class T>(T) { return Multiply<T>{}; });
+    } else if (Chosen == Operation::add) {
+      run_functor(call, in, {a.view, b.view}, []<class T>(T) { return Axpy<T>{1}; });
+    } else {
+      run_functor(call, in, {b.view, a.view}, []<class T>(T) { return Axpy<T>{-1}; });
+    }
+  }
+
+  /// The operation with a scalar, as a scale and a shift of the other operand.
+  template <class T>
+  static Affine<T> affine(const Arguments& in, const Scalar& given, bool is_first) {
+    const kit::Wide<T> scalar = checked_scalar<T>(in.where, is_first ? "a" : "b", given);
+    if (Chosen == Operation::add) return {1, scalar};
+    if (Chosen == Operation::multiply) return {scalar, -kit::Wide<T>{0}};
+    if (is_first) return {-1, scalar};
     if constexpr (std::is_integral_v<T>) {
-      return {1, multiply_add(T{-1}, scalar, T{0})};
+      return {1, multiply_add(T{-1}, scalar, T{0})};  // the lowest value wraps
     } else {
       return {1, -scalar};
     }
-  });
-}
+  }
+};
 
-void run_binary(const char* where, Operation operation, const Operand& a, const Operand& b,
-                const View& out, Stream stream) {
-  if (a.scalar() != nullptr || b.scalar() != nullptr) {
-    run_with_scalar(where, operation, a, b, out, stream);
-    return;
+using Addition = Binary<Operation::add>;
+using Subtraction = Binary<Operation::subtract>;
+using Multiplication = Binary<Operation::multiply>;
+
+struct ScaledAddition {
+  static constexpr Signature signature{.name = "axpy",
+                                       .inputs = {floats("x"), floats("y").like("x")},
+                                       .outputs = {tensor("out").may_alias("x", "y")},
+                                       .attributes = {attribute::scalar("alpha")}};
+
+  static Specs infer(const Arguments& in) { return infer_broadcast(in); }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_functor(call, in, {&in.input("x").view, &in.input("y").view}, [&]<class T>(T) {
+      return Axpy<T>{checked_scalar<T>(in.where, "alpha", in.get<Scalar>("alpha"))};
+    });
   }
-  const Argument first{"a", *a.tensor()};
-  const Argument second{"b", *b.tensor()};
-  if (operation == Operation::multiply) {
-    run(where, out, {first, second}, stream, []<class T>(T) { return Multiply<T>{}; });
-  } else if (operation == Operation::add) {
-    run(where, out, {first, second}, stream, []<class T>(T) { return Axpy<T>{1}; });
-  } else {
-    run(where, out, {second, first}, stream, []<class T>(T) { return Axpy<T>{-1}; });
+};
+
+/// The public `transform` runs the user's functor from its header, so this only checks.
+struct Transform {
+  static constexpr Signature signature{.name = "transform",
+                                       .inputs = {tensor("input").like("input").repeated()},
+                                       .outputs = {tensor("out").may_alias("input")},
+                                       .attributes = {attribute::dtype("dtype")}};
+
+  static Specs infer(const Arguments& in) {
+    const DType dtype = in.get<DType>("dtype");
+    if (!in.inputs.empty()) {
+      infer_broadcast(in);
+      check_dtype(in.where, in.input("input"), dtype);
+    }
+    return {{in.output("out").shape(), dtype}};
   }
-}
+
+  static void run(const Call&, const Arguments&) {}
+};
 
 }  // namespace
 
 LoopNest check_transform(DType dtype, const View& out, std::span<const ConstView> inputs) {
-  const ConstView output = out;
-  const auto argument = [&](std::size_t k, const char* name) {
-    return Argument{name, k < inputs.size() ? inputs[k] : output};
-  };
-  const std::array<Argument, max_operands - 1> arguments{
-      argument(0, "input 0"), argument(1, "input 1"), argument(2, "input 2"),
-      argument(3, "input 3")};
-  const LoopNest nest = check("transform", output, std::span(arguments).first(inputs.size()));
-  check_dtype("transform", {"out", output}, dtype);
-  return nest;
+  const ConstView leader = out;
+  std::array<Input, max_operands - 1> slots;
+  std::array<const ConstView*, max_operands> views{&leader};
+  for (std::size_t k = 0; k < inputs.size(); ++k) slots.at(k) = views.at(k + 1) = &inputs[k];
+  const std::array<Attribute, 1> attributes{dtype};
+  const std::array<Output, 1> outputs{out};
+  check(operator_of<Transform>, {{Transform::signature, attributes},
+                                 "transform",
+                                 std::span(slots).first(inputs.size()),
+                                 outputs});
+  return make_loop_nest(std::span(views).first(inputs.size() + 1));
+}
+
+Operators elementwise_operators() {
+  return operators_of<Fill, Copy, Addition, Subtraction, Multiplication, ScaledAddition>();
 }
 
 }  // namespace detail
 
+using detail::invoke;
+
 void fill(const View& out, const Scalar& value, Stream stream) {
-  detail::run("fill", out, {}, stream, [&]<class T>(T) {
-    using Bits = detail::BitsOf<T>;
-    const T element = kit::narrow<T>(detail::checked_scalar<T>("fill", "value", value));
-    return detail::Constant<Bits>{kit::bit_cast<Bits>(element)};
-  });
+  invoke<detail::Fill>({}, {out}, {value}, stream);
 }
 
 void copy(const ConstView& x, const View& out, Stream stream) {
-  detail::run("copy", out, {{"x", x}}, stream,
-              []<class T>(T) { return detail::Identity<detail::BitsOf<T>>{}; });
+  invoke<detail::Copy>({x}, {out}, {}, stream);
 }
 
 void add(const Operand& a, const Operand& b, const View& out, Stream stream) {
-  detail::run_binary("add", detail::Operation::add, a, b, out, stream);
+  invoke<detail::Addition>({a, b}, {out}, {}, stream);
 }
 
 void subtract(const Operand& a, const Operand& b, const View& out, Stream stream) {
-  detail::run_binary("subtract", detail::Operation::subtract, a, b, out, stream);
+  invoke<detail::Subtraction>({a, b}, {out}, {}, stream);
 }
 
 void multiply(const Operand& a, const Operand& b, const View& out, Stream stream) {
-  detail::run_binary("multiply", detail::Operation::multiply, a, b, out, stream);
+  invoke<detail::Multiplication>({a, b}, {out}, {}, stream);
 }
 
 void axpy(const Scalar& alpha, const ConstView& x, const ConstView& y, const View& out,
           Stream stream) {
-  detail::check_float("axpy", {"x", x});
-  detail::run("axpy", out, {{"x", x}, {"y", y}}, stream, [&]<class T>(T) {
-    return detail::Axpy<T>{detail::checked_scalar<T>("axpy", "alpha", alpha)};
-  });
+  invoke<detail::ScaledAddition>({x, y}, {out}, {alpha}, stream);
 }
 
 }  // namespace gridstride

@@ -1,187 +1,280 @@
-// The pooling operators: the checks of their tensors, and the problem that each one is.
-#include <algorithm>
-#include <cstdlib>
-
-#include "core/checks.hpp"
-#include "gridstride/elementwise.hpp"
+// The pooling operators: their arguments, and the pass that each one is.
+#include "core/table.hpp"
 #include "ops/pool/backends.hpp"
-#include "ops/pool/compact.hpp"
 #include "ops/pool/windows.hpp"
-#include "runtime/cuda.hpp"
 
 namespace gridstride {
 namespace detail {
 namespace {
 
-bool is_mean(PoolPass pass) { return pass == PoolPass::mean || pass == PoolPass::mean_backward; }
+const Windows& windows_of(const Attributes& in) { return *in.get<const Windows*>("windows"); }
 
-/// The tensors of a call. `input` is the one with the unpooled size.
-struct Tensors {
-  const char* where;
-  int rank;
-  Argument input;
-  Argument output;
-  const std::optional<Winners>& winners;
-  const ConstView* samples;
+std::optional<ConstView> optional_input(const Arguments& in, const char* name) {
+  const ConstView* const view = in.find_input(name).view;
+  return view != nullptr ? std::optional(*view) : std::nullopt;
+}
+
+/// What the passes over windows share. `unpooled` is the shape of the forward pass's input.
+template <PoolPass Pass>
+struct WindowPass {
+  static std::string name(const Attributes& in) { return operator_name(Pass, windows_of(in)); }
+
+  static Geometry geometry(const Arguments& in, const Dims& unpooled) {
+    const bool is_mean = Pass == PoolPass::mean || Pass == PoolPass::mean_backward;
+    return make_geometry(in.where, is_mean, unpooled, windows_of(in));
+  }
+
+  static Dims pooled(const Arguments& in, const Dims& unpooled) {
+    return output_shape(geometry(in, unpooled), unpooled, spatial_rank(windows_of(in)));
+  }
+
+  static void check_winners(const Arguments& in, const Dims& unpooled, DType dtype) {
+    if (dtype == byte_dtype && !geometry(in, unpooled).allows_offsets()) {
+      fail<ValueError>(in.where, "expected int64 indices, since a byte cannot name every tap");
+    }
+  }
+
+  static void run_pass(const Call& call, const Arguments& in, const PoolViews& views) {
+    const Dims& unpooled = writes_input(Pass) ? views.destination.shape() : views.source.shape();
+    run_pooling(call, Pass, geometry(in, unpooled), spatial_rank(windows_of(in)), views);
+  }
 };
 
-void check_samples(const Tensors& tensors) {
-  const Argument samples{"random_samples", *tensors.samples};
-  const Dims& shape = tensors.input.view.shape();
-  const bool batched = shape.size() == tensors.rank + 2;
-  check_view(tensors.where, samples.name, samples.view);
-  check_same_device(tensors.where, samples, tensors.input);
-  check_float(tensors.where, samples);
-  check_shape(tensors.where, samples,
-              {batched ? shape[0] : 1, shape[batched ? 1 : 0], tensors.rank});
-}
+struct MaxPool : WindowPass<PoolPass::max> {
+  static constexpr Signature signature{
+      .name = "max_pool",
+      .inputs = {tensor("input"), floats("random_samples").optional()},
+      .outputs = {tensor("output")},
+      .attributes = {attribute::windows("windows")}};
 
-void check_tensors(const Tensors& tensors, const Pooling& pooling) {
-  const char* const where = tensors.where;
-  const Argument& read = writes_input(pooling.pass) ? tensors.output : tensors.input;
-  const Argument& written = writes_input(pooling.pass) ? tensors.input : tensors.output;
-  const Dims shape = output_shape(pooling.geometry, tensors.input.view.shape(), tensors.rank);
-  check_view(where, read.name, read.view);
-  check_output(where, written.name, written.view);
-  check_same_device(where, written, read);
-  check_same_dtype(where, written, read);
-  check_shape(where, tensors.output, shape);
-  check_disjoint(where, written, read);
-  if (is_mean(pooling.pass)) check_float(where, read);
-  if (tensors.samples != nullptr) {
-    check_samples(tensors);
-    check_disjoint(where, written, {"random_samples", *tensors.samples});
+  static Specs infer(const Arguments& in) {
+    const ConstView& input = in.input("input").view;
+    const Dims shape = pooled(in, input.shape());
+    if (in.find_input("random_samples").view != nullptr) {
+      const int rank = spatial_rank(windows_of(in));
+      const bool batched = shape.size() == rank + 2;
+      check_shape(in.where, in.input("random_samples"),
+                  {batched ? shape[0] : 1, shape[batched ? 1 : 0], rank});
+    }
+    return {{shape, input.dtype()}};
   }
-  if (!tensors.winners) return;
 
-  const Argument indices{"indices", tensors.winners->view};
-  check_same_device(where, indices, read);
-  check_shape(where, indices, shape);
-  if (pooling.format ==
-      WinnerFormat::offsets) {  // only autograd makes these, as tensors of their own
-    if (!pooling.geometry.allows_offsets())
-      fail<ValueError>(where, "windows too large for offsets");
-    return;
-  }
-  check_view(where, indices.name, indices.view);
-  check_dtype(where, indices, DType::int64);
-  check_disjoint(where, written, indices);
-  if (pooling.pass != PoolPass::max) return;
-  check_output(where, indices.name, indices.view);
-  check_disjoint(where, indices, read);
-  if (tensors.samples != nullptr)
-    check_disjoint(where, indices, {"random_samples", *tensors.samples});
-}
+  static void run(const Call& call, const Arguments& in) { run_with(call, in, std::nullopt); }
 
-void run(PoolPass pass, const Tensors& tensors, const Geometry& geometry,
-         const FractionalWindows* fractional, Stream stream) {
-  const ConstView& input = tensors.input.view;
-  Pooling pooling{.pass = pass,
-                  .dtype = input.dtype(),
-                  .format = tensors.winners ? tensors.winners->format : WinnerFormat::none,
-                  .geometry = geometry};
-  check_tensors(tensors, pooling);
-  const Call call(tensors.where, input.device(), stream);
-  const auto writable = [](const ConstView& view) {
-    return View(const_cast<void*>(view.data()), view.dtype(), view.shape(), view.strides(),
-                view.device());
-  };
-  PoolViews views{writes_input(pass) ? tensors.output.view : input,
-                  writable(writes_input(pass) ? input : tensors.output.view)};
-  views.fractional = fractional;
-  if (tensors.winners && pass == PoolPass::max) {
-    views.new_winners = writable(tensors.winners->view);
-  } else if (tensors.winners) {
-    views.winners = tensors.winners->view;
+  static void run_with(const Call& call, const Arguments& in, const std::optional<View>& winners) {
+    PoolViews views{in.input("input").view, in.output("output"), std::nullopt, winners};
+    const auto* const fractional = std::get_if<FractionalWindows>(&windows_of(in));
+    if (fractional == nullptr) return run_pass(call, in, views);
+    FractionalWindows sampled = *fractional;
+    sampled.samples = optional_input(in, "random_samples");
+    views.fractional = &sampled;
+    run_pass(call, in, views);
   }
-  run_pooling(call, pass, geometry, tensors.rank, views);
-}
+};
 
-void unpool(PoolPass pass, Argument large, Argument small, const ConstView& indices, int rank,
-            Stream stream) {
-  const std::string name =
-      "max_unpool" + std::to_string(rank) + (pass == PoolPass::unpool ? "d" : "d_backward");
-  check_pooled_axes(name.c_str(), small.name, small.view.shape(), rank);
-  check_pooled_axes(name.c_str(), large.name, large.view.shape(), rank);
-  Geometry geometry;
-  for (int back = 1; back <= rank; ++back) {
-    geometry.axes[3 - back].input = large.view.shape()[large.view.rank() - back];
-    geometry.axes[3 - back].output = small.view.shape()[small.view.rank() - back];
+/// It also writes each window's winner: as an int64 index, or for autograd as a one-byte offset.
+struct MaxPoolWithWinners : WindowPass<PoolPass::max> {
+  static constexpr Signature signature{
+      .name = "max_pool_with_winners",
+      .inputs = MaxPool::signature.inputs,
+      .outputs = {tensor("output"), tensor("indices", Types::int64_or_bytes)},
+      .attributes = {attribute::windows("windows"), attribute::dtype("winners_dtype")}};
+
+  static Specs infer(const Arguments& in) {
+    const Spec values = MaxPool::infer(in)[0];
+    const DType dtype = in.get<DType>("winners_dtype") == byte_dtype ? byte_dtype : DType::int64;
+    check_winners(in, in.input("input").view.shape(), dtype);
+    return {values, {values.shape, dtype}};
   }
-  run(pass, {name.c_str(), rank, large, small, Winners{indices, WinnerFormat::indices}, nullptr},
-      geometry, nullptr, stream);
+
+  static void run(const Call& call, const Arguments& in) {
+    MaxPool::run_with(call, in, in.output("indices"));
+  }
+};
+
+/// The input at each winner. It is the gradient of `MaxPoolBackward`.
+struct MaxPoolSelect : WindowPass<PoolPass::max_select> {
+  static constexpr Signature signature{
+      .name = "max_pool_select",
+      .inputs = {tensor("input"), tensor("indices", Types::int64_or_bytes)},
+      .outputs = {tensor("output")},
+      .attributes = {attribute::windows("windows")}};
+
+  static Specs infer(const Arguments& in) {
+    const ConstView& input = in.input("input").view;
+    const Dims shape = pooled(in, input.shape());
+    check_shape(in.where, in.input("indices"), shape);
+    check_winners(in, input.shape(), in.input("indices").view.dtype());
+    return {{shape, input.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_pass(call, in, {in.input("input").view, in.output("output"), in.input("indices").view});
+  }
+};
+
+struct MaxPoolBackward : WindowPass<PoolPass::max_backward> {
+  static constexpr Signature signature{
+      .name = "max_pool_backward",
+      .inputs = {tensor("grad_output"), tensor("indices", Types::int64_or_bytes)},
+      .outputs = {tensor("grad_input")},
+      .attributes = {attribute::windows("windows"), attribute::integers("shape")}};
+
+  static Specs infer(const Arguments& in) {
+    const Dims unpooled(in.get<Integers>("shape"));
+    const Dims shape = pooled(in, unpooled);
+    check_shape(in.where, in.input("grad_output"), shape);
+    check_shape(in.where, in.input("indices"), shape);
+    check_winners(in, unpooled, in.input("indices").view.dtype());
+    return {{unpooled, in.input("grad_output").view.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_pass(call, in,
+             {in.input("grad_output").view, in.output("grad_input"), in.input("indices").view});
+  }
+};
+
+struct AvgPool : WindowPass<PoolPass::mean> {
+  static constexpr Signature signature{.name = "avg_pool",
+                                       .inputs = {floats("input")},
+                                       .outputs = {tensor("output")},
+                                       .attributes = {attribute::windows("windows")}};
+
+  static Specs infer(const Arguments& in) {
+    const ConstView& input = in.input("input").view;
+    return {{pooled(in, input.shape()), input.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_pass(call, in, {in.input("input").view, in.output("output")});
+  }
+};
+
+struct AvgPoolBackward : WindowPass<PoolPass::mean_backward> {
+  static constexpr Signature signature{
+      .name = "avg_pool_backward",
+      .inputs = {floats("grad_output")},
+      .outputs = {tensor("grad_input")},
+      .attributes = {attribute::windows("windows"), attribute::integers("shape")}};
+
+  static Specs infer(const Arguments& in) {
+    const Dims unpooled(in.get<Integers>("shape"));
+    check_shape(in.where, in.input("grad_output"), pooled(in, unpooled));
+    return {{unpooled, in.input("grad_output").view.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    run_pass(call, in, {in.input("grad_output").view, in.output("grad_input")});
+  }
+};
+
+/// `max_unpool`, which goes from the pooled size to the unpooled one, or its gradient. "shape" is
+/// the shape of the output.
+template <PoolPass Pass>
+struct Unpooling {
+  static constexpr bool is_forward = Pass == PoolPass::unpool;
+  static constexpr const char* source = is_forward ? "input" : "grad_output";
+  static constexpr const char* destination = is_forward ? "output" : "grad_input";
+  static constexpr Signature signature{
+      .name = is_forward ? "max_unpool" : "max_unpool_backward",
+      .inputs = {tensor(source), tensor("indices", Types::int64)},
+      .outputs = {tensor(destination)},
+      .attributes = {attribute::integer("spatial_rank"), attribute::integers("shape")}};
+
+  static std::string name(const Attributes& in) {
+    return "max_unpool" + std::to_string(rank(in)) + (is_forward ? "d" : "d_backward");
+  }
+
+  static Specs infer(const Arguments& in) {
+    const ConstView& given = in.input(source).view;
+    const Dims shape(in.get<Integers>("shape"));
+    check_pooled_axes(in.where, source, given.shape(), rank(in));
+    check_pooled_axes(in.where, destination, shape, rank(in));
+    check_shape(in.where, in.input("indices"), is_forward ? given.shape() : shape);
+    Dims result = given.shape();  // the batch and the channels are those of the source
+    std::copy(shape.end() - rank(in), shape.end(), result.end() - rank(in));
+    return {{result, given.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    const PoolViews views{in.input(source).view, in.output(destination), in.input("indices").view};
+    const Dims& unpooled = is_forward ? views.destination.shape() : views.source.shape();
+    const Dims& pooled = views.winners->shape();
+    Geometry geometry;  // unpooling has no windows, so only the sizes matter
+    for (int back = 1; back <= rank(in); ++back) {
+      geometry.axes[3 - back].input = unpooled[unpooled.size() - back];
+      geometry.axes[3 - back].output = pooled[pooled.size() - back];
+    }
+    run_pooling(call, Pass, geometry, rank(in), views);
+  }
+
+  static int rank(const Attributes& in) {
+    return static_cast<int>(in.get<std::int64_t>("spatial_rank"));
+  }
+};
+
+using MaxUnpool = Unpooling<PoolPass::unpool>;
+using MaxUnpoolBackward = Unpooling<PoolPass::unpool_backward>;
+
+Input samples_of(const Windows& windows) {
+  const auto* const fractional = std::get_if<FractionalWindows>(&windows);
+  return fractional != nullptr ? Input(fractional->samples) : Input();
 }
 
 }  // namespace
 
-bool allows_offsets(const Dims& input_shape, const Windows& windows) {
-  const std::string name = operator_name(PoolPass::max, windows);
-  return make_geometry(name.c_str(), false, input_shape, windows).allows_offsets();
-}
-
-Dims pooled_shape(PoolPass pass, const Dims& input_shape, const Windows& windows) {
-  const std::string name = operator_name(pass, windows);
-  return output_shape(make_geometry(name.c_str(), is_mean(pass), input_shape, windows), input_shape,
-                      spatial_rank(windows));
-}
-
-void pool(PoolPass pass, const ConstView& input, const Windows& windows, const ConstView& output,
-          const std::optional<Winners>& winners, Stream stream) {
-  const std::string name = operator_name(pass, windows);
-  const auto* const fractional =
-      pass == PoolPass::max ? std::get_if<FractionalWindows>(&windows) : nullptr;
-  const bool backward = writes_input(pass);
-  const Tensors tensors{
-      name.c_str(),
-      spatial_rank(windows),
-      {backward ? "grad_input" : "input", input},
-      {backward ? "grad_output" : "output", output},
-      winners,
-      fractional != nullptr && fractional->samples ? &*fractional->samples : nullptr};
-  run(pass, tensors, make_geometry(name.c_str(), is_mean(pass), input.shape(), windows), fractional,
-      stream);
+Operators pool_operators() {
+  return operators_of<MaxPool, MaxPoolWithWinners, MaxPoolSelect, MaxPoolBackward, AvgPool,
+                      AvgPoolBackward, MaxUnpool, MaxUnpoolBackward>();
 }
 
 }  // namespace detail
 
-using detail::PoolPass;
+using detail::Integers;
+using detail::invoke;
 
 Dims pooled_shape(const Dims& input_shape, const Windows& windows) {
-  return detail::pooled_shape(PoolPass::max, input_shape, windows);
+  const std::string name = detail::operator_name(detail::PoolPass::max, windows);
+  return output_shape(detail::make_geometry(name.c_str(), false, input_shape, windows), input_shape,
+                      detail::spatial_rank(windows));
 }
 
 void max_pool(const ConstView& input, const Windows& windows, const View& output,
               const std::optional<View>& indices, Stream stream) {
-  std::optional<detail::Winners> winners;
-  if (indices) winners = {*indices, detail::WinnerFormat::indices};
-  detail::pool(PoolPass::max, input, windows, output, winners, stream);
+  const detail::Input samples = detail::samples_of(windows);
+  if (!indices) return invoke<detail::MaxPool>({input, samples}, {output}, {&windows}, stream);
+  invoke<detail::MaxPoolWithWinners>({input, samples}, {output, *indices},
+                                     {&windows, indices->dtype()}, stream);
 }
 
 void max_pool_backward(const ConstView& grad_output, const ConstView& indices,
                        const Windows& windows, const View& grad_input, Stream stream) {
-  detail::pool(PoolPass::max_backward, grad_input, windows, grad_output,
-               detail::Winners{indices, detail::WinnerFormat::indices}, stream);
+  invoke<detail::MaxPoolBackward>({grad_output, indices}, {grad_input},
+                                  {&windows, Integers(grad_input.shape())}, stream);
 }
 
 void avg_pool(const ConstView& input, const Windows& windows, const View& output, Stream stream) {
-  detail::pool(PoolPass::mean, input, windows, output, {}, stream);
+  invoke<detail::AvgPool>({input}, {output}, {&windows}, stream);
 }
 
 void avg_pool_backward(const ConstView& grad_output, const Windows& windows, const View& grad_input,
                        Stream stream) {
-  detail::pool(PoolPass::mean_backward, grad_input, windows, grad_output, {}, stream);
+  invoke<detail::AvgPoolBackward>({grad_output}, {grad_input},
+                                  {&windows, Integers(grad_input.shape())}, stream);
 }
 
 void max_unpool(const ConstView& input, const ConstView& indices, int spatial_rank,
                 const View& output, Stream stream) {
-  detail::unpool(PoolPass::unpool, {"output", output}, {"input", input}, indices, spatial_rank,
-                 stream);
+  invoke<detail::MaxUnpool>({input, indices}, {output},
+                            {std::int64_t{spatial_rank}, Integers(output.shape())}, stream);
 }
 
 void max_unpool_backward(const ConstView& grad_output, const ConstView& indices, int spatial_rank,
                          const View& grad_input, Stream stream) {
-  detail::unpool(PoolPass::unpool_backward, {"grad_output", grad_output},
-                 {"grad_input", grad_input}, indices, spatial_rank, stream);
+  invoke<detail::MaxUnpoolBackward>({grad_output, indices}, {grad_input},
+                                    {std::int64_t{spatial_rank}, Integers(grad_input.shape())},
+                                    stream);
 }
 
 }  // namespace gridstride

@@ -139,6 +139,11 @@ Geometry make_geometry(const char* where, bool is_mean, const Dims& input_shape,
   return geometry;
 }
 
+bool allows_offsets(const Dims& input_shape, const Windows& windows) {
+  const std::string name = operator_name(PoolPass::max, windows);
+  return make_geometry(name.c_str(), false, input_shape, windows).allows_offsets();
+}
+
 Dims output_shape(const Geometry& geometry, Dims input_shape, int rank) {
   for (int back = 1; back <= rank; ++back) {
     input_shape[input_shape.size() - back] = geometry.axes[3 - back].output;

@@ -19,6 +19,9 @@ void check_pooled_axes(const char* where, const char* name, const Dims& shape, i
 Geometry make_geometry(const char* where, bool is_mean, const Dims& input_shape,
                        const Windows& windows);
 
+/// Whether these windows' winners fit `WinnerFormat::offsets`.
+bool allows_offsets(const Dims& input_shape, const Windows& windows);
+
 /// `input_shape` with the geometry's output sizes on its last `rank` axes.
 Dims output_shape(const Geometry& geometry, Dims input_shape, int rank);
 

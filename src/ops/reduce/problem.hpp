@@ -1,8 +1,6 @@
 // Checked reductions, and the back ends that run them.
 #pragma once
 
-#include <array>
-
 #include "exact/force_exact.hpp"
 #include "gridstride/detail/call.hpp"
 #include "gridstride/detail/loop_nest.hpp"
@@ -44,14 +42,18 @@ struct AxisReduction {
   bool force_exact = ForceExactPass::is_on();
 };
 
-/// The public `sum`, `mean` or `norm` of the terms, along `axes` or else over all of them.
-void reduce(const char* where, const Terms& terms, Statistic statistic, const Dims* axes,
-            const View& out, Stream stream);
+/// Bit i stands for axis i.
+using AxisSet = unsigned;
 
-/// Checks that `terms` has valid views of one type, device and shape. Returns their names. A norm
-/// has one argument, which is both factors.
-std::array<const char*, 2> check_terms(const char* where, const Terms& terms,
-                                       Statistic statistic = Statistic::sum);
+inline constexpr AxisSet all_axes = ~AxisSet{0};
+
+/// The entries of `dims` at the axes in `set`.
+Dims select_axes(const Dims& dims, AxisSet set);
+
+/// Reduces checked terms along the axes in `summed`. `out` has the other axes, and either none of
+/// these or all of them with size 1.
+void reduce(const Call& call, const Terms& terms, Statistic statistic, AxisSet summed,
+            const View& out);
 
 /// Checks that type `result` can hold the statistic of terms of type `input`.
 void check_result_type(const char* where, DType input, Statistic statistic, DType result);

@@ -3,28 +3,11 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "ops/scatter/problem.hpp"
 #include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
-
-struct IndexedAxis {
-  /// int32 or int64. A negative value counts from the back.
-  ConstView index;
-  /// The axis and its size, as the user knows them.
-  int axis;
-  std::int64_t size;
-  /// What a step along the axis adds to a position.
-  std::int64_t step;
-};
-
-/// Adds slice i of `values` to the slice of `out` along `axis` that the indices give for i. They
-/// broadcast to the shape of `positions`, which is dense int64 memory for this call to use. Slices
-/// that the indices can reach must not overlap each other, which is not checked; others may.
-void index_put(const View& out, int axis, std::span<const IndexedAxis> axes, const View& positions,
-               const ConstView& values, Stream stream);
 
 /// Adds one axis's share to each position.
 struct PositionPass {
@@ -54,6 +37,9 @@ struct PositionPass {
         is_valid && earlier >= 0 ? earlier + (value < 0 ? value + size : value) * step : -1;
   }
 };
+
+/// Runs it on the call's device.
+void run(const Call& call, const PositionPass& pass);
 
 void run_positions_cuda(const Call& call, const PositionPass& pass);
 

@@ -7,10 +7,10 @@
 
 #include <cstdint>
 
+#include "core/indexing.hpp"
 #include "exact/force_exact.hpp"
 #include "gridstride/detail/loop_nest.hpp"
 #include "gridstride/scalar.hpp"
-#include "runtime/faults.hpp"
 
 namespace gridstride::detail {
 
@@ -44,16 +44,14 @@ struct Scatter {
   bool force_exact = ForceExactPass::is_on();
 };
 
-/// An index along `axis` that is not at least `low` and less than `high`.
-extern const FaultKind bad_index;
+/// `index` has the shape of the terms that are used, and is not empty.
+Scatter make_scatter(const ConstView& index, int axis, const ConstView& source, const View& target);
 
-/// The public `scatter_add`, or `index_add` where `alpha` is not null.
-void scatter(const ConstView& input, int axis, const ConstView& index, const ConstView& source,
-             const Scalar* alpha, const View& out, Stream stream);
+/// Runs it on the call's device. The back end calls `copy_input` once nothing else can throw, and
+/// then adds into `out`. On the CPU the indices must have been checked; a GPU records a bad one,
+/// and drops its terms.
+void run(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 
-/// No nest is empty. Each calls `copy_input` once all else that can throw has passed, and then adds
-/// into `out`. The CPU raises a bad index before it writes; the GPU records it, and drops its
-/// terms.
 void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 

@@ -1,7 +1,6 @@
 """Our own functions as registered operators, under opcheck, torch.compile and torch.export."""
 
 import gc
-import itertools
 import sys
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import gridstride as gs
 import gridstride.torch
 from dropin import channels_last, draw, run_python, step
-from gridstride._pool.windows import Windows, native
 from kinds import assert_same, every_torch_device
 
 
@@ -50,6 +48,8 @@ FUNCTIONS = {
     "vecdot": lambda x: gs.vecdot(x, x[0], axis=-2),
     "index_add": lambda x: gs.index_add(x, 2, rows(x), x, alpha=0.3),
     "scatter_add": lambda x: gs.scatter_add(x, 2, rows(x)[:, None].expand_as(x), x),
+    "index_select": lambda x: gs.index_select(x, -2, rows(x)),
+    "gather": lambda x: gs.gather(x, 2, rows(x)[:, None].expand_as(x)),
     "scatters in place": lambda x: scatters_in_place(x) * x,
     "max": lambda x: gs.max_pool2d(x, 3, 2, 1, ceil_mode=True),
     "adaptive max": lambda x: gs.adaptive_max_pool2d(x, (2, None), return_indices=True),
@@ -143,17 +143,6 @@ def test_symbolic_sizes_still_save_one_byte_a_window(kernel, saved):
     graph = make_fx(lambda x: gs.max_pool2d(x, kernel), tracing_mode="symbolic")(x)
     (node,) = [node for node in graph.graph.nodes if "gridstride" in str(node.target)]
     assert node.meta["val"][1].dtype == saved
-
-
-def test_symbolic_shapes_follow_the_native_rule():
-    for size, kernel, stride, dilation, ceil in itertools.product(
-        range(7, 14), range(1, 5), range(1, 6), (1, 2), (False, True)
-    ):
-        for padding in range(kernel // 2 + 1):
-            windows = Windows.strided(
-                (kernel,), (stride,), (padding,), (dilation,), ceil, True, None
-            )
-            assert windows.symbolic_shape((1, size)) == native(windows).max_shape((1, size))
 
 
 def test_an_exported_max_without_winners_refuses_a_gradient():

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 
 import gridstride as gs
 from dropin import deterministic
+from gridstride._frameworks.torch.counts import count_calls
 from kinds import FLOATS, assert_same, every_torch_device, make, need, random
 from poolings import (
     MAX_FAMILIES,
@@ -129,13 +130,14 @@ def test_only_the_winners_are_saved(device, saved, function):
     assert leaf.grad.sum() == 2 * y.numel()
 
 
-def test_no_winners_are_made_without_a_gradient(monkeypatch):
-    monkeypatch.delattr(gs._native, "max_pool_with_winners")
+def test_no_winners_are_made_without_a_gradient():
     x = image("cpu")
-    assert not gs.max_pool2d(x.detach(), 2).requires_grad
-    for mode in (torch.no_grad, torch.inference_mode):
-        with mode():
-            assert not gs.fractional_max_pool2d(x, 2, 3).requires_grad
+    with count_calls() as counts:
+        assert not gs.max_pool2d(x.detach(), 2).requires_grad
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                assert not gs.fractional_max_pool2d(x, 2, 3).requires_grad
+    assert counts.launched == {"max_pool": 3}
 
 
 @every_torch_device

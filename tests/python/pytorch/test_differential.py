@@ -287,7 +287,7 @@ def test_the_drop_in_agrees_with_pytorch(device, name):
     need(device)
     seeds = [f"{name} {number}" for number in range(CALLS)]
     wanted = [outcome(ROWS[name], seed, device) for seed in seeds]
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         ours = [outcome(ROWS[name], seed, device) for seed in seeds]
     different = {}
     for seed, (facts, tensors), (their_facts, theirs) in zip(seeds, ours, wanted, strict=True):
@@ -298,7 +298,7 @@ def test_the_drop_in_agrees_with_pytorch(device, name):
             different[seed] = str(error)
     assert not different, "\n".join(f"{seed}: {text}" for seed, text in different.items())
     if name != "aliased arguments":
-        assert len(calls) > CALLS / 3
+        assert counts.served.total() > CALLS / 3
 
 
 @every_torch_device

@@ -19,6 +19,7 @@ from dropin import (
     to_cpu,
 )
 from gridstride.distributed import round_sum
+from gridstride.torch import _pooling
 from kinds import assert_same, every_torch_device, need
 
 aten = torch.ops.aten
@@ -78,11 +79,11 @@ def test_every_overload_matches_pytorch_and_its_strides(device, family, rank, la
     for operator, arguments, writing in overloads(family, rank, x):
         wanted = as_tuple(operator(*arguments))
         spaced = [t.new_full((*t.shape, 2), 77) for t in wanted]
-        with replaced(device) as calls:
+        with replaced(device) as counts:
             ours = as_tuple(operator(*arguments))
             resized = write(writing, arguments, [t.new_empty(0) for t in wanted])
             write(writing, arguments, [t[..., 0] for t in spaced])
-        assert len(calls) == 3
+        assert counts.served.total() == 3
         # PyTorch 2.11 on a GPU gets the gradient of a padded channels-last average wrong.
         on_cpu = as_tuple(operator(*map(to_cpu, arguments)))
         torch.testing.assert_close(ours, on_cpu, check_device=False)
@@ -98,16 +99,16 @@ def test_every_overload_matches_pytorch_and_its_strides(device, family, rank, la
 @every_torch_device
 def test_out_follows_pytorchs_rules(device):
     x = draw(device, 1, 2, 4, 4)
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         out = x.new_empty(3)
         with pytest.warns(UserWarning, match="was resized"):
             assert functional.avg_pool2d(x, 2, out=out) is out
         assert out._version > 0
         assert_same(out, gs.avg_pool2d(x, 2))
-        calls.clear()
+        counts.served.clear()
         with pytest.raises(RuntimeError, match="dtype"):
             functional.avg_pool2d(x, 2, out=out.float())
-        assert not calls
+        assert not counts.served
 
 
 @every_torch_device
@@ -121,12 +122,12 @@ def test_functions_give_our_bits_by_every_route(device, family, rank, size, last
     x = channels_last(x) if last else x
     function = getattr(functional, name)
     wanted, strides = step(lambda x: getattr(gs, name)(x, size), x), function(x, size).stride()
-    with replaced(device) as calls, deterministic():
+    with replaced(device) as counts, deterministic():
         ours = step(lambda x: function(x, size), x)
         with torch.inference_mode():
             inferred = function(x, size)
         untracked = function(x, size)
-    assert len(calls) == 4
+    assert counts.launched.total() == 4
     assert untracked.stride() == strides
     for result, same in zip((*ours, inferred, untracked), (*wanted, *wanted[:1] * 2), strict=True):
         assert_same(result, same)
@@ -140,19 +141,19 @@ class PretendsToBeOnCuda(torch.Tensor):
 @every_torch_device
 def test_max_pool3d_with_indices_takes_no_detour_in_deterministic_mode(device):
     x = draw(device, 1, 2, 5, 5, 5)
-    with replaced(device) as calls, deterministic():
+    with replaced(device) as counts, deterministic():
         ours = functional.max_pool3d(x.as_subclass(PretendsToBeOnCuda), 2, return_indices=True)
-    assert calls == ["max_pool_with_winners"]
+    assert counts.served == {"max_pool3d_with_indices": 1}
     assert_same(ours[1], gs.max_pool3d(x, 2, return_indices=True)[1])
 
 
 def test_the_global_mean_leaves_its_input_free_to_change():
     leaf = draw("cpu", 1, 2, 2, 2).requires_grad_()
-    with replaced("cpu") as calls:
+    with replaced("cpu") as counts:
         x = leaf * 1
         x += functional.adaptive_avg_pool2d(x, 1)
         x.sum().backward()
-    assert calls == ["avg_pool", "avg_pool_backward"]
+    assert counts.launched == {"avg_pool": 1, "avg_pool_backward": 1}
     assert_same(leaf.grad, torch.full_like(leaf, 2))
 
 
@@ -169,9 +170,9 @@ def test_the_global_mean_leaves_its_input_free_to_change():
 def test_what_we_lack_goes_to_pytorch(function):
     x = 9 * draw("cpu", 1, 2, 4, 4, dtype=torch.float32).abs()
     wanted = function(x)
-    with replaced("cpu") as calls:
+    with replaced("cpu") as counts:
         assert torch.equal(function(x), wanted)
-    assert not calls
+    assert not counts.served
 
 
 @every_torch_device
@@ -198,7 +199,7 @@ def test_an_error_of_our_own_reaches_the_user(monkeypatch, error):
     def broken(*_):
         raise error("a defect")
 
-    monkeypatch.setattr(gs._native, "avg_pool", broken)
+    monkeypatch.setattr(_pooling, "launch", broken)
     with replaced("cpu"), pytest.raises(error, match="a defect"):
         functional.avg_pool2d(torch.ones(1, 2, 2), 2)
 
@@ -258,9 +259,9 @@ def test_a_float16_mean_loss_keeps_its_gradient_when_the_weights_overflow(device
     torch.testing.assert_close(ours, wanted, rtol=1e-3, atol=0)
 
 
-def test_an_open_partial_sum_is_not_swallowed_by_the_next_kernel(monkeypatch):
+def test_an_undecided_partial_sum_is_not_swallowed_by_the_next_kernel(monkeypatch):
     """On a GPU, that kernel is what raises it."""
-    monkeypatch.setattr(gs._native, "avg_pool", lambda *_: round_sum(torch.arange(280), float))
+    monkeypatch.setattr(_pooling, "launch", lambda *_: round_sum(torch.arange(280), float))
     with replaced("cpu"), pytest.raises(ValueError, match="round_sum"):
         functional.avg_pool2d(torch.ones(1, 2, 2), 2)
 

@@ -51,12 +51,12 @@ def test_pooling_samples(device, name):
         if (given := sample.kwargs.get("_random_samples")) is not None:
             given.remainder_(1)
     wanted = [run(info, sample) for sample in samples]
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         for sample, theirs in zip(samples, wanted, strict=True):
-            calls.clear()
+            counts.launched.clear()
             ours = run(info, sample)
             # An unpooling's gradient is PyTorch's gather.
-            assert len(calls) >= (1 if "unpool" in name else 2), sample.summary()
+            assert counts.launched.total() >= (1 if "unpool" in name else 2), sample.summary()
             if "unpool" in name and device == "cuda":  # PyTorch's own races on repeated indices
                 theirs = [t.cuda() for t in run(info, sample.transform(to_cpu))]
             torch.testing.assert_close(ours, theirs, rtol=1e-12, atol=1e-12)
@@ -75,9 +75,9 @@ def test_narrow_types_are_near_float64(device, name, dtype):
     for _, sample in zip(range(12), info.sample_inputs(device, torch.float32), strict=False):
         sample.input = sample.input.to(dtype)
         wanted = run(info, sample.transform(to_cpu), torch.float64)
-        with replaced(device) as calls:
+        with replaced(device) as counts:
             ours = run(info, sample)
-        assert calls
+        assert counts.served
         wanted = [t.to(device, dtype if t.is_floating_point() else None) for t in wanted]
         torch.testing.assert_close(ours, wanted)
 
@@ -86,14 +86,14 @@ def test_narrow_types_are_near_float64(device, name, dtype):
 @pytest.mark.parametrize("name", REFUSING)
 def test_error_inputs(device, name):
     info = POOLINGS[name]
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         cases = list(info.error_inputs(device))
         assert cases
         for case in cases:
             sample = case.sample_input
             with pytest.raises(case.error_type, match=case.error_regex or None):
                 info(sample.input, *sample.args, **sample.kwargs)
-    assert not calls
+    assert not counts.served
 
 
 @every_torch_device
@@ -102,11 +102,11 @@ def test_loss_samples(device, name):
     info, reached = LOSSES[name], 0
     for sample in samples_of(info, device, torch.float64):
         wanted = run(info, sample)
-        with replaced(device) as calls:
+        with replaced(device) as counts:
             torch.testing.assert_close(run(info, sample), wanted, equal_nan=True)
         per_pixel = sample.input.ndim > 2 and not sample.args[0].is_floating_point()
-        assert bool(calls) == (per_pixel and sample.kwargs.get("reduction") != "none")
-        reached += bool(calls)
+        assert bool(counts.served) == (per_pixel and sample.kwargs.get("reduction") != "none")
+        reached += bool(counts.served)
     assert reached
 
 
@@ -119,11 +119,11 @@ def test_scatter_samples(device, name):
         if sample.kwargs.get("sparse") or "max_norm" in sample.kwargs:
             continue
         wanted = run(info, sample)
-        with replaced(device) as calls:
+        with replaced(device) as counts:
             ours = run(info, sample)
         torch.testing.assert_close(ours, wanted)
         assert list(map(moving_strides, ours)) == list(map(moving_strides, wanted))
-        reached += bool(calls)
+        reached += bool(counts.served)
     assert reached
 
 
@@ -131,11 +131,11 @@ def test_scatter_samples(device, name):
 @pytest.mark.parametrize("name", ["index_add", "scatter_add"])
 def test_scatter_error_inputs(device, name):
     info = SCATTERS[name]
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         for case in info.error_inputs(device):
             sample, error, message = case.sample_input, case.error_type, case.error_regex
             if "out of bounds" in message:  # bad data gets gridstride's own error
                 error, message = IndexError, name
             with pytest.raises(error, match=message):
                 info(sample.input, *sample.args, **sample.kwargs)
-    assert not calls
+    assert not counts.served

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import gridstride as gs
 from dropin import channels_last, deterministic, draw, replaced, step
-from gridstride import _native
+from gridstride.torch import _index_put, _scatter
 from kinds import FLOATS, assert_same, every_torch_device, make, need
 from rationals import exact, rounded, spread
 
@@ -92,13 +92,13 @@ def test_no_route_waits_for_the_gpu():
 def test_an_expanded_index_is_never_written_out(monkeypatch):
     x, terms, rows = draw("cpu", 4, 3), draw("cpu", 200, 3), torch.arange(200) % 4
     sizes = []
-    for name in "scatter_add", "index_put":
+    for module in _scatter, _index_put:
 
-        def spy(*arguments, original=getattr(_native, name)):  # noqa: B008
-            sizes.append(arguments[3].untyped_storage().nbytes())
-            original(*arguments)
+        def spy(operator, inputs, *rest, launch=module.launch):
+            sizes.append(inputs[1].untyped_storage().nbytes())
+            launch(operator, inputs, *rest)
 
-        monkeypatch.setattr(_native, name, spy)
+        monkeypatch.setattr(module, "launch", spy)
     with replaced("cpu"):
         for name in "scatter_add", "scatter_reduce_", "index_put", "gather", "x[rows]":
             ROUTES[name](x.clone(), rows, terms)
@@ -139,9 +139,9 @@ def test_index_put_matches_pytorch(device, name):
         ]
 
     wanted = run("cpu")
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         torch.testing.assert_close(run(device), wanted, check_stride=True)
-    assert calls == ["index_put"] * 6
+    assert counts.served == {"_index_put_impl_": 6}
 
 
 @every_torch_device
@@ -225,9 +225,9 @@ def test_embedding_options(device, padding, scaled):
         return functional.embedding(words, weight, padding, scale_grad_by_freq=scaled)
 
     wanted = step(embed, weight)
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         torch.testing.assert_close(step(embed, weight), wanted)
-    assert calls
+    assert counts.served
 
 
 @every_torch_device
@@ -240,7 +240,7 @@ def test_a_scaled_embedding_gradient_survives_a_sum_that_float16_cannot_hold(dev
 
 @every_torch_device
 def test_the_rest_stays_with_pytorch(device):
-    with replaced(device) as calls:
+    with replaced(device) as counts:
         x, rows = torch.zeros(2, device=device), torch.tensor([1, 1], device=device)
         x[rows] = 3
         assert x.scatter_reduce(0, rows, x + 1, "amax").tolist() == [0, 4]
@@ -254,7 +254,10 @@ def test_the_rest_stays_with_pytorch(device):
         for index in rows, rows[None]:
             with pytest.raises(RuntimeError, match="shape mismatch"):
                 x.cpu().index_put_((index.cpu(),), torch.ones(3), accumulate=True)
-    assert not calls
+    assert not counts.served
+    assert {"_index_put_impl_", "index_add", "scatter_reduce.two"} <= set(counts.handed_back)
+    assert counts.handed_back["index_add"] == 2
+    assert counts.reasons["index_add"] == "gridstride does not serve torch.uint8"
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -13,7 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import gridstride as gs
 import gridstride.torch
-from dropin import deterministic, draw, native_calls, replaced, step
+from dropin import deterministic, draw, replaced, step
+from gridstride._frameworks.torch.counts import count_calls
 from kinds import assert_same, every_torch_device, need
 
 MODULES = [
@@ -65,11 +66,11 @@ def seeded_step(function, x):
 
 
 def is_on():
-    with native_calls() as calls:
+    with count_calls() as counts:
         functional.avg_pool1d(torch.ones(1, 2), 2)
         functional.adaptive_avg_pool1d(torch.ones(1, 2), 1)
-    assert len(calls) in (0, 2)
-    return bool(calls)
+    assert counts.served.total() in (0, 2)
+    return bool(counts.served)
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*'cuda' has no effect")
@@ -113,9 +114,10 @@ def test_a_seeded_model_matches_pytorch(device, feature):
 
     wanted = run()
     mode = FlopCounterMode(display=False) if feature == "mode" else contextlib.nullcontext()
-    with replaced(device) as calls, deterministic(), mode:
+    with replaced(device) as counts, deterministic(), mode:
         ours = run()
-    assert {"sum", "max_unpool", "max_pool_backward", "avg_pool_backward"} <= set(calls)
+    assert {"sum", "max_unpool", "max_pool_backward", "avg_pool_backward"} <= set(counts.launched)
+    assert "nll_loss2d_forward" in counts.served
     rough = {"rtol": 0.03, "atol": 0.01} if feature == "autocast" else {"rtol": 1e-3, "atol": 1e-4}
     torch.testing.assert_close(ours, wanted, **rough)
 
@@ -155,14 +157,14 @@ def test_a_cuda_graph_replays_a_training_step():
         return step(lambda x: functional.cross_entropy(model(x), target), x)
 
     graph = torch.cuda.CUDAGraph()
-    with replaced("cuda") as calls, deterministic():
+    with replaced("cuda") as counts, deterministic():
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             run()
-        calls.clear()
+        counts.served.clear()
         with torch.cuda.graph(graph):
             results = run()
-        assert "max_pool_backward" in calls
+        assert "max_pool2d_with_indices_backward" in counts.served
         x.neg_()
         graph.replay()
         for ours, wanted in zip(results, run(), strict=True):
@@ -175,9 +177,9 @@ def test_a_converted_module_matches_its_original(device, module):
     x = draw(device, 2, 3, *(7, 8, 9)[: int(type(module).__name__[-2])])
     module = copy.deepcopy(module).to(device)
     converted = pickle.loads(pickle.dumps(gridstride.torch.convert(copy.deepcopy(module))))
-    with native_calls() as calls:
+    with count_calls() as counts:
         torch.testing.assert_close(seeded_step(converted, x), seeded_step(module, x))
-    assert len(calls) == 2
+    assert counts.launched.total() == 2
     assert isinstance(converted, type(module))
     assert repr(converted) == repr(module)
     torch.testing.assert_close(converted.state_dict(), module.state_dict())
@@ -189,9 +191,9 @@ def test_converted_unpooling(rank):
     pooled, size = getattr(gs, f"max_pool{rank}d")(x, 2, return_indices=True), [5] * rank
     wanted = module(*pooled), module(*pooled, size)
     gridstride.torch.convert(module)
-    with native_calls() as calls:
+    with count_calls() as counts:
         torch.testing.assert_close((module(*pooled), module(*pooled, size)), wanted)
-    assert calls == ["max_unpool"] * 2
+    assert counts.launched == {"max_unpool": 2}
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
@@ -232,9 +234,9 @@ def test_convert_leaves_alone_what_it_cannot_serve():
     model, x = nn.Sequential(Own(1), nn.MaxPool2d(2)), draw("cpu", 1, 2, 4, 4)
     assert gridstride.torch.convert(model) is model
     assert type(model[0]) is Own
-    with native_calls() as calls:
+    with count_calls() as counts:
         assert model(x.to("meta")).shape == model(x.to(torch.uint8)).shape == (1, 2, 2, 2)
-    assert not calls
+    assert not counts.launched
     with pytest.raises(TypeError, match=r"expected a torch\.nn\.Module"):
         gridstride.torch.convert(gs.add)
 
@@ -246,9 +248,9 @@ def test_a_converted_model_compiles_to_our_kernels(device, dynamic):
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     gridstride.torch.convert(model)
-    with native_calls() as calls, deterministic():
+    with count_calls() as counts, deterministic():
         ours = seeded_step(compiled, x)
-        assert len(calls) == 16
+        assert counts.launched.total() == 16
         for result, wanted in zip(ours, seeded_step(model, x), strict=True):
             assert_same(result, wanted)
 
@@ -260,18 +262,23 @@ def test_a_graph_from_before_the_conversion_is_not_reused():
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     compiled(x)
     gridstride.torch.convert(model)
-    with native_calls() as calls:
+    with count_calls() as counts:
         compiled(x)
-    assert len(calls) == 7
+    assert counts.launched.total() == 7
 
 
 @every_torch_device
 def test_inductor_keeps_converted_modules(device):
     model = gridstride.torch.convert(nn.Sequential(nn.MaxPool2d(3, 2), nn.AdaptiveAvgPool2d(3)))
     x = draw(device, 2, 3, 20, 21).contiguous(memory_format=torch.channels_last)
-    with native_calls() as calls:
+    with count_calls() as counts:
         ours = step(torch.compile(model, fullgraph=True), x)
-    assert calls == ["max_pool_with_winners", "avg_pool", "avg_pool_backward", "max_pool_backward"]
+    assert list(counts.launched.elements()) == [
+        "max_pool_with_winners",
+        "avg_pool",
+        "avg_pool_backward",
+        "max_pool_backward",
+    ]
     for result, wanted in zip(ours, step(model, x), strict=True):
         assert_same(result, wanted)
 
@@ -285,9 +292,9 @@ def test_dynamo_stays_out_of_a_kernel_that_uncompiled_code_calls():
     torch.compiler.reset()
     seen = torch._dynamo.utils.counters["frames"]
     before = seen["total"]
-    with replaced("cpu") as calls:
+    with replaced("cpu") as counts:
         torch.compile(lambda x: uncompiled(x), backend="eager")(x)
-    assert calls == ["avg_pool"]
+    assert counts.served == {"avg_pool2d": 1}
     assert seen["total"] - before <= 2  # the lambda, and its rest after the break
 
 

@@ -1,5 +1,4 @@
-// Scattered sums on the CPU: the check of the indices, and the choice of a traversal.
-#include <atomic>
+// Scattered sums on the CPU: the choice of a traversal.
 #include <cmath>
 #include <new>
 
@@ -15,36 +14,6 @@ using namespace cpu;
 /// The shortest row for `scatter_rows`. For shorter ones, sorting costs more than vector loops
 /// save.
 constexpr std::int64_t min_grouped_row = 16;
-
-void check_indices(const char* where, const Scatter& scatter) {
-  LoopNest nest;
-  for (const LoopNest::Axis& axis : std::span(scatter.entries.axes).first(scatter.entries.rank))
-    nest.add_axis({axis.size, {axis.strides[Scatter::index]}});
-  nest.simplify();
-  const NestLocator places(nest);
-  const auto last = static_cast<std::uint64_t>(scatter.limit - 1);
-  const std::int64_t stride = nest.axes[0].strides[0];
-  const double bytes = static_cast<double>(nest.count()) * size_of(scatter.index_dtype);
-  const auto visit = [&](std::int64_t begin, std::int64_t end, auto use) {
-    with_indices(scatter, [&](const auto* indices) {
-      places.sequence().part(begin, end - begin).for_each_stretch([&](std::int64_t, Stretch run) {
-        for (std::int64_t i = 0; i < run.length; ++i) use(indices[run.offsets[0] + i * stride]);
-      });
-    });
-  };
-  std::atomic<bool> any_bad = false;
-  parallel_for(nest.count(), bytes, [&](std::int64_t begin, std::int64_t end) {
-    std::uint64_t signs = 0;
-    visit(begin, end, [&](std::uint64_t index) { signs |= index | (last - index); });
-    if (signs >> 63 != 0) any_bad = true;
-  });
-  if (!any_bad) return;
-  // One thread finds the first, so that the message does not depend on the thread count.
-  visit(0, nest.count(), [&](std::int64_t index) {
-    if (index < 0 || index >= scatter.limit)
-      raise_fault(where, bad_index, {index, 0, scatter.limit, scatter.axis});
-  });
-}
 
 Summation summation_of(const char* where, const Scatter& scatter) {
   const Scale alpha = dispatch(scatter.dtype, [&]<class T>(T) {
@@ -69,7 +38,6 @@ Summation summation_of(const char* where, const Scatter& scatter) {
 }  // namespace
 
 void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) try {
-  check_indices(call.name(), scatter);
   const LoopNest::Axis& row = scatter.columns.axes[0];
   const bool rows = row.size >= min_grouped_row && row.strides[Scatter::source] == 1;
   in_default_float_environment([&] {

@@ -1,0 +1,60 @@
+// Python objects as the library's views, scalars, sizes and windows.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+#include "core/signature.hpp"
+#include "gridstride/gridstride.hpp"
+
+namespace gridstride::python {
+
+namespace nb = nanobind;
+
+/// Thrown for a size or a number that is not a plain one, such as a tracer's symbol.
+struct Symbolic : TypeError {
+  Symbolic() : TypeError("expected a plain int or float") {}
+};
+
+/// An address that Python holds as an integer.
+template <class T>
+T* pointer_from(nb::handle address) {
+  return reinterpret_cast<T*>(nb::cast<std::uintptr_t>(address));  // NOLINT(*-int-to-ptr)
+}
+
+std::int64_t integer_from(nb::handle value);
+Scalar scalar_from(const char* where, const char* name, nb::handle number);
+
+/// From the `Windows` of gridstride/_core/windows.py.
+Windows windows_from(nb::handle description);
+
+/// The element type with this name. It throws for one that `parameter` could never have.
+DType dtype_from(const char* where, const detail::TensorParameter& parameter, nb::handle name);
+
+/// A view with no memory, for `infer`.
+View view_of_spec(const char* where, const detail::TensorParameter& parameter, nb::handle shape,
+                  nb::handle dtype_name);
+
+/// Reads the arrays of one call.
+///
+/// An array comes as an object with DLPack's C exchange API, as a DLPack capsule, or as a tuple
+/// (address, name of its type, shape, strides in bytes, GPU index or -1). The caller keeps it
+/// alive.
+class ArrayReader {
+ public:
+  View read(const char* where, const detail::TensorParameter& parameter, nb::handle array);
+
+  /// The stream that the framework of those arrays now uses on their device.
+  CUstream_st* current_stream() const;
+
+ private:
+  struct ExchangeApi;
+
+  static const ExchangeApi* exchange_api(nb::handle array);
+
+  const ExchangeApi* exchange_ = nullptr;
+  Device device_;
+};
+
+}  // namespace gridstride::python

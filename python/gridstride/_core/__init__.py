@@ -1,0 +1,1 @@
+"""What every operator and every framework shares. It imports neither."""

@@ -1,0 +1,91 @@
+"""The arguments that are not arrays: numbers, axes and element types."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias, cast
+
+import numpy as np
+
+Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+
+DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
+FLOAT_DTYPES = DTYPES[:4]
+
+MAX_RANK = 8
+
+
+def is_symbolic(value: object) -> bool:
+    """Whether PyTorch's tracer has put it in the place of a number that varies between calls."""
+    return type(value).__name__ in ("SymInt", "SymFloat")
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+    return isinstance(value, numbers.Real) or is_symbolic(value)
+
+
+def number(where: str, name: str, value: Any) -> int | float:
+    """A Python or NumPy number as a plain one. A device array is refused: reading it would wait."""
+    if type(value) is float or type(value) is int:
+        return value
+    if is_symbolic(value):
+        return cast(float, value)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not is_number(value):
+        raise TypeError(f"{where}: expected {name} to be a real number, got {type(value).__name__}")
+    return int(value) if isinstance(value, numbers.Integral | np.bool_) else float(value)
+
+
+def integer(where: str, name: str, value: Any) -> int:
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return value
+    if type(value).__name__ == "SymInt":
+        return cast(int, value)
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{where}: expected {name} to be an integer, got {value!r}") from None
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"{where}: expected {name} to fit in int64, got {result}")
+    return result
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def integers(where: str, name: str, value: Any) -> tuple[int, ...]:
+    """One integer, or any sequence of them."""
+    return tuple(
+        [integer(where, name, item) for item in (value if is_sequence(value) else [value])]
+    )
+
+
+def axis(where: str, name: str, value: Any) -> int:
+    """Unlike any other integer, it does not stay symbolic."""
+    return operator.index(integer(where, name, value))
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def dtype_name(dtype: Any) -> str:
+    """The name of any framework's element type."""
+    text = str(dtype).removeprefix("torch.")
+    if text in DTYPES:
+        return text
+    try:
+        return str(np.dtype(dtype))
+    except TypeError:
+        return text
+
+
+def unsupported_dtype(where: str, name: str, dtype: Any) -> TypeError:
+    return TypeError(
+        f"{where}: expected {name} to be {', '.join(DTYPES[:-1])} or {DTYPES[-1]}, "
+        f"got {dtype_name(dtype)}; convert it"
+    )

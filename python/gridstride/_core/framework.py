@@ -1,0 +1,160 @@
+"""What gridstride needs of each kind of array."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .arguments import dtype_name
+from .primitive import PRIMITIVES, Array, Layout, Primitive
+
+
+class Framework(ABC):
+    """Its methods see only its own arrays, and plain numbers where an operand may be a scalar."""
+
+    name: str
+
+    @abstractmethod
+    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+        """Return the array ready for `run`, or raise an error that names the cause and the cure."""
+
+    @abstractmethod
+    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+        """An uninitialised row-major array on the device of `like`."""
+
+    def empty_like(self, like: Array) -> Array:
+        """The same, with the shape, type and if possible the memory order of `like`."""
+        return self.empty(like, like.shape, str(like.dtype))
+
+    def empty_in_order(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+    ) -> Array:
+        """As `empty`, but with the axes in memory in `order`, outermost first."""
+        dense = self.empty(like, [shape[axis] for axis in order], dtype)
+        return dense.transpose([order.index(axis) for axis in range(len(shape))])
+
+    def strides(self, array: Array) -> Sequence[int] | None:
+        """In any unit. None if the framework keeps its memory order to itself."""
+        strides: Sequence[int] = array.strides
+        return strides
+
+    def random_samples(self, like: Array, shape: Sequence[int]) -> Array | None:
+        """Uniform values in [0, 1], if the framework's own pooling would draw them itself."""
+        return None
+
+    def to_numpy(self, array: Array) -> Array:
+        """A copy on the host, which waits for the device. For integers."""
+        return np.array(array)
+
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        """Integers from the host, on the device of `like`."""
+        return values
+
+    @abstractmethod
+    def run(
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
+    ) -> Sequence[Array]:
+        """Queue a native operator, and return the outputs as the user should get them."""
+
+    def differentiates(self, values: Sequence[Any]) -> bool:
+        """Whether a derivative is wanted with respect to any of them."""
+        return False
+
+    def is_capturing_graph(self) -> bool:
+        """Whether a tracer is making a graph, which would lack any call that is not a primitive."""
+        return False
+
+    def allocate(
+        self, primitive: Primitive, inputs: Sequence[Any], attributes: tuple[Any, ...]
+    ) -> list[Array]:
+        """Check a primitive's arguments, and make its outputs."""
+        specs = primitive.infer(inputs, attributes)
+        like = inputs[0] if hasattr(inputs[0], "ndim") else inputs[1]  # one may be a scalar
+        if primitive.layout is Layout.LIKE_INPUT:
+            return [self._empty_like_input(like, inputs, shape, dtype) for shape, dtype in specs]
+        if primitive.layout is Layout.GIVEN and (order := attributes[-1]) is not None:
+            return [self.empty_in_order(like, shape, dtype, order) for shape, dtype in specs]
+        return [self.empty(like, shape, dtype) for shape, dtype in specs]
+
+    def _empty_like_input(
+        self, like: Array, inputs: Sequence[Any], shape: Sequence[int], dtype: str
+    ) -> Array:
+        for value in inputs:
+            has_shape = getattr(value, "ndim", None) == len(shape) and value.shape == shape
+            if has_shape and dtype_name(value.dtype) == dtype:
+                return self.empty_like(value)
+        return self.empty(like, shape, dtype)
+
+    def evaluate(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Any],
+        attributes: tuple[Any, ...],
+        out: Array = None,
+    ) -> Any:
+        """Run a primitive now, and return its output or a tuple of them. Nothing is recorded."""
+        outputs = self.allocate(primitive, inputs, attributes) if out is None else (out,)
+        native = attributes[: primitive.attribute_count]
+        results = self.run(primitive.operator, inputs, outputs, native)
+        return results[0] if primitive.has_one_output else tuple(results)
+
+    # The way in for every call. A framework that records calls, for gradients or for a graph,
+    # overrides it.
+    apply = evaluate
+
+
+class Differentiable(Framework):
+    """A framework with gradients, and the few array operations that their rules need.
+
+    The rules also use what all arrays have: `shape`, `ndim`, `dtype`, `reshape`, `/` and `==`.
+    """
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """Apply a primitive to its inputs and then its attributes.
+
+        It goes by name, since two operators are often each other's gradient.
+        """
+        primitive = PRIMITIVES[name]
+        count = len(primitive.inputs)
+        return self.apply(primitive, arguments[:count], arguments[count:])
+
+    @abstractmethod
+    def constant(
+        self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
+    ) -> Array:
+        """One value, expanded to `shape`. It has the device, and by default the type, of `like`."""
+
+    @abstractmethod
+    def convert(self, array: Array, dtype: str) -> Array: ...
+
+    @abstractmethod
+    def expand(self, array: Array, shape: Sequence[int]) -> Array: ...
+
+    @abstractmethod
+    def move_axis(self, array: Array, source: int, destination: int) -> Array: ...
+
+    @abstractmethod
+    def masked_fill(self, array: Array, mask: Array, value: int) -> Array: ...
+
+    @abstractmethod
+    def pad_to(self, array: Array, shape: Sequence[int]) -> Array:
+        """With zeros at the end of each axis."""
+
+
+class Recorded(NamedTuple):
+    """What a gradient rule knows of the call that it differentiates."""
+
+    framework: Differentiable
+    # A `Spec` in the place of each array. Scalar operands are as they came.
+    inputs: Sequence[Any]
+    attributes: tuple[Any, ...]
+    # For each input, whether it wants a gradient.
+    needs: Sequence[bool]
+    # What the primitive's `saves` chose.
+    saved: Sequence[Array]

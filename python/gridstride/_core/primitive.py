@@ -1,0 +1,104 @@
+"""One operator, as every framework sees it."""
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from .. import _native
+from . import arguments
+from .arguments import dtype_name
+
+Array: TypeAlias = Any
+
+
+class Spec(NamedTuple):
+    """What is known of an array before it exists. The sizes may be a tracer's symbols."""
+
+    shape: Sequence[int]
+    dtype: str
+
+    @staticmethod
+    def of(array: Array) -> "Spec":
+        return Spec(array.shape, dtype_name(array.dtype))
+
+
+class Parameter(NamedTuple):
+    """An array argument, with what it takes to convert a list or a number that stands for one."""
+
+    name: str
+    holds_indices: bool = False
+    may_be_scalar: bool = False
+
+
+class Layout(enum.Enum):
+    """The memory order of a primitive's new outputs."""
+
+    ROW_MAJOR = enum.auto()
+    # That of the first input with the output's shape and type, if there is one.
+    LIKE_INPUT = enum.auto()
+    # The primitive takes one more attribute, after the native ones: the axes from outermost to
+    # innermost, or None for row-major.
+    GIVEN = enum.auto()
+
+
+_CONVERTERS: dict[_native.Kind, Callable[[str, str, Any], Any]] = {
+    _native.Kind.axis: arguments.axis,
+    _native.Kind.axes: arguments.integers,
+    _native.Kind.integer: arguments.integer,
+    _native.Kind.integers: arguments.integers,
+    _native.Kind.flag: lambda where, name, value: bool(value),
+    _native.Kind.scalar: arguments.number,
+    _native.Kind.dtype: lambda where, name, value: dtype_name(value),
+    _native.Kind.windows: lambda where, name, value: value,
+}
+
+PRIMITIVES: dict[str, "Primitive"] = {}
+
+
+class Primitive:
+    """The native operator called `name`, with the rules that only Python can state.
+
+    shapes(*inputs, *attributes)   gives a `Spec` for each output, and checks nothing. It serves
+                                   symbolic sizes, which the native operator cannot take.
+    saves(needs, inputs, outputs)  chooses the arrays that the gradient will need. `needs` says
+                                   which inputs want a gradient.
+    gradient(call, gradient)       gives the gradient of each input, or None, from that of the first
+                                   output. `call` is a `Recorded`. It must be written in other
+                                   primitives, so that it has a gradient too.
+
+    `takes_out` says that a caller may supply the output. With no `shapes`, the caller must.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        shapes: Callable[..., Sequence[Spec]] | None,
+        saves: Callable[..., Sequence[Array]] = lambda needs, inputs, outputs: (),
+        gradient: Callable[..., Sequence[Array]] | None = None,
+        layout: Layout = Layout.ROW_MAJOR,
+        takes_out: bool = False,
+    ) -> None:
+        self.name, self.operator = name, _native.operators[name]
+        self.shapes, self.saves, self.gradient = shapes, saves, gradient
+        self.layout, self.takes_out = layout, takes_out
+        self.inputs = [
+            Parameter(p.name, p.holds_indices, p.may_be_scalar) for p in self.operator.inputs
+        ]
+        outputs = self.operator.outputs
+        self.has_one_output = len(outputs) == 1 and not outputs[0].is_repeated
+        self._converters = [(p.name, _CONVERTERS[p.kind]) for p in self.operator.attributes]
+        self.attribute_count = len(self._converters)
+        PRIMITIVES[name] = self
+
+    def convert(self, attributes: Sequence[Any]) -> tuple[Any, ...]:
+        """The attributes that a user gave, as the plain values that the native operator takes."""
+        pairs = zip(self._converters, attributes, strict=True)
+        return tuple([convert(self.name, name, value) for (name, convert), value in pairs])
+
+    def infer(self, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> Sequence[Any]:
+        """The (shape, dtype) of each output. Unless a size is symbolic, it checks the arguments."""
+        specs = self.operator.infer(dtype_name, inputs, attributes[: self.attribute_count])
+        if specs is None and self.shapes is not None:
+            return self.shapes(*inputs, *attributes)
+        return specs or ()

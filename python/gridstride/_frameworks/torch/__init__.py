@@ -1,0 +1,1 @@
+"""PyTorch tensors: how they reach the native module, autograd and the tracers."""

@@ -1,0 +1,55 @@
+"""Counts the calls that the drop-in serves or hands back, and the native operators that run."""
+
+import contextlib
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class CallCounts:
+    # Calls of PyTorch's operators, by names such as "index_add_" or "scatter_add.out".
+    served: Counter[str] = field(default_factory=Counter)
+    handed_back: Counter[str] = field(default_factory=Counter)
+    # Why the first call of each was handed back.
+    reasons: dict[str, str] = field(default_factory=dict)
+    # Native operators, whether the drop-in, a converted module or the user called them.
+    launched: Counter[str] = field(default_factory=Counter)
+
+
+# Nothing is counted while this is empty, so an ordinary call pays only for the test.
+ACTIVE: list[CallCounts] = []
+_lock = threading.Lock()
+
+
+def count_launched(name: str) -> None:
+    with _lock:
+        for counts in ACTIVE:
+            counts.launched[name] += 1
+
+
+def count_served(name: str) -> None:
+    with _lock:
+        for counts in ACTIVE:
+            counts.served[name] += 1
+
+
+def count_handed_back(name: str, reason: str) -> None:
+    with _lock:
+        for counts in ACTIVE:
+            counts.handed_back[name] += 1
+            counts.reasons.setdefault(name, reason)
+
+
+@contextlib.contextmanager
+def count_calls() -> Iterator[CallCounts]:
+    """Counts the calls of every thread, since autograd runs a GPU's backward pass on its own."""
+    counts = CallCounts()
+    with _lock:
+        ACTIVE.append(counts)
+    try:
+        yield counts
+    finally:
+        with _lock:
+            ACTIVE.remove(counts)

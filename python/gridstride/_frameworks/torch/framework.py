@@ -1,0 +1,153 @@
+"""How PyTorch applies a primitive: at once, under autograd, or as an operator for a tracer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from ... import _native
+from ..._core.framework import Differentiable
+from ..._core.primitive import Array, Primitive
+from . import private
+from .autograd import function_of
+from .memory import OutOfMemoryError, dense_strides, launch
+from .operators import operator_of
+from .private import any_requires_grad, in_forward_mode
+
+_ORDINARY = frozenset((torch.Tensor, torch.nn.Parameter, type(None), int, float))
+
+
+def _handles_operators(kind: type) -> bool:
+    return getattr(kind, "__torch_dispatch__", private.NO_DISPATCH) is not private.NO_DISPATCH
+
+
+def is_traced(values: Sequence[Any] = ()) -> bool:
+    """Whether a mode, a tracer or the class of one of these tensors must see operators."""
+    for value in values:
+        if type(value) not in _ORDINARY and _handles_operators(type(value)):
+            return True
+    return bool(
+        private.dispatch_mode_count()
+        or private.is_jit_tracing()
+        or private.is_key_included(private.PRE_DISPATCH)
+    )
+
+
+def _make(factory: Any, *arguments: Any, **options: Any) -> Array:
+    try:
+        return factory(*arguments, **options)
+    except RuntimeError as error:  # the CPU's allocator raises a plain one, known only by its text
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise OutOfMemoryError(*error.args) from None
+        raise
+
+
+class PyTorch(Differentiable):
+    name = "PyTorch"
+
+    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+        if written and array.is_neg():
+            raise ValueError(
+                f"{where}: expected {name} not to be lazily negated; use .resolve_neg() first"
+            )
+        if written and array.is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError(
+                f"{where}: Inplace update to inference tensor outside InferenceMode is not "
+                f"allowed; pass a clone as {name}"
+            )
+        return array
+
+    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+        return _make(like.new_empty, shape, dtype=getattr(torch, dtype))
+
+    def empty_like(self, like: Array) -> Array:
+        return _make(torch.empty_like, like)
+
+    def empty_in_order(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+    ) -> Array:
+        # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
+        strides = dense_strides(shape, order)
+        return _make(like.new_empty_strided, shape, strides, dtype=getattr(torch, dtype))
+
+    def strides(self, array: Array) -> Sequence[int] | None:
+        return array.stride() if array.layout is torch.strided else None
+
+    def random_samples(self, like: Array, shape: Sequence[int]) -> Array:
+        dtype = like.dtype if like.is_floating_point() else torch.float32
+        return torch.rand(shape, dtype=dtype, device=like.device)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.to("cpu", copy=True).numpy()
+
+    def from_numpy(self, like: Array, values: Array) -> Array:
+        return torch.from_numpy(values).to(like.device)
+
+    def run(
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
+    ) -> Sequence[Array]:
+        launch(operator, inputs, outputs, attributes)
+        private.increment_version(outputs)  # so that autograd notices a saved tensor's change
+        return outputs
+
+    def apply(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Any],
+        attributes: tuple[Any, ...],
+        out: Array = None,
+    ) -> Any:
+        values = *inputs, out
+        # The first test decides most calls, and costs less than `differentiates`.
+        if (any_requires_grad(*values) or in_forward_mode()) and self.differentiates(values):
+            if out is not None:
+                raise RuntimeError(
+                    f"{primitive.name}: cannot write to out when a tensor requires a gradient; "
+                    "drop the out argument, or call it under torch.no_grad()"
+                )
+            # The function refuses a tangent, where the operator might drop it.
+            if in_forward_mode() or not is_traced(inputs):
+                return function_of(self, primitive).apply(*inputs, *attributes)
+        elif not is_traced(values):
+            return self.evaluate(primitive, inputs, attributes, out)
+        return operator_of(self, primitive)(inputs, attributes, out)
+
+    def differentiates(self, values: Sequence[Any]) -> bool:
+        if torch.is_grad_enabled() and any_requires_grad(*values):
+            return True
+        return in_forward_mode() and any(
+            isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+            for value in values
+        )
+
+    def is_capturing_graph(self) -> bool:
+        return bool(private.is_jit_tracing() or private.has_proxy_mode())
+
+    def constant(
+        self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
+    ) -> Array:
+        return like.new_full((), value, dtype=dtype and getattr(torch, dtype)).expand(shape)
+
+    def convert(self, array: Array, dtype: str) -> Array:
+        return array.to(getattr(torch, dtype))
+
+    def expand(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.expand(shape)
+
+    def move_axis(self, array: Array, source: int, destination: int) -> Array:
+        return array.movedim(source, destination)
+
+    def masked_fill(self, array: Array, mask: Array, value: int) -> Array:
+        return array.masked_fill(mask, value)
+
+    def pad_to(self, array: Array, shape: Sequence[int]) -> Array:
+        missing = [size - own for size, own in zip(shape, array.shape, strict=True)]
+        return torch.constant_pad_nd(array, [n for size in missing[::-1] for n in (0, size)])
+
+
+FRAMEWORK = TORCH = PyTorch()

@@ -1,0 +1,111 @@
+"""A tensor's memory. The native module reads it, and its stream, by DLPack's C exchange API.
+
+That memory may not hold the tensor's values, so `launch` is the one way into the native module.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._core.arguments import DTYPES
+from ..._core.primitive import Array
+from . import counts
+from .private import TensorBase, data_address, is_lazy_clone, is_zero_tensor
+
+# The supported types, with their names.
+TYPES = {getattr(torch, name): name for name in DTYPES}
+
+# A view of a tensor without memory has a pointer that is not null, but a bare offset below this.
+_LARGEST_OFFSET = 2**40
+
+
+class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
+    """Caught by handlers that were written for either library."""
+
+
+def _allocate_scratch(size: int, gpu: int) -> tuple[object, int]:
+    try:
+        storage = torch.UntypedStorage(size, device=gpu)
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(*error.args) from None
+    return storage, storage.data_ptr()
+
+
+def _are_ordinary(inputs: Sequence[Any], outputs: Sequence[Array]) -> bool:
+    """The quick test that nearly every call passes: DLPack will describe these as they are."""
+    try:
+        # Outputs come first: `data_ptr` copies a lazy clone, which moves its views too.
+        for output in outputs:
+            if output.data_ptr() < _LARGEST_OFFSET:
+                return False
+        for value in inputs:
+            if isinstance(value, TensorBase) and (
+                is_lazy_clone(value) or value.is_neg() or value.data_ptr() < _LARGEST_OFFSET
+            ):
+                return False
+    except RuntimeError:  # it has no storage at all
+        return False
+    return True
+
+
+def _stand_in(where: str, tensor: Array, is_written: bool) -> Any:
+    """The tensor itself if its memory holds its values, or else something that does."""
+    try:
+        if is_written:
+            tensor.data_ptr()
+        address = data_address(tensor)
+    except RuntimeError:  # the native module explains that it needs storage
+        return tensor
+    if address == 0 and tensor.numel():
+        if is_written or not is_zero_tensor(tensor):
+            raise ValueError(
+                f"{where}: expected tensors with memory of their own, got one on {tensor.device} "
+                "whose storage is empty or has been freed"
+            )
+        # Autograd makes these, for a gradient that it knows to be zero.
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    if tensor.is_neg():
+        return tensor.resolve_neg()
+    if is_lazy_clone(tensor) and tensor.dtype in TYPES:
+        # DLPack would copy it, so it goes by address.
+        start = address + tensor.storage_offset() * tensor.itemsize
+        strides = tuple(step * tensor.itemsize for step in tensor.stride())
+        return start, TYPES[tensor.dtype], tuple(tensor.shape), strides, tensor.get_device()
+    return tensor
+
+
+def launch(
+    operator: _native.Operator,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    attributes: tuple[Any, ...],
+) -> None:
+    """Queue a native operator on PyTorch's stream, with scratch from PyTorch's allocator."""
+    if not _are_ordinary(inputs, outputs):
+        where = operator.name
+        for output in outputs:
+            _stand_in(where, output, is_written=True)
+        inputs = [_stand_in(where, x, False) if isinstance(x, TensorBase) else x for x in inputs]
+    operator.run(None, _allocate_scratch, inputs, outputs, attributes)
+    if counts.ACTIVE:
+        counts.count_launched(operator.name)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """For the axes to lie in memory in `order`, outermost first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step = step * (shape[axis] or 1)
+    return tuple(strides)
+
+
+def stored(tensor: Array) -> Array:
+    """The view with one position along each axis that is expanded."""
+    strides = tensor.stride()
+    if 0 not in strides:
+        return tensor
+    sizes = zip(tensor.shape, strides, strict=True)
+    return tensor.as_strided([n if step else min(n, 1) for n, step in sizes], strides)

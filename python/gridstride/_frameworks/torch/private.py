@@ -1,0 +1,76 @@
+"""Every private name of PyTorch's that gridstride uses. A new PyTorch may have moved any of them.
+
+A test looks each one up, and names those that are missing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._prims_common.wrappers
+
+if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"gridstride needs PyTorch 2.11 or later, and this is {torch.__version__}")
+
+TensorBase = torch._C.TensorBase  # quicker to test for than `torch.Tensor`, which has a metaclass
+
+# A tensor's memory.
+data_address = torch._C._data_address
+is_lazy_clone = torch._C._is_cow_tensor
+is_zero_tensor = torch.Tensor._is_zerotensor
+is_alias_of = torch._C._is_alias_of
+internal_overlap = torch._debug_has_internal_overlap
+resize_out = torch._prims_common.wrappers._maybe_resize_out
+empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu
+empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cuda
+
+# Autograd.
+any_requires_grad = torch._C._any_requires_grad
+increment_version = torch._C._increment_version
+
+# Modes, tracers and transforms.
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+is_jit_tracing = torch._C._is_tracing
+is_key_included = torch._C._dispatch_tls_is_dispatch_key_included
+is_subclass_like = torch._C._dispatch_isTensorSubclassLike
+has_functorch_transforms = torch._C._are_functorch_transforms_active
+PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
+
+# The dispatcher.
+has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+destroy_library = torch.library.Library._destroy
+max_pool3d_with_indices = torch._C._nn.max_pool3d_with_indices
+
+
+def current_gpu() -> int:
+    return int(torch._C._cuda_getDevice())
+
+
+def in_forward_mode() -> bool:
+    """Whether any tensor can have a tangent."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def has_proxy_mode() -> bool:
+    """Whether `make_fx` or `torch.export` is recording a graph."""
+    key = torch._C._TorchDispatchModeKey.PROXY
+    return bool(torch._C._get_dispatch_mode(key) or torch._ops._get_dispatch_mode_pre_dispatch(key))
+
+
+def out_argument_names(overload: Any) -> list[str]:
+    return [argument.name for argument in overload._schema.arguments if argument.is_out]
+
+
+def decompositions() -> Any:
+    """The module whose functions `torch.nn.functional` calls in deterministic mode."""
+    import torch._decomp.decompositions
+
+    return torch._decomp.decompositions
+
+
+def hide_from_dynamo(kernel: Callable[..., Any]) -> None:
+    """Or it would compile a kernel that eager code calls. Unlike `disable`, this costs nothing."""
+    skip = torch._C._dynamo.eval_frame._FrameAction.SKIP
+    strategy = torch._C._dynamo.eval_frame._FrameExecStrategy(skip, skip)
+    torch._C._dynamo.eval_frame.set_code_exec_strategy(kernel.__code__, strategy)

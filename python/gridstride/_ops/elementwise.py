@@ -1,0 +1,124 @@
+"""Elementwise operators. Arrays share a type and a device, and broadcast as in NumPy.
+
+The 16-bit floats are computed in float32, and integers wrap. `out` may be one of the operands, and
+must not otherwise overlap them.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from .._core.arguments import dtype_name
+from .._core.framework import Recorded
+from .._core.primitive import Array, Layout, Primitive, Spec
+from .._dispatch import bind, traceable
+from .gradients import save_other_factors, unbroadcast
+
+
+def broadcast_shapes(first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
+    """Unlike NumPy's, it leaves symbolic sizes symbolic, and checks nothing."""
+    pairs = list(itertools.zip_longest(first[::-1], last[::-1], fillvalue=1))[::-1]
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def _broadcast(*arguments: Any) -> list[Spec]:
+    arrays = [value for value in arguments if hasattr(value, "shape")]
+    return [Spec(broadcast_shapes(arrays[0].shape, arrays[-1].shape), dtype_name(arrays[0].dtype))]
+
+
+def _linear_gradient(call: Recorded, gradient: Array, slopes: Sequence[float]) -> list[Array]:
+    """For a result that is the sum of each operand times its slope."""
+
+    def of_operand(shape: Sequence[int], slope: float) -> Array:
+        total = unbroadcast(call.framework, gradient, shape)
+        return total if slope == 1 else call.framework.call("multiply", total, slope)
+
+    operands = zip(call.inputs, slopes, call.needs, strict=False)
+    return [of_operand(x.shape, slope) if need else None for x, slope, need in operands]
+
+
+def _multiply_gradient(call: Recorded, gradient: Array) -> list[Array]:
+    if not all(isinstance(x, Spec) for x in call.inputs):  # the scalar is the other's slope
+        return _linear_gradient(call, gradient, call.inputs[::-1])
+
+    def of_factor(shape: Sequence[int], other: Array) -> Array:
+        return unbroadcast(call.framework, call.framework.call("multiply", gradient, other), shape)
+
+    factors = zip(call.inputs, call.saved, strict=True)
+    return [None if other is None else of_factor(x.shape, other) for x, other in factors]
+
+
+_elementwise = partial(Primitive, shapes=_broadcast, layout=Layout.LIKE_INPUT, takes_out=True)
+
+FILL = Primitive("fill", shapes=None, takes_out=True)
+COPY = _elementwise("copy", gradient=partial(_linear_gradient, slopes=(1,)))
+ADD = _elementwise("add", gradient=partial(_linear_gradient, slopes=(1, 1)))
+SUBTRACT = _elementwise("subtract", gradient=partial(_linear_gradient, slopes=(1, -1)))
+MULTIPLY = _elementwise("multiply", saves=save_other_factors, gradient=_multiply_gradient)
+AXPY = _elementwise(
+    "axpy", gradient=lambda call, gradient: _linear_gradient(call, gradient, (*call.attributes, 1))
+)
+
+
+@traceable
+def fill(out: Array, value: float) -> Array:
+    """Set every element of `out` to `value`, and return `out`.
+
+    >>> gs.fill(np.empty(3), 7)
+    array([7., 7., 7.])
+    """
+    return bind(FILL, (), (value,), out)
+
+
+@traceable
+def copy(x: Array, *, out: Array = None) -> Array:
+    """Copy `x` bit for bit. With `out`, this converts between any two memory layouts.
+
+    >>> gs.copy(np.arange(4).reshape(2, 2).T, out=np.empty((2, 2), int))
+    array([[0, 2],
+           [1, 3]])
+    """
+    return bind(COPY, (x,), (), out)
+
+
+@traceable
+def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
+    """Return `a + b`. Either may be a scalar.
+
+    >>> gs.add([[10], [20]], [1, 2])
+    array([[11, 12],
+           [21, 22]])
+    """
+    return bind(ADD, (a, b), (), out)
+
+
+@traceable
+def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
+    """Return `a - b`. Either may be a scalar.
+
+    >>> gs.subtract(1, np.array([0.25, 4]))
+    array([ 0.75, -3.  ])
+    """
+    return bind(SUBTRACT, (a, b), (), out)
+
+
+@traceable
+def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
+    """Return `a * b`. Either may be a scalar.
+
+    >>> x = np.array([1, 2], np.float16)
+    >>> gs.multiply(x, 3, out=x)
+    array([3., 6.], dtype=float16)
+    """
+    return bind(MULTIPLY, (a, b), (), out)
+
+
+@traceable
+def axpy(alpha: float, x: Array, y: Array, *, out: Array = None) -> Array:
+    """Return `alpha * x + y` as one fused multiply-add, for the float types.
+
+    >>> gs.axpy(0.1, [10.0], [-1.0])  # the product is not rounded
+    array([5.55111512e-17])
+    """
+    return bind(AXPY, (x, y), (alpha,), out)

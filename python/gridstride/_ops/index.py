@@ -1,0 +1,44 @@
+"""Index arithmetic on int32 and int64 arrays, as in NumPy."""
+
+from typing import SupportsIndex
+
+from .._core.arguments import MAX_RANK, Integers, integers
+from .._core.primitive import Array, Layout, Primitive, Spec
+from .._dispatch import bind, traceable
+
+DIVMOD = Primitive("divmod", shapes=lambda x, divisor: [Spec.of(x)] * 2, layout=Layout.LIKE_INPUT)
+UNRAVEL_INDEX = Primitive(
+    "unravel_index",
+    shapes=lambda indices, shape: [Spec(indices.shape, "int64")] * len(shape),
+    layout=Layout.LIKE_INPUT,
+)
+
+
+@traceable
+def divmod(x: Array, divisor: SupportsIndex) -> tuple[Array, Array]:
+    """Return `x // divisor` and `x % divisor`, for one integer divisor that the type of `x` holds.
+
+    The quotient is rounded down, so the remainder has the divisor's sign.
+
+    >>> gs.divmod([41, -7], 41)
+    (array([ 1, -1]), array([ 0, 34]))
+    """
+    if getattr(divisor, "ndim", 0) or hasattr(divisor, "is_cuda"):  # reading a tensor would wait
+        raise TypeError("divmod: expected divisor to be one integer, got an array")
+    quotient, remainder = bind(DIVMOD, (x,), (divisor,))
+    return quotient, remainder
+
+
+@traceable
+def unravel_index(indices: Array, shape: Integers) -> tuple[Array, ...]:
+    """Return the int64 coordinates of row-major positions in `shape`, an array for each axis.
+
+    `shape` has from 1 to 8 axes. A position outside it raises `ValueError`.
+
+    >>> gs.unravel_index([22, 41, 37], (7, 6))
+    (array([3, 6, 6]), array([4, 5, 1]))
+    """
+    sizes = integers("unravel_index", "shape", shape)
+    if not 1 <= len(sizes) <= MAX_RANK:
+        raise ValueError(f"unravel_index: expected shape to have from 1 to 8 axes, got {sizes}")
+    return tuple(bind(UNRAVEL_INDEX, (indices,), (sizes,)))

@@ -1,0 +1,73 @@
+"""Scattered sums. An element that gets terms becomes its old value plus all of them, rounded once.
+
+Any other keeps its bits. `out` may be `input`, and must not otherwise overlap an argument.
+"""
+
+from functools import partial
+
+from .._core.framework import Recorded
+from .._core.primitive import Array, Layout, Primitive, Spec
+from .._dispatch import bind, traceable
+
+
+def _index_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None, Array]:
+    (index,), (dim, alpha), of_source = call.saved, call.attributes, None
+    if call.needs[2]:
+        whole = gradient.reshape(gradient.shape or (1,))
+        of_source = call.framework.call("index_select", whole, index, dim)
+        if alpha != 1:
+            of_source = call.framework.call("multiply", of_source, alpha)
+        of_source = of_source.reshape(call.inputs[2].shape)
+    return gradient if call.needs[0] else None, None, of_source
+
+
+def _scatter_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None, Array]:
+    (index,), (dim,), shape, of_src = call.saved, call.attributes, call.inputs[2].shape, None
+    if call.needs[2] and 0 in index.shape:  # such an index may have any number of axes
+        of_src = call.framework.constant(gradient, 0, shape)
+    elif call.needs[2]:
+        of_src = call.framework.call("gather", gradient, index, dim).reshape(index.shape or (1,))
+        if of_src.shape != (shape or (1,)):  # the rest of src was not used
+            of_src = call.framework.pad_to(of_src, shape)
+        of_src = of_src.reshape(shape)
+    return gradient if call.needs[0] else None, None, of_src
+
+
+_scatter = partial(
+    Primitive,
+    shapes=lambda input, *_: [Spec.of(input)],
+    saves=lambda needs, inputs, output: (inputs[1] if needs[2] else None,),
+    layout=Layout.LIKE_INPUT,
+    takes_out=True,
+)
+
+INDEX_ADD = _scatter("index_add", gradient=_index_add_gradient)
+SCATTER_ADD = _scatter("scatter_add", gradient=_scatter_add_gradient)
+
+
+@traceable
+def index_add(
+    input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1, out: Array = None
+) -> Array:
+    """Return `input`, with `alpha` times slice i of `source` added to slice `index[i]` along `dim`.
+
+    The products are exact too. `index` is an int32 or int64 vector with no negative value.
+
+    >>> gs.index_add([1.0, 2.0], 0, [0, 1, 0], [1e100, 5.0, -1e100])
+    array([1., 7.])
+    """
+    return bind(INDEX_ADD, (input, index, source), (dim, alpha), out)
+
+
+@traceable
+def scatter_add(input: Array, dim: int, index: Array, src: Array, *, out: Array = None) -> Array:
+    """Return `input`, with each element of `src` added at the position along `dim` in `index`.
+
+    `index` is int32 or int64, has no negative value, and is nowhere larger than `src`. Pass an
+    expanded one as it is: it costs only what it stores.
+
+    >>> gs.scatter_add([[0, 0], [0, 0]], 1, [[1, 1], [1, 0]], [[1, 2], [3, 4]])
+    array([[0, 3],
+           [4, 3]])
+    """
+    return bind(SCATTER_ADD, (input, index, src), (dim,), out)

@@ -1,0 +1,45 @@
+// The table of all operators, which each front end loops over.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/operator.hpp"
+
+namespace gridstride::detail {
+
+using Operators = std::vector<const Operator*>;
+
+template <class... Definitions>
+Operators operators_of() {
+  return {&operator_of<Definitions>...};
+}
+
+// Each family defines its part of the table, at the end of its operators.cpp.
+Operators elementwise_operators();
+Operators gather_operators();
+Operators index_operators();
+Operators partial_sum_operators();
+Operators pool_operators();
+Operators reduce_operators();
+Operators scatter_operators();
+
+inline Operators all_operators() {
+  Operators all;
+  for (const auto family :
+       {elementwise_operators, gather_operators, index_operators, partial_sum_operators,
+        pool_operators, reduce_operators, scatter_operators}) {
+    for (const Operator* const entry : family()) all.push_back(entry);
+  }
+  return all;
+}
+
+/// Throws `ValueError` if no operator has this name.
+inline const Operator& find_operator(std::string_view name) {
+  for (const Operator* const entry : all_operators()) {
+    if (entry->signature.name == name) return *entry;
+  }
+  fail<ValueError>("find_operator", "expected the name of an operator, got ", name);
+}
+
+}  // namespace gridstride::detail
