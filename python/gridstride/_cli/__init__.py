@@ -3,12 +3,13 @@
 import argparse
 from collections.abc import Sequence
 
-from .._runtime import info
+import gridstride as gs
+
 from . import bench, check
 
 
 def describe(_: argparse.Namespace) -> int:
-    found = info()
+    found = gs.info()
     print(f"gridstride {found['version']}")
     print(f"CPU: {found['cpu_instruction_set']}, {found['num_threads']} threads")
     built = ", ".join(found["cuda_architectures"])
