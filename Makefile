@@ -1,6 +1,7 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-large test-install test-mindspore sanitize sanitize-gpu \
-        fuzz bench bench-cpp bench-pooling bench-sums bench-sweep pitfalls module lint format configure clean
+        fuzz bench bench-cpp bench-python bench-pooling bench-sums bench-sweep bench-docs \
+        pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -57,18 +58,23 @@ sanitize-gpu: configure
 # In turn even under -j, or each would disturb the other's timings.
 bench:
 	@$(MAKE) --no-print-directory bench-cpp
-	@$(MAKE) --no-print-directory bench-pooling
-	@$(MAKE) --no-print-directory bench-sums
-	@$(MAKE) --no-print-directory bench-sweep
+	@$(MAKE) --no-print-directory bench-python
 
 # OpenBLAS's idle threads would otherwise spin while ours are timed.
 bench-cpp: configure
 	@cmake --build $(BUILD) --target gridstride_bench
 	@OPENBLAS_THREAD_TIMEOUT=4 $(BUILD)/benchmarks/gridstride_bench $(FILTER)
 
-# OPTIONS=--help lists their options.
-bench-pooling bench-sums bench-sweep: bench-%: module
-	@PYTHONPATH=python $(PYTHON) benchmarks/$*.py $(if $(FILTER),--filter '$(FILTER)') $(OPTIONS)
+# OPTIONS=--help lists their options, and the other suites.
+bench-pooling: SUITES := pooling
+bench-sums: SUITES := sums scatters distributed
+bench-sweep: SUITES := sweep
+bench-python bench-pooling bench-sums bench-sweep: module
+	@PYTHONPATH=python $(PYTHON) benchmarks/run.py $(SUITES) $(OPTIONS) --filter '$(FILTER)'
+
+# It fills the tables of docs/performance.md from benchmarks/results.
+bench-docs: module
+	@PYTHONPATH=python $(PYTHON) benchmarks/update_docs.py
 
 pitfalls: configure .venv/ready
 	@cmake --build $(BUILD) --target pitfalls

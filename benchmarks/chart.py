@@ -1,22 +1,19 @@
-"""Draws shares of the memory limit as SVG: a panel for each type, and two bars for each case."""
+"""Draws percents of copy bandwidth as SVG: a panel for each type, and two bars for each case."""
 
 from html import escape
 from typing import NamedTuple
-
-from runner import Timing
 
 LABELS, PANEL, FULL, ROW, TOP = 270, 280, 210, 28, 78
 COLOURS = {"gridstride": "#1f6feb", "PyTorch": "#9aa4ae"}
 
 
 class Bar(NamedTuple):
-    """The times are in seconds."""
+    """The speeds are fractions of the copy bandwidth."""
 
     name: str
     dtype: str
-    limit: float
-    ours: Timing
-    peer: float
+    ours: float
+    baseline: float
 
 
 def _text(x: float, y: float, words: str, more: str = "") -> str:
@@ -33,7 +30,7 @@ def draw_chart(bars: list[Bar], setting: str) -> str:
     width, height = LABELS + PANEL * len(dtypes), TOP + ROW * len(names) + 6
     parts = [
         _box(0, 0, width, height, "white"),
-        _text(10, 22, "Share of the memory limit", 'font-size="15" font-weight="bold"'),
+        _text(10, 22, "Percent of copy bandwidth", 'font-size="15" font-weight="bold"'),
         _text(10, 40, setting, 'fill="#57606a"'),
     ]
     for place, (who, colour) in enumerate(COLOURS.items()):
@@ -50,10 +47,9 @@ def draw_chart(bars: list[Bar], setting: str) -> str:
         parts.append(_text(LABELS - 10, TOP + ROW * place + 15, name, 'text-anchor="end"'))
     for bar in bars:
         x, y = LABELS + PANEL * dtypes.index(bar.dtype), TOP + ROW * names.index(bar.name)
-        for seconds, colour in zip((bar.ours.seconds, bar.peer), COLOURS.values(), strict=True):
-            share = bar.limit / seconds
-            parts.append(_box(x, y, share * FULL, 10, colour))
-            parts.append(_text(x + share * FULL + 4, y + 9, f"{share:.0%}", 'font-size="10"'))
+        for speed, colour in zip((bar.ours, bar.baseline), COLOURS.values(), strict=True):
+            parts.append(_box(x, y, speed * FULL, 10, colour))
+            parts.append(_text(x + speed * FULL + 4, y + 9, f"{speed:.0%}", 'font-size="10"'))
             y += 11
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     font = 'font-family="sans-serif" font-size="12" fill="#1f2328"'

@@ -7,21 +7,25 @@ import argparse
 import contextlib
 import copy
 import os
-import statistics
 import sys
-import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import gridstride.torch
+from gridstride._bench.clock import Timing, median, wall_time
+from gridstride._bench.report import OURS, Report, Row
+from gridstride._catalogue.case import matches
+from gridstride._catalogue.libraries import library
 from networks import CLASSES, NETWORKS, Network
-from runner import print_header, print_row
+from tables import models_table
 
-# convert() leaves the loss and scattered sums alone, so it goes with enable().
-VARIANTS = ("PyTorch", "enable", "enable + convert")
+# Both of our variants use enable(), because convert() leaves the loss and scattered sums alone.
+VARIANTS = ("PyTorch", OURS, f"{OURS}, converted")
 SETTINGS = ("float32", "bfloat16, channels-last")
 
 
@@ -50,33 +54,32 @@ class Trainer:
         with gridstride.torch.enabled(() if variant == "PyTorch" else (self.device,)):
             yield self.converted if "convert" in variant else self.model
 
-    def steps(self, model: Any, count: int) -> None:
-        for _ in range(count):
-            with torch.autocast(self.device, torch.bfloat16, enabled=self.mixed):
-                scores = model(self.images)
-                heads = scores if isinstance(scores, tuple) else [scores]
-                losses = [torch.nn.functional.cross_entropy(head, self.labels) for head in heads]
-            torch.stack(losses).sum().backward()
-            self.optimizer.step()
-            self.optimizer.zero_grad()
-        if self.device == "cuda":
-            torch.cuda.synchronize()
+    def step(self, model: Any) -> None:
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.mixed):
+            scores = model(self.images)
+            heads = scores if isinstance(scores, tuple) else [scores]
+            losses = [torch.nn.functional.cross_entropy(head, self.labels) for head in heads]
+        torch.stack(losses).sum().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
 
-    def measure(self, rounds: int, count: int) -> list[str]:
-        """The variants take turns, so that a drifting clock rate favours none."""
-        seconds: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
-        peaks = dict.fromkeys(VARIANTS, "")
+    def measure(self, rounds: int, count: int) -> dict[str, dict[str, Any]]:
+        """Time whole steps by the wall clock, since a user waits for the host and the GPU alike.
+
+        The variants take turns, so that a drifting clock rate favours none.
+        """
+        wait = library("PyTorch", self.device).wait
+        timings: dict[str, list[Timing]] = {variant: [] for variant in VARIANTS}
+        peaks: dict[str, dict[str, int]] = {variant: {} for variant in VARIANTS}
         for steps in [1] + [count] * rounds:
             for variant in VARIANTS:
                 with self.using(variant) as model:
                     if self.device == "cuda":
                         torch.cuda.reset_peak_memory_stats()
-                    start = time.perf_counter()
-                    self.steps(model, steps)
-                    seconds[variant].append((time.perf_counter() - start) / steps)
+                    timings[variant].append(wall_time(partial(self.step, model), wait, steps))
                 if self.device == "cuda":
-                    peaks[variant] = f" / {torch.cuda.max_memory_allocated() / 2**20:.0f}"
-        return [f"{statistics.median(seconds[v][1:]) * 1e3:.1f}{peaks[v]}" for v in VARIANTS]
+                    peaks[variant]["peak_bytes"] = torch.cuda.max_memory_allocated()
+        return {v: {**median(timings[v][1:]), **peaks[v]} for v in VARIANTS}
 
     def repeats(self, variant: str) -> str:
         """Whether two runs from one state end with the same weights."""
@@ -86,7 +89,8 @@ class Trainer:
             torch.manual_seed(1)
             try:
                 with self.using(variant) as model:
-                    self.steps(model, 2)
+                    self.step(model)
+                    self.step(model)
             except RuntimeError as error:
                 if "deterministic implementation" not in str(error):
                     raise
@@ -104,35 +108,44 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="timings of each variant; the median is shown")
     add("--steps", type=int, default=3, help="training steps in each timing")
     add("--tiny", action="store_true", help="tiny inputs, to try the script")
+    add("--json", type=Path, metavar="FILE", help="write the rows to this file")
     return parser.parse_args()
+
+
+def measure(name: str, setting: str, options: argparse.Namespace) -> Iterator[Row]:
+    """Yield a row for PyTorch's default mode, and one for its deterministic mode."""
+    row: Row = {"suite": "models", "case": name, "dtype": setting, "device": options.device}
+    try:
+        trainer = Trainer(NETWORKS[name], setting, options.device, options.tiny)
+        torch.use_deterministic_algorithms(False)
+        times = trainer.measure(options.rounds, options.steps)
+        yield row | {"mode": "default", "agrees": True, "times": times}
+        torch.use_deterministic_algorithms(True, warn_only=True)  # PyTorch alone would raise.
+        times = trainer.measure(options.rounds, options.steps)
+        torch.use_deterministic_algorithms(True)
+        weights = [trainer.repeats(variant) for variant in VARIANTS]
+        agrees = set(weights[1:]) == {"identical"}
+        yield row | {"mode": "deterministic", "agrees": agrees, "times": times, "weights": weights}
+    except Exception as error:
+        print(f"{name}, {setting} failed with {error!r}")
+        yield row | {"mode": "failed", "agrees": False, "times": {}, "error": repr(error)}
 
 
 def main() -> int:
     options = parse_options()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     warnings.filterwarnings("ignore", ".*does not have a deterministic implementation")
-    machine = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
-    print(f"{machine}, PyTorch {torch.__version__}. Step time in ms / peak memory in MiB.")
-    print("Deterministic mode is timed with warn_only=True, so that PyTorch's column can run.\n")
-    print_header("Model", "Setting", "Mode", *VARIANTS, "Weights of two runs")
-    all_identical = True
+    report = Report(options.json, pytorch=torch.__version__)
     for name, network in NETWORKS.items():
         for setting in SETTINGS:
-            if len(network.shape) == 2:  # it has no layout to choose
+            if len(network.shape) == 2:  # It has no layout to choose.
                 setting = setting.partition(",")[0]
-            if not all(word in f"{name} {setting}" for word in options.words):
-                continue
-            trainer = Trainer(network, setting, options.device, options.tiny)
-            torch.use_deterministic_algorithms(False)
-            print_row(name, setting, "default", *trainer.measure(options.rounds, options.steps), "")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            cells = trainer.measure(options.rounds, options.steps)
-            torch.use_deterministic_algorithms(True)
-            verdicts = [trainer.repeats(variant) for variant in VARIANTS]
-            print_row(name, setting, "deterministic", *cells, ", ".join(verdicts))
-            all_identical &= set(verdicts[1:]) == {"identical"}
-            del trainer  # or the next one's peak would count it
-    return 0 if all_identical else 1
+            if matches(f"{name}, {setting}", options.words):
+                print(f"Training {name}, {setting}", flush=True)
+                for row in measure(name, setting, options):
+                    report.add(row)
+    print(f"\n{models_table(report.rows)}")
+    return report.status
 
 
 if __name__ == "__main__":

@@ -1,3 +1,7 @@
+"""The scripts in benchmarks/, as a user runs them."""
+
+import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -5,51 +9,139 @@ import pytest
 
 from dropin import run_python, start_python
 
-SCRIPT = Path(__file__).parents[3] / "benchmarks" / "pooling.py"
+ROOT = Path(__file__).parents[3]
+SCRIPTS = ROOT / "benchmarks"
+SMALL = ["--megabytes", "0.1", "--size", "16", "--threads", "1"]
+
+
+def start_spoilt(spoil, *options):
+    """Runs run.py after these lines of Python, with short timings."""
+    program = f"""if True:
+        import runpy, sys, gridstride as gs
+        from gridstride._bench import clock
+        from gridstride._catalogue.case import Trial
+        sys.path.insert(0, {str(SCRIPTS)!r})
+        clock.BATCH_SECONDS["cpu"] = 1e-4
+        {spoil}
+        runpy.run_path({str(SCRIPTS / "run.py")!r}, run_name="__main__")
+    """
+    return start_python("-c", program, *options, *SMALL)
+
+
+def run(*options):
+    finished = start_spoilt("", *options)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    assert "failed" not in finished.stdout
+    return finished.stdout
+
+
+@pytest.fixture
+def scripts(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
 
 
 def test_the_pooling_table_runs_and_agrees_with_pytorch():
-    table = run_python(SCRIPT, "table", "--odd", "--megabytes", "0.1", "--filter", "2-D bf16")
-    assert table.count("| backward |") == 6
+    text = run("pooling", "--filter", "pool2d bfloat16")
+    assert text.count(", backward, ") == 6 * 2 * 2  # They are the cases, sizes and layouts.
+    assert text.count("| backward |") == 6 * 2
+
+
+ZEROS = """for name in "avg_pool2d", "adaptive_avg_pool2d":
+            setattr(gs, name, lambda *a, pool=getattr(gs, name), **k: pool(*a, **k) * 0)"""
+NO_REFERENCE = "Trial.wanted = property(lambda self: 1 / 0)"
+ZERO_REFERENCE = "Trial.wanted = property(lambda self: self.work(self.ours)()[None])"
+TABLE = ["pooling", "--filter", "avg_pool2d k3 forward bfloat16"]
 
 
 @pytest.mark.parametrize(
-    ("script", "spoil", "options"),
+    ("spoil", "options", "verdict"),
     [
-        ("pooling.py", "", ["table", "--megabytes", "0.1", "--filter", "average 2-D bf16"]),
+        ("", TABLE, "WRONG RESULT"),
+        (NO_REFERENCE, TABLE, "failed with ZeroDivisionError"),
+        (ZERO_REFERENCE, TABLE, "failed with ValueError: the reference is all zeros"),
         (
-            "pooling.py",
-            "from pool import checks; checks.reference = None",
-            ["table", "--megabytes", "0.1", "--filter", "average 2-D bf16"],
+            "",
+            ["sweep", "--powers", "3", "4", "5", "--filter", "adaptive_avg_pool2d 1, bfloat16"],
+            "WRONG RESULT",
         ),
-        ("sweep.py", "", ["--largest", "5", "--filter", "adaptive average to 1, bf16"]),
     ],
-    ids=["the table", "the table without its reference", "the sweep"],
+    ids=["the table", "without its reference", "with a reference of zeros", "the sweep"],
 )
-def test_an_average_of_all_zeros_fails(script, spoil, options):
-    program = f"""if True:
-        import runpy, sys, gridstride as gs
-        sys.path.insert(0, {str(SCRIPT.parent)!r})
-        for name in "avg_pool2d", "adaptive_avg_pool2d":
-            setattr(gs, name, lambda *a, pool=getattr(gs, name), **k: pool(*a, **k) * 0)
-        {spoil}
-        runpy.run_path({str(SCRIPT.with_name(script))!r}, run_name="__main__")
-    """
-    run = start_python("-c", program, *options)
-    assert run.returncode == 1
-    assert ("failed" if spoil else "DIFFERS") in run.stdout, run.stderr
+def test_an_average_of_all_zeros_fails(spoil, options, verdict, tmp_path):
+    report = tmp_path / "rows.json"
+    finished = start_spoilt(f"{ZEROS}\n        {spoil}", *options, "--json", report)
+    assert finished.returncode == 1
+    assert verdict in finished.stdout, finished.stderr
+    assert "| failed |" in finished.stdout
+    rows = json.loads(report.read_text())["rows"]
+    assert len(rows) >= 3  # The run went on after the first of them.
+    assert not any(row["agrees"] for row in rows)
 
 
-def test_the_sums_table_runs_and_its_results_are_right():
-    options = ["--size", "16", "--threads", "1", "--filter", "f32"]
-    table = run_python(SCRIPT.with_name("sums.py"), *options)
-    assert table.count("| f32 |") == 13
+def test_the_sums_run_and_their_results_are_right():
+    text = run("calls", "sums", "scatters", "distributed", "--filter", "float32 PyTorch")
+    assert "19 rows" in text
 
 
 def test_the_sweep_agrees_with_pytorch_and_draws_its_chart(tmp_path):
     chart = tmp_path / "chart.svg"
-    options = ["--largest", "3", "--threads", "1", "--filter", "bf16", "--chart", chart]
-    table = run_python(SCRIPT.with_name("sweep.py"), *options)
-    assert table.count("| bf16 |") == 22
+    text = run("sweep", "--powers", "3", "--filter", "bfloat16", "--chart", chart)
+    assert text.count("| bfloat16 |") == 22
     labels = [element.text for element in ElementTree.parse(chart).iter()]
-    assert {"dot", "gridstride", "PyTorch"} <= set(labels)
+    assert {"dot", "gridstride", "PyTorch", "max_pool2d, k3 s2 p1, both passes"} <= set(labels)
+
+
+def swept(power, microseconds, host=9.0):
+    """A made-up row of the sweep, whose copy would take 10^(power - 6) microseconds."""
+    times = {"device": microseconds, "host": host}
+    return {
+        **{"suite": "sweep", "case": "add", "size": f"odd 10^{power}", "pass": "forward"},
+        **{"dtype": "float32", "device": "cuda", "library": "PyTorch", "agrees": True},
+        **{"bytes": 3 * 10**power, "times": {"gridstride": times, "PyTorch": times}},
+    }
+
+
+def write_report(path, *rows):
+    info = {"num_threads": 1, "gpus": [{"name": "A GPU"}]}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"info": info, "copy_bandwidth": {"cuda": 3000}, "rows": rows}))
+    return path
+
+
+def test_the_page_is_what_the_committed_results_generate(scripts):
+    import tables
+    import update_docs
+
+    for path, text in update_docs.generated().items():
+        assert path.read_text() == text, "run `make bench-docs`"
+    marked = re.findall(r"<!-- begin (\w+), cuda -->", (ROOT / "docs/performance.md").read_text())
+    assert sorted(marked) == sorted(tables.TABLES)
+
+
+def test_only_tables_with_results_are_filled_and_a_cliff_is_marked(scripts, tmp_path):
+    import update_docs
+
+    other = "<!-- begin sums, cuda -->\nKept.\n<!-- end -->\n"
+    page = tmp_path / "docs/performance.md"
+    page.parent.mkdir()
+    page.write_text(f"<!-- begin sweep, cuda -->\nReplaced.\n<!-- end -->\n{other}")
+    rows = swept(7, 5), swept(8, 100), swept(9, 1250)  # The first of them fits in the cache.
+    write_report(tmp_path / "benchmarks/results/gpu.json", *rows)
+    text = update_docs.generated(tmp_path)[page]
+    assert "| add | float32 | 9.0 | 9.0 | 200% | 100% | 80% ! | 1.00 |" in text
+    assert "Replaced" not in text
+    assert text.endswith(other)
+    write_report(tmp_path / "benchmarks/results/again.json", rows[0])
+    with pytest.raises(ValueError, match="the same row"):
+        update_docs.generated(tmp_path)
+
+
+def test_two_reports_are_compared_row_by_row(tmp_path):
+    old = write_report(tmp_path / "old.json", swept(8, 100), swept(9, 1000))
+    new = write_report(tmp_path / "new.json", swept(9, 1000, host=18), swept(8, 102))
+    text = run_python(SCRIPTS / "compare.py", old, new)
+    assert "| 100 | 102 | 1.020 | 9.0 | 9.0 | 1.000 |" in text
+    assert "| 1000 | 1000 | 1.000 | 9.0 | 18.0 | 2.000 ! |" in text
+    assert start_python(SCRIPTS / "compare.py", old, new, "--percent", "1").returncode == 1
+    write_report(new, swept(8, 100))
+    assert "Missing" in start_python(SCRIPTS / "compare.py", old, new).stdout

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from runner import Work
+from gridstride._bench.clock import time_calls
+from gridstride._catalogue.case import Trial
 
-from .cases import Case, Data
-from .checks import Results
+from .checks import resembles
 
 # From cuDNN's enumerations.
 _DATA_TYPES = {torch.float32: 0, torch.bfloat16: 9}
@@ -55,18 +55,20 @@ def _operand(tensor: torch.Tensor) -> tuple[ctypes.c_void_p, ctypes.c_void_p]:
     return descriptor, ctypes.c_void_p(tensor.data_ptr())
 
 
-def cudnn_step(case: Case, data: Data) -> Work:
-    pooling = _create("cudnnCreatePoolingDescriptor")
-    mode = _MAX_DETERMINISTIC if case.is_max else _AVERAGE_COUNT_INCLUDE_PADDING
-    windows = [_ints([size] * case.rank) for size in (case.kernel, case.padding, case.stride)]
-    _call("cudnnSetPoolingNdDescriptor", pooling, mode, _PROPAGATE_NAN, case.rank, *windows)
-    results = Results(torch.zeros_like(data.gradient), None, torch.zeros_like(data.input))
-    x, y, dy, dx = map(_operand, (data.input, results.output, data.gradient, results.gradient))
+def step(trial: Trial) -> dict[str, Any] | None:
+    options, input, gradient = trial.entry.options, trial.arrays[0], trial.gradient
+    if "stride" not in options or not input.is_cuda:
+        return None
+    pooling, rank = _create("cudnnCreatePoolingDescriptor"), input.ndim - 2
+    mode = _MAX_DETERMINISTIC if "max" in trial.entry.operator else _AVERAGE_COUNT_INCLUDE_PADDING
+    windows = [_ints([options[name]] * rank) for name in ("kernel_size", "padding", "stride")]
+    _call("cudnnSetPoolingNdDescriptor", pooling, mode, _PROPAGATE_NAN, rank, *windows)
+    output, grad_input = torch.zeros_like(gradient), torch.zeros_like(input)
+    x, y, dy, dx = map(_operand, (input, output, gradient, grad_input))
     one, zero = ctypes.pointer(ctypes.c_float(1)), ctypes.pointer(ctypes.c_float(0))
 
-    def step() -> Results:
+    def both_passes() -> None:
         _call("cudnnPoolingForward", _handle(), pooling, one, *x, zero, *y)
         _call("cudnnPoolingBackward", _handle(), pooling, one, *y, *dy, *x, zero, *dx)
-        return results
 
-    return step
+    return {**time_calls(both_passes, trial.library), "agrees": resembles(trial, output)}

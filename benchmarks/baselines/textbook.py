@@ -6,22 +6,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from runner import DTYPES, Runner, Timing, cell, print_header, print_row
+from gridstride._bench.clock import time_calls
+from gridstride._catalogue.case import Trial
 
-from . import checks
-from .cases import Case, Data
-from .table import PASSES, time_passes
+from .checks import resembles
 
 THREADS = 128
 
 # Without CUDA's headers, which NVRTC may not find.
 ELEMENTS = {
-    "f32": """
+    "float32": """
 typedef float T;
 __device__ float widen(T value) { return value; }
 __device__ void add_to(T* target, T value) { atomicAdd(target, value); }
 """,
-    "bf16": """
+    "bfloat16": """
 typedef unsigned short T;
 __device__ float widen(T bits) { return __uint_as_float((unsigned)bits << 16); }
 __device__ void add_to(T* target, T bits) {
@@ -78,61 +77,31 @@ extern "C" __global__ void backward(const T* grad_output, const long long* indic
 """
 
 
-def _time_textbook(
-    runner: Runner, case: Case, dtype: str, data: Data, wanted: checks.Results
-) -> tuple[Timing, Timing]:
+def one_pass(trial: Trial) -> dict[str, Any]:
     import cupy
 
-    batch, channels, *plane = case.shape
-    out_plane = case.output_shape[2:]
+    (input, samples), gradient = trial.arrays, trial.gradient
+    batch, channels, *plane = input.shape
+    out_plane = gradient.shape[2:]
     grid = (math.ceil(math.prod(out_plane) / THREADS), channels, batch)
-    kernels = {name: cupy.RawKernel(ELEMENTS[dtype] + KERNELS, name) for name in PASSES}
-    output, grad_input = torch.zeros_like(data.gradient), torch.zeros_like(data.input)
+    source = ELEMENTS[trial.case.dtype] + KERNELS
+    kernels = {name: cupy.RawKernel(source, name) for name in ("forward", "backward")}
+    output, grad_input = torch.zeros_like(gradient), torch.zeros_like(input)
     indices = torch.zeros_like(output, dtype=torch.int64)
 
     def launch(name: str, tensors: list[Any], sizes: list[int]) -> None:
-        """On the default stream, where PyTorch works too."""
+        """It goes on the default stream, where PyTorch works too."""
         addresses = [np.uint64(tensor.data_ptr()) for tensor in tensors]
         kernels[name](grid, (THREADS,), (*addresses, *map(np.int32, sizes)))
 
     def forward() -> None:
-        tensors = [data.input, data.samples, output, indices]
-        launch("forward", tensors, [*plane, *out_plane, case.kernel])
+        sizes = [*plane, *out_plane, trial.entry.options["kernel_size"]]
+        launch("forward", [input, samples, output, indices], sizes)
 
     def backward() -> None:
-        tensors = [data.gradient, indices, grad_input.zero_()]
+        tensors = [gradient, indices, grad_input.zero_()]
         launch("backward", tensors, [math.prod(plane), math.prod(out_plane)])
 
-    actual = checks.Results(output, indices, grad_input)
-    return (
-        Timing(runner.seconds(forward), checks.forward_agrees(case, actual, wanted)),
-        Timing(runner.seconds(backward), checks.backward_agrees(actual, wanted, roundings=8)),
-    )
-
-
-def _print_rows(runner: Runner, case: Case, dtype: str) -> None:
-    data = case.draw(DTYPES[dtype], runner.device)
-    wanted = checks.reference(case, data)
-    ours = runner.attempt("gridstride", time_passes, runner, case, case.ours, data, wanted)
-    theirs = runner.attempt("The textbook", _time_textbook, runner, case, dtype, data, wanted)
-    limit = case.bytes_moved(DTYPES[dtype], indices=True) / runner.copy_rate
-    for i, name in enumerate(PASSES):
-        own, peer = ours and ours[i], theirs and theirs[i]
-        runner.require(own)
-        cells = [cell(t) + (f" ({limit / t.seconds:.0%})" if t else "") for t in (own, peer)]
-        speedup = f"{peer.seconds / own.seconds:.2f}" if own and peer else "unknown"
-        print_row(case.name, dtype, name, *cells, speedup)
-
-
-def run(runner: Runner, cases: list[Case]) -> None:
-    if runner.device != "cuda":
-        print("These kernels need a GPU.")
-        return
-    print("Channels-first with indices, in µs (share of the limit).\n")
-    print_header("Case", "Type", "Pass", "gridstride", "Textbook", "Speedup")
-    for case in cases:
-        for dtype in DTYPES:
-            if (case.kind, case.rank) == ("fractional_max", 3) and runner.wants(
-                case.name, dtype, "first"
-            ):
-                _print_rows(runner, case, dtype)
+    forward()  # The backward pass needs its indices.
+    work, result = (forward, output) if trial.case.passes == "forward" else (backward, grad_input)
+    return {**time_calls(work, trial.library), "agrees": resembles(trial, result)}

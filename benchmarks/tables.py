@@ -1,0 +1,265 @@
+"""The tables of docs/performance.md and the README's chart, from the rows of reports."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
+from statistics import geometric_mean
+
+from chart import Bar, draw_chart
+from gridstride._bench.report import OURS, Row, gigabytes_per_second, microseconds, speedup
+from markdown_table import Column, having, markdown, number, table
+
+Cells = Mapping[str, Callable[[Row], str]]
+
+TYPES = {"float32": "f32", "bfloat16": "bf16"}
+PERCENT = "% of copy"
+# Smaller arrays fit in a GPU's cache, so they say nothing about the time that a byte should take.
+CACHE_BYTES = 10**8
+CHARTED = (
+    "add",
+    "add, transposed",
+    "copy, to channels-last",
+    "dot",
+    "vecdot, rows of 1023",
+    "sum, over N, H, W",
+    "index_add, rows of 127",
+    "max_pool2d, k3 s2 p1, both passes",
+    "avg_pool2d, k3 s1 p1, both passes",
+    "adaptive_avg_pool2d, to 7, both passes",
+)
+
+
+def of_copy(row: Row, who: str = OURS) -> float:
+    """Return a speed as a fraction of the copy bandwidth of its run."""
+    return gigabytes_per_second(row, who) / float(row["copy_bandwidth"])
+
+
+def time_of(who: str = OURS, clock: str = "device", unit: float = 1) -> Callable[[Row], str]:
+    def cell(row: Row) -> str:
+        timing = row["times"].get(who, {})
+        if "error" in timing:
+            return "failed"
+        figure = number(microseconds(row, who, clock) / unit, ".1f" if unit > 1 else "")
+        return figure + ("" if timing.get("agrees", True) else "*")
+
+    return cell
+
+
+def percent(row: Row) -> str:
+    return number(of_copy(row), ".0%")
+
+
+def ratio_to(baseline: str = "") -> Callable[[Row], str]:
+    return lambda row: number(speedup(row, baseline), ".2f")
+
+
+def by_type(cells: Cells) -> list[Column]:
+    return [
+        Column(f"{short} {title}", cell, {"dtype": dtype, "library": "PyTorch"})
+        for dtype, short in TYPES.items()
+        for title, cell in cells.items()
+    ]
+
+
+def by_size(row: Row) -> str:
+    return f"{row['case'].removesuffix(', with indices')}, {row['size']}"
+
+
+CASE = {"Case": itemgetter("case")}
+PASS = {"Pass": itemgetter("pass")}
+CASE_AND_TYPE = CASE | {"Type": itemgetter("dtype")}
+BESIDE_PYTORCH = {"µs": time_of(), PERCENT: percent, "PyTorch µs": time_of("PyTorch")}
+
+
+def calls_table(rows: list[Row]) -> str:
+    columns = [
+        Column(f"{who}, {clock} µs", time_of(who, clock))
+        for clock in ("device", "host")
+        for who in (OURS, "PyTorch")
+    ]
+    return table(having(rows, {"library": "PyTorch"}), CASE_AND_TYPE, columns)
+
+
+def sums_table(rows: list[Row]) -> str:
+    cells = {"µs": time_of(), PERCENT: percent, "ratio to PyTorch": ratio_to()}
+    note = "In a cancelling case, terms that spread over 80 binary orders of magnitude cancel."
+    return f"{table(rows, CASE, by_type(cells) + _numpy_column(rows))}\n\n{note}"
+
+
+def scatters_table(rows: list[Row]) -> str:
+    cells = {"µs": time_of(), "PyTorch µs": time_of("PyTorch")}
+    if rows[0]["device"] == "cuda":
+        cells["deterministic PyTorch µs"] = time_of("deterministic")
+    return table(rows, CASE, by_type(cells) + _numpy_column(rows))
+
+
+def _numpy_column(rows: list[Row]) -> list[Column]:
+    where = {"library": "NumPy"}
+    return [Column("f32 ratio to NumPy", ratio_to(), where)] if having(rows, where) else []
+
+
+def distributed_table(rows: list[Row]) -> str:
+    cells = {"µs": time_of(), "Local µs": time_of("local"), "Host µs": time_of(clock="host")}
+    return table(rows, CASE_AND_TYPE, [Column(*pair) for pair in cells.items()])
+
+
+def fixed_table(rows: list[Row]) -> str:
+    labels: Cells = {"Case": by_size, "Layout": lambda row: row.get("layout", ""), **PASS}
+    cells = dict(BESIDE_PYTORCH)
+    if any("copy" in row["times"] for row in rows):
+        cells["plain copy µs"] = time_of("copy")
+    return table(rows, labels, by_type(cells))
+
+
+def pooling_summary(rows: list[Row]) -> str:
+    groups = {
+        f"{short}, {sizes} sizes": [
+            row
+            for row in having(rows, {"dtype": dtype})
+            if row["size"].startswith("odd") == (sizes == "odd")
+        ]
+        for sizes in ("aligned", "odd")
+        for dtype, short in TYPES.items()
+    }
+
+    def cell(
+        group: list[Row], figure: Callable[[Row], float], form: str, combine: Callable[..., float]
+    ) -> str:
+        if not all(row["agrees"] for row in group):
+            return "failed"
+        # A ratio is left out if PyTorch cannot run the case.
+        values = [value for row in group if not math.isnan(value := figure(row))]
+        return number(combine(values), form) if values else ""
+
+    figures = ("Percent of copy bandwidth", of_copy, ".0%"), ("Ratio to PyTorch", speedup, ".2f")
+    lines = [
+        [f"{title}, {how}", *(cell(group, figure, form, combine) for group in groups.values())]
+        for title, figure, form in figures
+        for how, combine in (("geometric mean", geometric_mean), ("worst", min))
+    ]
+    return markdown(["Over all cases, passes and layouts", *groups], lines)
+
+
+def pooling_tables(rows: list[Row]) -> str:
+    parts = []
+    for layout in "channels-first", "channels-last":
+        aligned = [row for row in having(rows, {"layout": layout}) if "odd" not in row["size"]]
+        labels: Cells = {f"Case, {layout}": by_size, **PASS}
+        parts += [table(aligned, labels, by_type(BESIDE_PYTORCH))] if aligned else []
+    return "\n\n".join([*parts, pooling_summary(rows)])
+
+
+def training_table(rows: list[Row]) -> str:
+    baselines = "PyTorch", "torch.compile", "XLA", "cuDNN"
+
+    def lead(row: Row) -> str:
+        ratios = [ratio for name in baselines if not math.isnan(ratio := speedup(row, name))]
+        return number(min(ratios, default=math.nan), ".2f")
+
+    columns = [
+        *(Column(f"{who} µs", time_of(who)) for who in (OURS, *baselines)),
+        Column("µs at copy bandwidth", lambda r: number(r["bytes"] / r["copy_bandwidth"] / 1e3)),
+        Column("Ratio to the best baseline", lead),
+    ]
+    return table(rows, {"Case": by_size, "Type": itemgetter("dtype")}, columns)
+
+
+def textbook_table(rows: list[Row]) -> str:
+    cells = {"µs": time_of(), "textbook µs": time_of("textbook"), "ratio": ratio_to("textbook")}
+    return table(rows, {"Case": by_size, **PASS}, by_type(cells))
+
+
+def swept_name(row: Row) -> str:
+    layout = ", channels-last" if row.get("layout") == "channels-last" else ""
+    return f"{row['case']}{layout}{', both passes' if row['pass'] == 'step' else ''}"
+
+
+def _power(row: Row) -> int:
+    return int(row["size"].rpartition("^")[2])
+
+
+def _compared_power(rows: list[Row]) -> int:
+    return min(map(_power, rows), key=lambda power: abs(power - 8))
+
+
+def is_cliff(row: Row, rows: Sequence[Row]) -> bool:
+    """Whether it takes a fifth more time for each byte than a smaller size beyond the cache."""
+    return any(
+        CACHE_BYTES < other["bytes"] < row["bytes"] and 1.2 * of_copy(row) < of_copy(other)
+        for other in rows
+        if other["agrees"]
+        and (swept_name(other), other["dtype"]) == (swept_name(row), row["dtype"])
+    )
+
+
+def sweep_table(rows: list[Row]) -> str:
+    def column(title: str, power: int, cell: Callable[[Row], str]) -> Column:
+        return Column(f"10^{power}: {title}", cell, {"size": f"odd 10^{power}"})
+
+    def marked(row: Row) -> str:
+        return percent(row) + (" !" if is_cliff(row, rows) else "")
+
+    powers = sorted(set(map(_power, rows)))
+    columns = [
+        column("host µs", powers[0], time_of(clock="host")),
+        column("PyTorch's host µs", powers[0], time_of("PyTorch", "host")),
+        *(column("µs", power, time_of()) for power in powers if power < 7),
+        *(column(PERCENT, power, marked) for power in powers if power >= 7),
+        column("ratio to PyTorch", _compared_power(rows), ratio_to()),
+    ]
+    return table(rows, {"Case": swept_name, "Type": itemgetter("dtype")}, columns)
+
+
+def sweep_chart(rows: list[Row]) -> str:
+    rows = having(rows, {"suite": "sweep"})
+    power = _compared_power(rows)
+    bars = [
+        Bar(swept_name(row), row["dtype"], of_copy(row), of_copy(row, "PyTorch"))
+        for row in rows
+        if _power(row) == power and swept_name(row) in CHARTED
+        if row["agrees"] and not math.isnan(speedup(row))
+    ]
+    return draw_chart(bars, f"{rows[0]['machine']}, odd shapes of 10^{power} elements")
+
+
+def models_table(rows: list[Row]) -> str:
+    def mebibytes(who: str, row: Row) -> str:
+        return number(row["times"][who].get("peak_bytes", math.nan) / 2**20, ".0f")
+
+    variants = {"PyTorch": "PyTorch", OURS: "`enable()`", f"{OURS}, converted": "With `convert()`"}
+    labels = {
+        "Model": itemgetter("case"),
+        "Setting": itemgetter("dtype"),
+        "Mode": itemgetter("mode"),
+    }
+    columns = [
+        *(Column(f"{title} ms", time_of(who, unit=1e3)) for who, title in variants.items()),
+        *(Column(f"{title} MiB", partial(mebibytes, who)) for who, title in variants.items()),
+        Column("Weights of two runs", lambda row: ", ".join(row.get("weights", ()))),
+    ]
+    return table(rows, labels, columns)
+
+
+TABLES = {
+    "calls": calls_table,
+    "sums": sums_table,
+    "fixed": fixed_table,
+    "pooling": pooling_tables,
+    "scatters": scatters_table,
+    "sweep": sweep_table,
+    "distributed": distributed_table,
+    "training": training_table,
+    "textbook": textbook_table,
+    "models": models_table,
+}
+
+
+def sections(rows: list[Row]) -> dict[str, str]:
+    """Return the text for each suite and device that has rows, by names such as "sums, cuda"."""
+    return {
+        f"{suite}, {device}": make(own)
+        for suite, make in TABLES.items()
+        for device in ("cuda", "cpu")
+        if (own := having(rows, {"suite": suite, "device": device}))
+    }
