@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .entry import SAME, Entry
+from .entry import SAME, Entry, Size
 from .libraries import INTEGERS, Array, Draw
 from .shapes import ShapeRule, rows, square, vector
 
@@ -40,7 +40,52 @@ def _scatter(
     return Entry(name, shape, arrays, call, auxiliary=1, baselines=baselines, minor=minor)
 
 
+def _select_rows(
+    name: str, width: int, uses: float, fixed: Sequence[Size], minor: bool = True
+) -> Entry:
+    """Each row of the table is read about `uses` times."""
+    return Entry(
+        name,
+        rows(width),
+        lambda draw, count, width: (
+            draw(size := int(count / uses) + 1, width),
+            draw.indices(size, count),
+        ),
+        lambda ops, x, index: ops.index_select(x, 0, index),
+        fixed=fixed,
+        auxiliary=1,
+        forward_bytes=lambda arrays, results: 2 * results[0].nbytes + arrays[1].nbytes,
+        beside_copy=True,
+        minor=minor,
+    )
+
+
+def _widths(*widths: int) -> list[Size]:
+    return [Size(f"width {width}", (min(2_300_000, 2**28 // width), width)) for width in widths]
+
+
 ENTRIES = [
+    _select_rows("index_select, rows", 64, 13.6, _widths(4, 32, 33, 40, 64, 65, 1023), minor=False),
+    _select_rows("index_select, rows read once", 33, 1, _widths(32, 33, 64, 65, 1023)),
+    Entry(
+        "index_select, columns",
+        square,
+        lambda draw, count, width: (draw(count, width), draw.indices(width, width)),
+        lambda ops, x, index: ops.index_select(x, 1, index),
+        fixed=[Size("8192 by 4095", (8192, 4095))],
+        auxiliary=1,
+        beside_copy=True,
+        minor=True,
+    ),
+    Entry(
+        "gather, last axis",
+        square,
+        lambda draw, *shape: (draw(*shape), draw.indices(shape[1], *shape)),
+        lambda ops, x, index: ops.gather(x, 1, index),
+        fixed=[Size("8192 by 4096", (8192, 4096))],
+        auxiliary=1,
+        beside_copy=True,
+    ),
     _scatter("index_add, single values", vector),
     _scatter("index_add, 32 values a bin", vector, terms=32),
     _scatter("index_add, values into 256 bins", vector, bins=256),

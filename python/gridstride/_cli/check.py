@@ -42,7 +42,6 @@ def main(_: argparse.Namespace) -> int:
             continue
         for case in cases(dtype):
             trial = Trial(case)
-            # The CPU goes last, because it may write its result into one of the arrays.
             *found, wanted = (
                 result_bytes(trial.ours, trial.arrays, gpu, case.has_gradient)
                 for gpu in (*range(len(gpus)), None)

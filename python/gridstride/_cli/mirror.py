@@ -1,4 +1,4 @@
-"""Runs gridstride's functions on a GPU with no framework but NumPy."""
+"""Runs gridstride's functions and their gradients on a GPU, with no framework but NumPy."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,55 +6,116 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._frameworks import Array, Framework, register
-from .._frameworks.base import Operator
-from .._frameworks.numpy import NUMPY, describe, numpy_dtype
+from .._core.framework import Differentiable, Recorded
+from .._core.primitive import Array, Primitive, Spec
+from .._frameworks import BY_TYPE
+from .._frameworks.numpy import NumPy, describe, numpy_dtype
 
 
-class Mirror:
-    """A GPU's copy of a NumPy view, with the same strides and offset."""
-
-    def __init__(self, host: Array, gpu: int) -> None:
-        whole = host
-        while isinstance(whole.base, np.ndarray):
-            whole = whole.base
-        self.offset = host.ctypes.data - whole.ctypes.data
-        self.buffer = _native.Buffer(whole.ravel("K").tobytes() + bytes(3), gpu)
-        self.gpu = gpu
-        self.shape, self.strides = host.shape, host.strides
-        self.dtype, self.ndim = host.dtype, host.ndim
-
-    def read(self) -> Array:
-        return np.ndarray(self.shape, self.dtype, self.buffer.read(), self.offset, self.strides)
+class Mirrored(np.ndarray):
+    """A host array whose operators run on the device of its `Mirror`."""
 
 
-class Mirrors(Framework):
+def _memory_of(array: Array) -> tuple[Array, int]:
+    """All the bytes that a view is part of, and its offset among them."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    return whole.ravel("K").view(np.uint8), array.ctypes.data - whole.ctypes.data
+
+
+def _view_like(array: Array, memory: Any, offset: int) -> Array:
+    return Mirrored(array.shape, array.dtype, memory, offset, array.strides)
+
+
+def _copy(array: Array) -> Array:
+    """It has the same strides, and the same offset in its memory."""
+    memory, offset = _memory_of(array)
+    return _view_like(array, memory.copy(), offset)
+
+
+class Mirror(NumPy, Differentiable):
+    """Copies each operator's arrays to a GPU and its results back, and remembers the last call."""
+
     name = "self-check"
 
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
-        return array
+    def __init__(self, gpu: int | None, gradients: bool) -> None:
+        self._gpu, self._gradients = gpu, gradients
+        self.last: tuple[Primitive, Sequence[Any], tuple[Any, ...], Any]
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        return Mirror(np.full(shape, 77, numpy_dtype(dtype)), like.gpu)
+        return np.full(shape, 77, numpy_dtype(dtype)).view(Mirrored)
 
-    def empty_in_order(
-        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
-    ) -> Array:
-        host = NUMPY.empty_in_order(like, shape, dtype, order)
-        host[...] = 77
-        return Mirror(host, like.gpu)
+    def empty_like(self, like: Array) -> Array:
+        return np.full_like(like, 77, subok=False).view(Mirrored)
 
     def run(
-        self, operator: Operator, inputs: Sequence[Any], outputs: Sequence[Array], *options: Any
+        self,
+        operator: _native.Operator,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        attributes: tuple[Any, ...],
     ) -> Sequence[Array]:
-        values = [
-            describe(value, value.buffer.address + value.offset, value.gpu)
-            if isinstance(value, Mirror)
-            else value
-            for value in (*inputs, *outputs)
-        ]
-        operator(0, None, *values, *options)
+        gpu = self._gpu
+        if gpu is None:
+            return super().run(operator, inputs, outputs, attributes)
+        buffers: dict[int, _native.Buffer] = {}  # by identity, so that a call in place stays so
+
+        def upload(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            memory, offset = _memory_of(value)
+            if id(value) not in buffers:  # a buffer holds whole 32-bit words
+                buffers[id(value)] = _native.Buffer(memory.tobytes() + bytes(3), gpu)
+            return describe(value, buffers[id(value)].address + offset, gpu)
+
+        operator.run(0, None, [*map(upload, inputs)], [*map(upload, outputs)], attributes)
+        for output in outputs:
+            output[...] = _view_like(output, buffers[id(output)].read(), _memory_of(output)[1])
         return outputs
+
+    def apply(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Any],
+        attributes: tuple[Any, ...],
+        out: Array = None,
+    ) -> Any:
+        outputs = self.evaluate(primitive, inputs, attributes, out)
+        self.last = primitive, inputs, attributes, outputs
+        return outputs
+
+    def gradients_of_last(self, gradient: Array) -> list[Array]:
+        primitive, inputs, attributes, outputs = self.last
+        if primitive.gradient is None:
+            return []
+        needs = [isinstance(x, np.ndarray) and x.dtype.kind != "i" for x in inputs]
+        specs = [Spec.of(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        call = Recorded(self, specs, attributes, needs, primitive.saves(needs, inputs, outputs))
+        return [x for x in primitive.gradient(call, gradient) if x is not None]
+
+    def differentiates(self, values: Sequence[Any]) -> bool:
+        return self._gradients
+
+    def constant(
+        self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
+    ) -> Array:
+        return np.broadcast_to(np.array(value, dtype or like.dtype), shape)
+
+    def convert(self, array: Array, dtype: str) -> Array:
+        return np.asarray(array, numpy_dtype(dtype))
+
+    def expand(self, array: Array, shape: Sequence[int]) -> Array:
+        return np.broadcast_to(array, shape)
+
+    def move_axis(self, array: Array, source: int, destination: int) -> Array:
+        return np.moveaxis(array, source, destination)
+
+    def masked_fill(self, array: Array, mask: Array, value: int) -> Array:
+        return np.where(mask, np.array(value, array.dtype), array)
+
+    def pad_to(self, array: Array, shape: Sequence[int]) -> Array:
+        return np.pad(array, [(0, n - own) for n, own in zip(shape, array.shape, strict=True)])
 
 
 def result_bytes(
@@ -62,9 +123,12 @@ def result_bytes(
 ) -> list[bytes]:
     """Return the bytes of each result of `function(*arrays)`, on that GPU or else on the CPU.
 
-    A GPU works on copies of the NumPy arrays. Only the forward pass runs, whatever `gradients` is.
+    With `gradients`, those of its last operator follow, for half the sum of the first result's
+    squares. It works on copies of the arrays.
     """
-    register(Mirror, Mirrors())
-    result = function(*(x if gpu is None else Mirror(x, gpu) for x in arrays))
-    results = result if isinstance(result, tuple) else [result]
-    return [(array if gpu is None else array.read()).tobytes() for array in results]
+    BY_TYPE[Mirrored] = mirror = Mirror(gpu, gradients)
+    result = function(*map(_copy, arrays))
+    results = list(result) if isinstance(result, tuple) else [result]
+    if gradients:
+        results += mirror.gradients_of_last(results[0])
+    return [array.tobytes() for array in results]

@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 import torch
-from gridstride._catalogue import CATALOGUE
-from gridstride._catalogue.case import Case, Trial
 
 import gridstride as gs
 from gridstride import _native, distributed
+from gridstride._catalogue import CATALOGUE
+from gridstride._catalogue.case import Case, Trial
 from gridstride._core.primitive import PRIMITIVES, Primitive
 from gridstride._core.windows import STRIDED, Windows
 
