@@ -1,4 +1,4 @@
-// Sums along axes, on either device: many shapes, and the data that the fast pass leaves open.
+// Sums along axes, on either device: many shapes, and the data that the fast pass leaves undecided.
 #include <algorithm>
 #include <cstdio>
 
@@ -70,8 +70,8 @@ void bench_axes(Bench& bench, int log_count) {
       const Terms terms = products ? Terms{a, b} : Terms{a};
       const double ordinary = axes_row(bench, name, terms, axes);
       make_cancel(a, b, static_cast<int>(axes[0]));
-      const double open = axes_row(bench, "  all cancels", terms, axes);
-      std::printf("  %.2f times the ordinary time\n", open / ordinary);
+      const double undecided = axes_row(bench, "  all cancels", terms, axes);
+      std::printf("  %.2f times the ordinary time\n", undecided / ordinary);
     }
   }
 }

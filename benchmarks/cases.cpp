@@ -8,19 +8,19 @@ namespace gridstride::bench {
 namespace {
 
 template <class Source, class... Views>
-std::vector<Peer> ask(const Source& source, const Views&... views) {
-  return source ? source(views...) : std::vector<Peer>();
+std::vector<Baseline> ask(const Source& source, const Views&... views) {
+  return source ? source(views...) : std::vector<Baseline>();
 }
 
 void add_row(Bench& bench, const std::string& name, const ConstView& a, const ConstView& b,
-             const View& out, const std::vector<Peer>& peers = {}) {
+             const View& out, const std::vector<Baseline>& baselines = {}) {
   if (!bench.wants(name)) return;
   const auto is_right = [&](const Dims& at) {
     return element(out, at) == rounded(element(a, at) + element(b, at), out.dtype());
   };
   bench.row(
       name, bytes_of(a) + bytes_of(b) + bytes_of(out), [&] { add(a, b, out); },
-      [&] { return holds_at_samples(out.shape(), is_right); }, peers);
+      [&] { return holds_at_samples(out.shape(), is_right); }, baselines);
 }
 
 void copy_row(Bench& bench, const std::string& name, const ConstView& x, const View& storage) {
@@ -34,7 +34,7 @@ void copy_row(Bench& bench, const std::string& name, const ConstView& x, const V
 
 /// Checks against the exact pass, which shares no arithmetic with the fast one.
 double reduce_row(Bench& bench, const std::string& name, const ConstView& a, const ConstView* b,
-                  const View& out, const std::vector<Peer>& peers = {}) {
+                  const View& out, const std::vector<Baseline>& baselines = {}) {
   if (!bench.wants(name)) return 0;
   const auto is_right = [&] {
     const double got = element(out, {});
@@ -44,7 +44,7 @@ double reduce_row(Bench& bench, const std::string& name, const ConstView& a, con
   };
   return bench.row(
       name, bytes_of(a) * (b != nullptr ? 2 : 1),
-      [&] { b != nullptr ? dot(a, *b, out) : sum(a, out); }, is_right, peers);
+      [&] { b != nullptr ? dot(a, *b, out) : sum(a, out); }, is_right, baselines);
 }
 
 /// One rank's work in a distributed dot, without the two exchanges.
@@ -52,12 +52,12 @@ void partial_row(Bench& bench, const std::string& type, const Terms& terms, cons
   const std::string name = "dot" + type + ", through partial sums";
   if (!bench.wants(name)) return;
   Tensor partial({partial_sum_words}, DType::int64, bench.device());
-  Tensor open({}, DType::int32, bench.device());
+  Tensor undecided({}, DType::int32, bench.device());
   const auto work = [&] {
     bound_sum(terms, out.dtype(), partial);
-    try_round_sum(partial, Statistic::sum, out, open);
-    refine_sum(terms, open, partial);
-    try_round_sum(partial, Statistic::sum, out, open);
+    try_round_sum(partial, Statistic::sum, out, undecided);
+    refine_sum(terms, undecided, partial);
+    try_round_sum(partial, Statistic::sum, out, undecided);
   };
   const auto local = [&] { dot(terms.a, *terms.b, out); };
   const auto is_right = [&] {
@@ -85,7 +85,7 @@ void make_cancel(const View& a, const View& b, int axis) {
   mirror(b, 1);
 }
 
-void bench_elementwise(Bench& bench, int log_count, const Peers& peers) {
+void bench_elementwise(Bench& bench, int log_count, const Baselines& baselines) {
   const std::int64_t count = std::int64_t{1} << log_count;
   for (const DType dtype : {DType::float32, DType::bfloat16}) {
     const std::string type = " " + to_string(dtype);
@@ -104,9 +104,9 @@ void bench_elementwise(Bench& bench, int log_count, const Peers& peers) {
         const auto is_right = [&](const Dims& at) { return element(out, at) == 1.5; };
         bench.row(
             "fill" + kind, bytes_of(out), [&] { fill(out, 1.5); },
-            [&] { return holds_at_samples(out.shape(), is_right); }, ask(peers.fill, out));
+            [&] { return holds_at_samples(out.shape(), is_right); }, ask(baselines.fill, out));
       }
-      add_row(bench, "add" + kind, x, y, out, ask(peers.add, x, y, out));
+      add_row(bench, "add" + kind, x, y, out, ask(baselines.add, x, y, out));
     }
     for (const Dims& shape : {Dims{count >> 22, 256, 128, 128}, Dims{count >> 22, 255, 127, 127},
                               Dims{count >> 15, 512, 7, 7}, Dims{count >> 18, 3, 224, 224}}) {
@@ -126,7 +126,7 @@ void bench_elementwise(Bench& bench, int log_count, const Peers& peers) {
   }
 }
 
-void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
+void bench_reductions(Bench& bench, int log_count, const Baselines& baselines) {
   const std::int64_t count = std::int64_t{1} << log_count;
   for (const DType dtype : {DType::float32, DType::float64, DType::bfloat16, DType::float16}) {
     const std::string type = " " + to_string(dtype);
@@ -136,9 +136,10 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
     const View out = result;
     const View a = first;
     const ConstView b = second;
-    const double dot_time = reduce_row(bench, "dot" + type, a, &b, out, ask(peers.dot, a, b, out));
+    const double dot_time =
+        reduce_row(bench, "dot" + type, a, &b, out, ask(baselines.dot, a, b, out));
     const double sum_time =
-        reduce_row(bench, "sum" + type, a, nullptr, out, ask(peers.sum, a, out));
+        reduce_row(bench, "sum" + type, a, nullptr, out, ask(baselines.sum, a, out));
     partial_row(bench, type, {a, b}, out);
     const ConstView shifted = b.slice(0, 1, count - 1);
     reduce_row(bench, "dot" + type + ", misaligned", a.slice(0, 0, count - 1), &shifted, out);
@@ -147,7 +148,7 @@ void bench_reductions(Bench& bench, int log_count, const Peers& peers) {
       const ConstView x = a.slice(0, 0, small);
       const ConstView y = b.slice(0, 0, small);
       reduce_row(bench, "dot" + type + ", " + std::to_string(small), x, &y, out,
-                 ask(peers.dot, x, y, out));
+                 ask(baselines.dot, x, y, out));
     }
 
     make_cancel(a, second, 0);

@@ -1,21 +1,21 @@
-// The cases that both devices run. Each device brings its own peers.
+// The cases that both devices run. Each device brings its own baselines.
 #pragma once
 
 #include "harness.hpp"
 
 namespace gridstride::bench {
 
-/// Each gives the peers for contiguous vectors; any may be left empty.
-struct Peers {
-  std::function<std::vector<Peer>(const View& out)> fill;
-  std::function<std::vector<Peer>(const ConstView& a, const ConstView& b, const View& out)> add;
-  std::function<std::vector<Peer>(const ConstView& a, const ConstView& b, const View& out)> dot;
-  std::function<std::vector<Peer>(const ConstView& x, const View& out)> sum;
+/// Each gives the baselines for contiguous vectors; any may be left empty.
+struct Baselines {
+  std::function<std::vector<Baseline>(const View& out)> fill;
+  std::function<std::vector<Baseline>(const ConstView& a, const ConstView& b, const View& out)> add;
+  std::function<std::vector<Baseline>(const ConstView& a, const ConstView& b, const View& out)> dot;
+  std::function<std::vector<Baseline>(const ConstView& x, const View& out)> sum;
 };
 
 /// Large cases have 2^`log_count` elements; the power must be even.
-void bench_elementwise(Bench& bench, int log_count, const Peers& peers);
-void bench_reductions(Bench& bench, int log_count, const Peers& peers);
+void bench_elementwise(Bench& bench, int log_count, const Baselines& baselines);
+void bench_reductions(Bench& bench, int log_count, const Baselines& baselines);
 
 void bench_index(Bench& bench, int log_count);
 void bench_axes(Bench& bench, int log_count);

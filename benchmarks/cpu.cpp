@@ -1,4 +1,4 @@
-// The CPU's peer: OpenBLAS, at the same number of threads.
+// The CPU's baseline: OpenBLAS, at the same number of threads.
 #include <cblas.h>
 
 #include "cases.hpp"
@@ -7,7 +7,7 @@ namespace gridstride::bench {
 namespace {
 
 template <class T, class Dot>
-Peer openblas(Dot blas_dot, const ConstView& a, const ConstView& b, const View& out) {
+Baseline openblas(Dot blas_dot, const ConstView& a, const ConstView& b, const View& out) {
   return {"OpenBLAS", [=] {
             *static_cast<T*>(out.data()) =
                 blas_dot(static_cast<int>(a.count()), static_cast<const T*>(a.data()), 1,
@@ -15,7 +15,7 @@ Peer openblas(Dot blas_dot, const ConstView& a, const ConstView& b, const View& 
           }};
 }
 
-std::vector<Peer> dot_peers(const ConstView& a, const ConstView& b, const View& out) {
+std::vector<Baseline> dot_baselines(const ConstView& a, const ConstView& b, const View& out) {
   if (a.dtype() == DType::float32) return {openblas<float>(cblas_sdot, a, b, out)};
   if (a.dtype() == DType::float64) return {openblas<double>(cblas_ddot, a, b, out)};
   return {};
@@ -25,9 +25,9 @@ std::vector<Peer> dot_peers(const ConstView& a, const ConstView& b, const View& 
 
 void bench_cpu(Bench& bench) {
   openblas_set_num_threads(num_threads());
-  const Peers peers{.dot = dot_peers};
-  bench_elementwise(bench, 26, peers);
-  bench_reductions(bench, 26, peers);
+  const Baselines baselines{.dot = dot_baselines};
+  bench_elementwise(bench, 26, baselines);
+  bench_reductions(bench, 26, baselines);
   bench_axes(bench, 24);
   bench_scatter(bench, 24);
   bench_index(bench, 24);

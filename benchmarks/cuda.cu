@@ -1,4 +1,4 @@
-// The GPU's peers: the CUDA runtime, CUB, cuBLAS and the two textbook kernels.
+// The GPU's baselines: the CUDA runtime, CUB, cuBLAS and the two textbook kernels.
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 
@@ -39,7 +39,7 @@ __global__ void textbook_dot(const float* a, const float* b, float* partials, in
 }
 
 template <class T>
-Peer cub_add(const ConstView& a, const ConstView& b, const View& out) {
+Baseline cub_add(const ConstView& a, const ConstView& b, const View& out) {
   return {"CUB", [=] {
             ok(cub::DeviceTransform::Transform(cuda::std::tuple(pointer<T>(a), pointer<T>(b)),
                                                pointer<T>(out), static_cast<int>(out.count()),
@@ -53,20 +53,20 @@ struct Constant {
 };
 
 template <class T>
-Peer cub_fill(const View& out) {
+Baseline cub_fill(const View& out) {
   return {"CUB", [=] {
             ok(cub::DeviceTransform::Transform(cuda::std::tuple<>(), pointer<T>(out),
                                                static_cast<int>(out.count()), Constant<T>()));
           }};
 }
 
-std::vector<Peer> fill_peers(const View& out) {
+std::vector<Baseline> fill_baselines(const View& out) {
   const std::size_t bytes = out.count() * size_of(out.dtype());
   return {{"cudaMemset", [=] { ok(cudaMemsetAsync(out.data(), 0x3f, bytes)); }},
           out.dtype() == DType::float32 ? cub_fill<float>(out) : cub_fill<__nv_bfloat16>(out)};
 }
 
-std::vector<Peer> add_peers(const ConstView& a, const ConstView& b, const View& out) {
+std::vector<Baseline> add_baselines(const ConstView& a, const ConstView& b, const View& out) {
   if (out.dtype() != DType::float32) return {cub_add<__nv_bfloat16>(a, b, out)};
   return {cub_add<float>(a, b, out), {"textbook", [=] {
                                         textbook_add<<<128, 128>>>(
@@ -75,7 +75,8 @@ std::vector<Peer> add_peers(const ConstView& a, const ConstView& b, const View& 
                                       }}};
 }
 
-Peer cublas_dot(cublasHandle_t handle, const ConstView& a, const ConstView& b, const View& out) {
+Baseline cublas_dot(cublasHandle_t handle, const ConstView& a, const ConstView& b,
+                    const View& out) {
   constexpr cudaDataType types[] = {CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
   const cudaDataType type = types[static_cast<int>(a.dtype())];
   return {"cuBLAS", [=] {
@@ -94,16 +95,16 @@ void bench_cuda(Bench& bench) {
   const Tensor workspace({workspace_bytes / 4}, DType::float32, bench.device());
   float* const temporary = pointer<float>(workspace);
 
-  const auto dot_peers = [=](const ConstView& a, const ConstView& b, const View& out) {
-    std::vector<Peer> peers{cublas_dot(handle, a, b, out)};
-    if (a.dtype() != DType::float32) return peers;
-    peers.push_back({"textbook", [=] {
-                       textbook_dot<<<32, 256>>>(pointer<float>(a), pointer<float>(b), temporary,
-                                                 a.count());
-                     }});
-    return peers;
+  const auto dot_baselines = [=](const ConstView& a, const ConstView& b, const View& out) {
+    std::vector<Baseline> baselines{cublas_dot(handle, a, b, out)};
+    if (a.dtype() != DType::float32) return baselines;
+    baselines.push_back({"textbook", [=] {
+                           textbook_dot<<<32, 256>>>(pointer<float>(a), pointer<float>(b),
+                                                     temporary, a.count());
+                         }});
+    return baselines;
   };
-  const auto sum_peers = [=](const ConstView& x, const View& out) -> std::vector<Peer> {
+  const auto sum_baselines = [=](const ConstView& x, const View& out) -> std::vector<Baseline> {
     if (x.dtype() != DType::float32) return {};
     return {{"CUB", [=] {
                std::size_t bytes = workspace_bytes;
@@ -111,9 +112,9 @@ void bench_cuda(Bench& bench) {
                                          static_cast<int>(x.count())));
              }}};
   };
-  const Peers peers{fill_peers, add_peers, dot_peers, sum_peers};
-  bench_elementwise(bench, 28, peers);
-  bench_reductions(bench, 28, peers);
+  const Baselines baselines{fill_baselines, add_baselines, dot_baselines, sum_baselines};
+  bench_elementwise(bench, 28, baselines);
+  bench_reductions(bench, 28, baselines);
   bench_axes(bench, 28);
   bench_scatter(bench, 28);
   bench_index(bench, 26);

@@ -57,7 +57,7 @@ Bench::Bench(Device device, std::vector<std::string> filters)
                                             : "CPU, " + machine.cpu_instruction_set + ", " +
                                                   std::to_string(machine.num_threads) + " threads";
   std::printf("\n%s: copies at %.1f GB/s\n%-50s %9s %6s  %s\n", name.c_str(),
-              copy_rate(*best) / 1e9, "case", "us", "limit", "peer: us (its time over ours)");
+              copy_rate(*best) / 1e9, "case", "us", "% copy", "baseline: us (its time over ours)");
 }
 
 double Bench::copy_rate(double seconds) const {
@@ -94,12 +94,12 @@ std::vector<double> Bench::median_seconds(const std::vector<Work>& works) const 
 }
 
 double Bench::row(const std::string& name, double bytes, const Work& ours,
-                  const std::function<bool()>& is_right, const std::vector<Peer>& peers) {
+                  const std::function<bool()>& is_right, const std::vector<Baseline>& baselines) {
   ours();
   const bool right = is_right();
   failed_ |= !right;
   std::vector<Work> works{ours};
-  for (const Peer& peer : peers) works.push_back(peer.work);
+  for (const Baseline& baseline : baselines) works.push_back(baseline.work);
   works.push_back(copy_);
   const std::vector<double> seconds = median_seconds(works);
   std::printf("%-50s %9.1f ", name.c_str(), seconds[0] * 1e6);
@@ -108,8 +108,8 @@ double Bench::row(const std::string& name, double bytes, const Work& ours,
   } else {
     std::printf("%6s", "");
   }
-  for (std::size_t i = 0; i < peers.size(); ++i) {
-    std::printf("  %s: %.1f (%.3f)", peers[i].name.c_str(), seconds[i + 1] * 1e6,
+  for (std::size_t i = 0; i < baselines.size(); ++i) {
+    std::printf("  %s: %.1f (%.3f)", baselines[i].name.c_str(), seconds[i + 1] * 1e6,
                 seconds[i + 1] / seconds[0]);
   }
   std::puts(right ? "" : "  WRONG RESULT");

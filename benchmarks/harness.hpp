@@ -11,7 +11,7 @@ namespace gridstride::bench {
 
 using Work = std::function<void()>;
 
-struct Peer {
+struct Baseline {
   std::string name;
   Work work;
 };
@@ -25,11 +25,11 @@ class Bench {
   Device device() const { return device_; }
   bool wants(const std::string& name) const;
 
-  /// Runs `ours` and checks it with `is_right`, then times it, the peers and a plain copy in turn.
-  /// The copy sets the limit; `bytes` counts each input and output once, or is 0 if memory is not
-  /// the limit. Returns our time in seconds.
+  /// Runs `ours` and checks it with `is_right`, then times it, the baselines and a plain copy in
+  /// turn. The copy sets the limit; `bytes` counts each input and output once, or is 0 if memory is
+  /// not the limit. Returns our time in seconds.
   double row(const std::string& name, double bytes, const Work& ours,
-             const std::function<bool()>& is_right, const std::vector<Peer>& peers = {});
+             const std::function<bool()>& is_right, const std::vector<Baseline>& baselines = {});
 
   /// Normally distributed values, different at each call.
   Tensor random(const Dims& shape, DType dtype);

@@ -14,7 +14,7 @@ namespace {
 constexpr int threads = 256;
 constexpr int rounds = 1000;
 
-enum class Meeting { sync, all_sum, all_reduce, cuda_sync };
+enum class Collective { sync, all_sum, all_reduce, cuda_sync };
 
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ >= 900
 constexpr int resident_blocks = 8;
@@ -23,19 +23,19 @@ constexpr int resident_blocks = 4;
 #endif
 
 /// Leaves the sum of what each round gave: the number of threads for a reduction, and 1 for a sync.
-template <Meeting Kind, class T = float>
+template <Collective Kind, class T = float>
 __global__ void __launch_bounds__(threads, resident_blocks)
-    meet(kit::GridTicket ticket, double* result) {
+    run_collective(kit::GridTicket ticket, double* result) {
   __shared__ kit::ReduceStorage<T> storage;
   const auto plus = [](T a, T b) { return a + b; };
   kit::Grid grid(ticket);
   T total = 0;
   for (int round = 0; round < rounds; ++round) {
     T value = 1;
-    if (Kind == Meeting::all_sum && !grid.all_sum(value, storage)) return;
-    if (Kind == Meeting::sync && !grid.sync()) return;
-    if (Kind == Meeting::all_reduce && !grid.all_reduce(value, 0, plus, storage)) return;
-    if (Kind == Meeting::cuda_sync) cooperative_groups::this_grid().sync();
+    if (Kind == Collective::all_sum && !grid.all_sum(value, storage)) return;
+    if (Kind == Collective::sync && !grid.sync()) return;
+    if (Kind == Collective::all_reduce && !grid.all_reduce(value, 0, plus, storage)) return;
+    if (Kind == Collective::cuda_sync) cooperative_groups::this_grid().sync();
     total += value;
   }
   if (threadIdx.x == 0 && blockIdx.x == 0) *result = total;
@@ -46,14 +46,15 @@ void bench_meetings(Bench& bench) {
   Tensor result({}, DType::float64, bench.device());
   for (const int per_multiprocessor : {1, 2, 8}) {
     const kit::LaunchPlan plan =
-        kit::plan_cooperative(meet<Meeting::all_reduce>,
+        kit::plan_cooperative(run_collective<Collective::all_reduce>,
                               per_multiprocessor * kit::device_limits().multiprocessors, threads);
 
     const auto work = [&](auto kernel) -> Work {
-      return [&, kernel] { launcher.launch("meet", kernel, plan, pointer<double>(result)); };
+      return
+          [&, kernel] { launcher.launch("run_collective", kernel, plan, pointer<double>(result)); };
     };
     const auto row = [&](const std::string& what, const Work& ours, std::int64_t each,
-                         const std::vector<Peer>& peers) {
+                         const std::vector<Baseline>& baselines) {
       const std::string name =
           std::to_string(rounds) + " " + what + " of " + std::to_string(plan.blocks) + " blocks";
       if (!bench.wants(name)) return;
@@ -63,15 +64,19 @@ void bench_meetings(Bench& bench) {
             launcher.finish();
             return result.item<double>() == static_cast<double>(rounds * each);
           },
-          peers);
+          baselines);
     };
-    const Peer cuda_sync{"grid.sync", work(meet<Meeting::cuda_sync>)};
-    row("barriers", work(meet<Meeting::sync>), 1, {cuda_sync});
-    const std::vector<Peer> barriers{{"barrier", work(meet<Meeting::sync>)}, cuda_sync};
-    row("float32 sums", work(meet<Meeting::all_sum>), plan.blocks * threads, barriers);
-    row("float64 sums", work(meet<Meeting::all_sum, double>), plan.blocks * threads, barriers);
-    row("int32 sums", work(meet<Meeting::all_sum, int>), plan.blocks * threads, barriers);
-    row("general reductions", work(meet<Meeting::all_reduce>), plan.blocks * threads, barriers);
+    const Baseline cuda_sync{"grid.sync", work(run_collective<Collective::cuda_sync>)};
+    row("barriers", work(run_collective<Collective::sync>), 1, {cuda_sync});
+    const std::vector<Baseline> barriers{{"barrier", work(run_collective<Collective::sync>)},
+                                         cuda_sync};
+    row("float32 sums", work(run_collective<Collective::all_sum>), plan.blocks * threads, barriers);
+    row("float64 sums", work(run_collective<Collective::all_sum, double>), plan.blocks * threads,
+        barriers);
+    row("int32 sums", work(run_collective<Collective::all_sum, int>), plan.blocks * threads,
+        barriers);
+    row("general reductions", work(run_collective<Collective::all_reduce>), plan.blocks * threads,
+        barriers);
   }
   launcher.finish();
 }

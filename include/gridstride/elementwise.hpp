@@ -1,6 +1,6 @@
 // Elementwise operators. The tensors of a call share a type and a device, and the inputs broadcast
-// to the shape of `out` as in NumPy. `out` may be the very view of an input, and must not otherwise
-// overlap one. The 16-bit types are computed in float32; integers wrap.
+// to the shape of `out` as in NumPy. In-place calls work: `out` may be the same tensor as an input,
+// but must not otherwise overlap one. The 16-bit types are computed in float32; integers wrap.
 #pragma once
 
 #include "gridstride/device.hpp"

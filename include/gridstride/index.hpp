@@ -1,5 +1,5 @@
 // Index arithmetic on int32 and int64 tensors, as in NumPy. The outputs have the input's shape. One
-// of them may be the very view of the input; they must not otherwise overlap it, or each other.
+// of them may be the same tensor as the input; they must not otherwise overlap it, or each other.
 #pragma once
 
 #include <cstdint>

@@ -1,6 +1,6 @@
 // Scattered sums, with PyTorch's shapes. Each element of `out` that gets a term becomes that of
 // `input` plus all its terms, exactly, rounded once; integers wrap. Any other gets the bits of
-// `input`. `out` may be the very view `input`.
+// `input`. In-place calls work: `out` may be the same tensor as `input`.
 //
 // `index` is int32 or int64, and each of its values lies in [0, size of `axis`). A negative axis
 // counts from the back, and a tensor of no axes counts as a vector of one element.

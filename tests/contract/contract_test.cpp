@@ -37,7 +37,7 @@ void check(const Example& example, Style style, Device device, Random& random) {
 
 TEST_P(Contract, AnyLayout) {
   static const auto examples = draw_for_every_row(scaled(24, 12), {.size = 3000}, 1);
-  Random random(GetParam().turn);
+  Random random(GetParam().shard);
   for (const Example& example : examples) {
     for (const Style style : all_styles) {
       if (device().is_cuda() && style != Style::scattered && !random.one_in(3)) continue;
@@ -49,7 +49,7 @@ TEST_P(Contract, AnyLayout) {
 
 TEST_P(Contract, EmptyTensors) {
   static const auto examples = draw_for_every_row(scaled(8), {.size = 100, .is_empty = true}, 2);
-  Random random(GetParam().turn);
+  Random random(GetParam().shard);
   for (const Example& example : examples) check(example, random.pick(all_styles), device(), random);
 }
 
@@ -61,12 +61,12 @@ const std::vector<Example>& large_examples() {
 
 TEST_P(Contract, AnyThreadCountOrSizeOfGpu) {
   constexpr std::array<kit::DeviceLimits, 2> smaller{{{}, {5, 1536, 64 << 10, 86}}};
-  Random random(GetParam().turn);
+  Random random(GetParam().shard);
   for (const Example& example : large_examples()) {
-    for (const int turn : {0, 1}) {
+    for (const int round : {0, 1}) {
       if (!takes_next(2)) continue;
-      set_num_threads(turn == 0 ? 2 : 7);
-      const PretendedGpu pretended(smaller[turn]);
+      set_num_threads(round == 0 ? 2 : 7);
+      const PretendedGpu pretended(smaller[round]);
       check(example, random.pick(all_styles), device(), random);
     }
   }
@@ -74,7 +74,7 @@ TEST_P(Contract, AnyThreadCountOrSizeOfGpu) {
 
 TEST_P(Contract, CallersFloatModesChangeNothing) {
   static const auto examples = draw_for_every_row(scaled(12, 12), {.size = 300}, 4);
-  Random random(GetParam().turn);
+  Random random(GetParam().shard);
   set_num_threads(3);
   const auto check_in_mode = [&](const Example& example) {
     const Stage stage(example, random.pick(all_styles), device(), random);

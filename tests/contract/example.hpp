@@ -22,7 +22,7 @@ struct Argument {
   Dims distinct = shape;
   /// Values that are bad data in any place of this input.
   Values bad_values = {};
-  /// The input whose very view this output may be.
+  /// The input that this output may be the same tensor as.
   const Argument* may_be = nullptr;
   bool needs_unit_stride = false;
   /// Stands in for `values` where several results are right.

@@ -160,12 +160,12 @@ TEST_P(Fuzz, EveryCallIsRightOrRefused) {
       setting("GRIDSTRIDE_FUZZ_CALLS", device().is_cuda() ? scaled(2000, 20) : 30000);
   std::array<std::int64_t, 3> outcomes{};
   for (std::int64_t seed = first; seed < first + calls && !HasFailure(); ++seed) {
-    if (seed % GetParam().turns != GetParam().turn) continue;
+    if (seed % GetParam().shards != GetParam().shard) continue;
     SCOPED_TRACE("GRIDSTRIDE_FUZZ_CALLS=1 GRIDSTRIDE_FUZZ_SEED=" + std::to_string(seed));
     ++outcomes[fuzz_once(rows, device(), Random(seed))];
   }
   if (calls < 2000 || HasFailure()) return;
-  const std::int64_t made = calls / GetParam().turns;
+  const std::int64_t made = calls / GetParam().shards;
   EXPECT_GT(outcomes[answer], made / 3);
   EXPECT_GT(outcomes[refusal], made / 5);
   EXPECT_GT(outcomes[bad_data], made / 100);

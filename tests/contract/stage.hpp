@@ -13,7 +13,7 @@ enum class Style : std::uint8_t {
   channels_last,
   /// Permuted, padded, stepped, reversed and repeated, each in its own way.
   scattered,
-  /// Scattered, and an output that may be an input's very view is.
+  /// Scattered, and in place wherever the operator allows that.
   in_place,
 };
 

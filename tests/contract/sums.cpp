@@ -157,7 +157,9 @@ bool is_partial(Argument& partial) {
   return partial.is_like({{partial_sum_words}, DType::int64});
 }
 
-bool is_flag(const Argument& open) { return open.count() == 1 && open.dtype == DType::int32; }
+bool is_flag(const Argument& undecided) {
+  return undecided.count() == 1 && undecided.dtype == DType::int32;
+}
 
 enum class Making : std::uint8_t { exact, bounds, refined };
 
@@ -168,10 +170,10 @@ void draw_partial(Draft& draft) {
   Argument& partial = draft.output({partial_sum_words}, DType::int64);
   Argument& a = draft.input(draft.shape(0, max_rank), any_type(sum, random));
   Argument* const b = random.one_in(2) ? &draft.input(a.shape, a.dtype) : nullptr;
-  Argument* const open = Chosen == Making::refined ? &draft.input({}, DType::int32) : nullptr;
+  Argument* const undecided = Chosen == Making::refined ? &draft.input({}, DType::int32) : nullptr;
   const DType result = result_type(a.dtype, random);
-  const bool is_sound =
-      is_partial(partial) && (b == nullptr || b->is_like(a)) && (open == nullptr || is_flag(*open));
+  const bool is_sound = is_partial(partial) && (b == nullptr || b->is_like(a)) &&
+                        (undecided == nullptr || is_flag(*undecided));
   const auto call = [result, two = b != nullptr](Views v, Stream stream) {
     const Terms terms = two ? Terms{v[1], v[2]} : Terms{v[1]};
     if (Chosen == Making::exact) partial_sum(terms, v[0], stream);
@@ -181,17 +183,17 @@ void draw_partial(Draft& draft) {
   if (!draft.set_call(is_sound, call)) return;
   draft.fill(a);
   if (b != nullptr) draft.fill(*b);
-  const bool is_skipped = open != nullptr && random.one_in(3);
-  if (open != nullptr) open->values = {is_skipped ? 0U : 1U};
+  const bool is_skipped = undecided != nullptr && random.one_in(3);
+  if (undecided != nullptr) undecided->values = {is_skipped ? 0U : 1U};
   partial.accepts = [=, wanted = exact_total(a, b, sum, result)](const Values& words) {
     Bits got = 0;
-    std::int32_t is_open = 0;
+    std::int32_t is_undecided = 0;
     try_round_sum(ConstView(words.data(), DType::int64, {partial_sum_words}, {1}), sum,
-                  View(&got, result, {}, {}), View(&is_open, {}));
-    if (Chosen != Making::bounds && (is_open != 0) != is_skipped) {
-      return testing::AssertionFailure() << "open is " << is_open;
+                  View(&got, result, {}, {}), View(&is_undecided, {}));
+    if (Chosen != Making::bounds && (is_undecided != 0) != is_skipped) {
+      return testing::AssertionFailure() << "undecided is " << is_undecided;
     }
-    return is_open != 0 ? testing::AssertionSuccess() : same_values({got}, {wanted}, result);
+    return is_undecided != 0 ? testing::AssertionSuccess() : same_values({got}, {wanted}, result);
   };
 }
 
@@ -201,9 +203,9 @@ void draw_round(Draft& draft) {
   const auto statistic = static_cast<Statistic>(draft.number("statistic", random.integer(0, 2)));
   Argument& partial = draft.input({partial_sum_words}, DType::int64);
   Argument& out = draft.output({}, result_type(any_type(statistic, random), random));
-  Argument* const open = Tries ? &draft.output({}, DType::int32) : nullptr;
+  Argument* const undecided = Tries ? &draft.output({}, DType::int32) : nullptr;
   const bool is_sound = is_partial(partial) && statistic <= norm && out.count() == 1 &&
-                        gives(out.dtype, statistic, out.dtype) && (!Tries || is_flag(*open));
+                        gives(out.dtype, statistic, out.dtype) && (!Tries || is_flag(*undecided));
   const auto call = [=](Views v, Stream stream) {
     Tries ? try_round_sum(v[0], statistic, v[1], v[2], stream)
           : round_sum(v[0], statistic, v[1], stream);
@@ -216,7 +218,7 @@ void draw_round(Draft& draft) {
   partial_sum(statistic == norm ? Terms{terms, ConstView(terms)} : Terms{terms}, words);
   partial.values.assign(words.begin(), words.end());
   out.values = {exact_total(x, statistic == norm ? &x : nullptr, statistic, out.dtype)};
-  if (Tries) open->values = {0};
+  if (Tries) undecided->values = {0};
 }
 
 template <bool ByRows>

@@ -1,4 +1,4 @@
-"""The C++ pages quote compiled sources. A comment above each snippet names its file."""
+"""These pages quote tested sources. A comment above each snippet names its file."""
 
 import re
 import textwrap
@@ -17,7 +17,7 @@ def quotes(snippet, source):
     return snippet in map(textwrap.dedent, spans)
 
 
-@pytest.mark.parametrize("page", ["cpp.md", "guide.md", "kit.md", "pitfalls.md"])
+@pytest.mark.parametrize("page", ["architecture.md", "cpp.md", "guide.md", "kit.md", "pitfalls.md"])
 def test_each_snippet_is_in_its_source(page):
     snippets = SNIPPET.findall((ROOT / "docs" / page).read_text())
     assert snippets

@@ -89,7 +89,7 @@ TEST_P(BadData, MessagesGiveTheOperatorTheValueAndItsBound) {
   Array one = floats({});
   EXPECT_EQ(fault_of<ValueError>(
                 device(), [&] { round_sum(Tensor::from(high, device()), Statistic::sum, one); }),
-            "round_sum: expected partial to be exact, or its bounds to settle the result, got "
+            "round_sum: expected partial to be exact, or its bounds to decide the result, got "
             "bounds from 1.5 to 2");
 }
 

@@ -39,7 +39,7 @@ void OnEveryBackend::SetUp() {
 
 bool OnEveryBackend::takes_next(int thinned) {
   ++cases_;
-  const bool own = dealer_.integer(0, GetParam().turns - 1) == GetParam().turn;
+  const bool own = dealer_.integer(0, GetParam().shards - 1) == GetParam().shard;
   return (!few_cases() || dealer_.one_in(thinned)) && own && !HasFailure();
 }
 

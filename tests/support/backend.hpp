@@ -18,8 +18,8 @@ struct Backend {
   /// Highway's bit for the instruction set; 0 for the best.
   std::int64_t target = 0;
   /// Its place among the CPU's instruction sets, and their number.
-  int turn = 0;
-  int turns = 1;
+  int shard = 0;
+  int shards = 1;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* stream) { *stream << backend.name; }

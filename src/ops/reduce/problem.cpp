@@ -87,13 +87,13 @@ void reduce(const Call& call, const Terms& terms, Statistic statistic, AxisSet s
 void check_result_type(const char* where, DType input, Statistic statistic, DType result) {
   if (is_float(input)) {
     if (!is_float(result))
-      fail<TypeError>(where, "expected the result's dtype to be a float type for ", input,
+      fail<TypeError>(where, "expected dtype, the result's type, to be a float type for ", input,
                       " terms, got ", result);
   } else if (statistic != Statistic::sum) {
-    fail<TypeError>(where, "expected a float type for a mean or a norm, got ", input);
+    fail<TypeError>(where, "expected dtype to be a float type for a mean or a norm, got ", input);
   } else if (result != DType::int64) {
-    fail<TypeError>(where, "expected the result's dtype to be int64 for ", input, " terms, got ",
-                    result);
+    fail<TypeError>(where, "expected dtype, the result's type, to be int64 for ", input,
+                    " terms, got ", result);
   }
 }
 

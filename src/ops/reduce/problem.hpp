@@ -15,7 +15,8 @@ struct Destination {
   Partial* partial = nullptr;
   /// Whether the partial sum must be exact. If not, it gets the fast pass's bounds.
   bool exact = false;
-  /// Unless null, the partial sum is unknown where this holds 0.
+  /// A flag on the device, or null. If it holds 0, no term is read, and the partial sum is marked
+  /// as unknown.
   const std::int32_t* wanted = nullptr;
 };
 
@@ -28,9 +29,9 @@ struct Reduction {
   bool force_exact = ForceExactPass::is_on();
 };
 
-/// Two or more such sums, each of one term or more.
+/// Sums along axes: at least two of them, each with at least one term.
 struct AxisReduction {
-  /// Of `outputs`. In a sum of elements, `b` repeats `a`.
+  /// The operands of the nest `outputs`. Without products, `b` is the same as `a`.
   enum Operand { a, b, out };
 
   /// From each result to its first term.

@@ -1,8 +1,9 @@
 // A checked scatter, and the back ends that run it.
 //
-// An entry is one index with the row of terms that it sends to one row of `out`. A row has the axes
-// along which the index stays put: all but one in `index_add`, and often none in `scatter_add`. The
-// rows of `out` that can be reached are numbered by keys, in memory order.
+// The scatter is described in rows. A row has the axes along which the index does not change: all
+// but one in `index_add`, and often none in `scatter_add`. An entry is one index, together with the
+// row of terms that it sends to a row of `out`. A key is the number of a row of `out`, in memory
+// order, among the rows that an index can reach.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +25,8 @@ struct Scatter {
   LoopNest columns;
   /// From a key to its row of `out`.
   LoopNest keys;
-  /// Where the index stays put along the scatter's own axis, an entry has so many rows, this far
-  /// apart in `source`. Otherwise it has one.
+  /// If the index is expanded along the scatter's own axis, each entry has `repeats` rows of terms,
+  /// `repeat_stride` apart in `source`. Otherwise it has one.
   std::int64_t repeats = 1;
   std::int64_t repeat_stride = 0;
   /// Indices lie in [0, limit). Each step of one adds `key_step` to the key.
@@ -39,7 +40,7 @@ struct Scatter {
   void* out_data = nullptr;
   DType index_dtype = DType::int64;
   DType dtype = DType::float32;
-  /// It fits the arithmetic type.
+  /// Every term is multiplied by it. It has been checked against `dtype`.
   Scalar alpha = 1;
   bool force_exact = ForceExactPass::is_on();
 };

@@ -25,7 +25,7 @@ Array merged(const std::vector<Terms>& shards, Make make) {
   return {dense({partial_sum_words}), DType::int64, device, total};
 }
 
-/// Returns whether the bounds settled the result.
+/// Returns whether the bounds decided the result.
 bool check_shards(const std::vector<Terms>& shards, Statistic statistic, DType result,
                   Bits wanted) {
   const Device device = shards[0].a.device();
@@ -35,20 +35,21 @@ bool check_shards(const std::vector<Terms>& shards, Statistic statistic, DType r
   EXPECT_TRUE(same_values(exact.read(), {wanted}, result)) << "from exact partial sums";
 
   Array out(dense({}), result, device);
-  Array open(dense({}), DType::int32, device);
+  Array undecided(dense({}), DType::int32, device);
   try_round_sum(merged(shards, [&](auto& terms, const View& to) { bound_sum(terms, result, to); }),
-                statistic, out, open);
-  const Bits flag = open.read()[0];
+                statistic, out, undecided);
+  const Bits flag = undecided.read()[0];
   EXPECT_LE(flag, 1U);
   EXPECT_TRUE(flag == 0 ? same_values(out.read(), {wanted}, result)
                         : testing::AssertionResult(out.untouched()))
-      << "from bounds, with open " << flag;
+      << "from bounds, with undecided " << flag;
 
   Array still_open(dense({}), DType::int32, device);
-  try_round_sum(merged(shards, [&](auto& terms, const View& to) { refine_sum(terms, open, to); }),
-                statistic, out, still_open);
+  try_round_sum(
+      merged(shards, [&](auto& terms, const View& to) { refine_sum(terms, undecided, to); }),
+      statistic, out, still_open);
   EXPECT_EQ(still_open.read()[0], 1 - flag);
-  EXPECT_TRUE(same_values(out.read(), {wanted}, result)) << "refined, with open " << flag;
+  EXPECT_TRUE(same_values(out.read(), {wanted}, result)) << "refined, with undecided " << flag;
   return flag == 0;
 }
 
@@ -71,7 +72,7 @@ std::vector<Terms> split(const Terms& whole, Random& random) {
 
 TEST_P(Partial, AnySplitGivesTheBitsOfTheWhole) {
   int ordinary = 0;
-  int settled = 0;
+  int decided = 0;
   for (int round = 0; round < 360; ++round) {
     if (!takes_next(20)) continue;
     Random random = case_random();
@@ -98,9 +99,9 @@ TEST_P(Partial, AnySplitGivesTheBitsOfTheWhole) {
     const bool by_bounds = check_shards(split(whole, random), statistic, result, wanted);
     if (data != Data::ordinary || count_of(shape) < 50 || result != dtype) continue;
     ++ordinary;
-    settled += by_bounds ? 1 : 0;
+    decided += by_bounds ? 1 : 0;
   }
-  EXPECT_GE(settled, ordinary * 3 / 4) << "bounds should settle ordinary data";
+  EXPECT_GE(decided, ordinary * 3 / 4) << "bounds should decide ordinary data";
 }
 
 TEST_P(Partial, ShardsThatCancelOrOverflowAlone) {

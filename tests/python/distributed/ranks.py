@@ -40,7 +40,7 @@ def check_bits(kind, group, rank, size):
         is_float = np.dtype(dtype).kind != "i"
         a, b = spread(60, dtype, 1), spread(60, dtype, 2)
         cases = [(a, b)]
-        if is_float:  # bounds cannot settle these, so they take the second round
+        if is_float:  # bounds cannot decide these, so they take the second round
             large = np.full(29, ml_dtypes.finfo(dtype).max / 64, dtype) * abs(a[:29])
             least = np.full(2, ml_dtypes.finfo(dtype).smallest_subnormal, dtype)
             cases.append((np.concatenate([large, least, -large]), np.ones(60, dtype)))
@@ -150,7 +150,7 @@ def under_nccl(folder, kinds):
     with pytest.raises(ValueError, match="sum: expected PyTorch tensors on the devices of group"):
         distributed.sum(torch.ones(1))
 
-    # Bounds settle the first, and not the second. Neither may wait for the GPU.
+    # Bounds decide the first, and not the second. Neither may wait for the GPU.
     x = torch.tensor([1e30, 1e-30, -1e30], device="cuda").repeat(2**20)
     side = torch.cuda.Stream()
     for _ in range(2):  # the first round loads the kernels, which waits

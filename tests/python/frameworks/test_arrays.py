@@ -126,7 +126,7 @@ PACKED = np.zeros(4, [("tag", "u1"), ("value", "f4")])["value"]
         (ValueError, r"add: .*broadcast, got \(4,\) and \(3,\)", lambda: gs.add(ONES, ONES[:3])),
         (ValueError, "overlap", lambda: gs.copy(ONES[1:], out=ONES[:-1])),
         (TypeError, "expected out to be a NumPy array", lambda: gs.copy(ONES, out=[0] * 4)),
-        (TypeError, "expected out to be a NumPy array", lambda: gs.fill(None, 0)),
+        (TypeError, "expected out to be a tensor, got none", lambda: gs.fill(None, 0)),
         (TypeError, "integer for int64", lambda: gs.add(np.arange(3), 0.5)),
         (TypeError, "only int32 values", lambda: gs.add(np.ones(1, np.int32), [2**40])),
         (ValueError, "float64 holds", lambda: gs.add(ONES, 10**400)),

@@ -57,7 +57,7 @@ BAD_TYPES = {
     "max_pool1d: expected input .*got bool": lambda: gs.max_pool1d(torch.ones(1, 4).bool(), 2),
     "expected input to be a dense": lambda: gs.max_pool1d(torch.eye(4).to_sparse(), 2),
     "expected seed to be an integer": lambda: fractional(4, seed=0.5),
-    "random_samples to be float16 or .*got int64": lambda: fractional(4, random_samples=INDICES),
+    "random_samples to have a float type, got int64": lambda: fractional(4, random_samples=INDICES),
     "random_samples to be a NumPy array": lambda: fractional(4, random_samples=torch.ones(2, 3, 2)),
     "max_unpool2d: expected indices to be int64, got float32": lambda: gs.max_unpool2d(X, X, 2),
 }

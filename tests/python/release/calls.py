@@ -142,6 +142,8 @@ CASES = {
         lambda d: gs.index_add(d(256), 0, d.index(256, 90_000, dtype="int32"), d(90_000)),
     ),
     "scatter_add": (ALL, lambda d: gs.scatter_add(d(7, 30), 1, d.index(30, 6, 900), d(7, 901))),
+    "index_select": (ALL, lambda d: gs.index_select(d(30, 33), 0, d.index(30, 900))),
+    "gather": (ALL, lambda d: gs.gather(d(7, 30), 1, d.index(30, 6, 900))),
     "max_pool1d": (ALL, _pool("max_pool1d", (2, 3, 900), 40, 1, 20, return_indices=True)),
     "max_pool2d": (ALL, _pool("max_pool2d", (2, 3, 37, 50), 3, 2, 1, 2, True, True)),
     "max_pool2d, 169 overlaps": (ALL, _pool("max_pool2d", (2, 3, 40, 41), 13, 1, 6)),

@@ -1,8 +1,9 @@
 """The partial inverse of max pooling."""
 
+import math
 from typing import Any
 
-from ..._core.arguments import Integers, dtype_name, integers, is_sequence
+from ..._core.arguments import Integers, dtype_name, is_sequence
 from ..._core.primitive import Array
 from ..._dispatch import traceable
 from .arguments import PoolInput
@@ -51,7 +52,12 @@ def _unpool(call: PoolInput, indices: Array, plane: tuple[int, ...]) -> Array:
             f"{call.where}: expected indices to be int64, got int32; "
             "convert it, under jax.enable_x64"
         )
-    shape = integers(call.where, "output_size", (*call.input.shape[: -call.rank], *plane))
+    shape = (*call.input.shape[: -call.rank], *plane)
+    if min(plane) < 1 or math.prod(size or 1 for size in shape) > 2**57:
+        raise ValueError(
+            f"{call.where}: expected an output with no empty spatial axis and at most 2^57 "
+            f"elements, but these arguments give shape {shape}"
+        )
     return call.framework.apply(MAX_UNPOOL, (call.input, indices), (call.rank, shape, call.order))
 
 
