@@ -141,8 +141,8 @@ struct Leaves {
 };
 
 /// The definition itself: the sum of `term(d, h, w)` over a box.
-template <class Sum, class Int, class Term>
-GRIDSTRIDE_HOST_DEVICE Sum box_sum(const Leaves<Int>& leaves, Term term) {
+template <class Sum, class Int, class TermAt>
+GRIDSTRIDE_HOST_DEVICE Sum box_sum(const Leaves<Int>& leaves, TermAt term) {
   const Int count = leaves.count();
   if (count == 0) return 0;
   TreeSum<Sum> tree;

@@ -108,7 +108,7 @@ struct AxisRule {
       const Int first = start + skipped * step;
       return {first, first < size ? kit::min(taps - skipped, (size - 1 - first) / step + 1) : 0};
     }
-    if (kind == Kind::adaptive) return share(forward, o, static_cast<Int>(output));
+    if (kind == Kind::adaptive) return scaled_range(forward, o, static_cast<Int>(output));
     const Int first = fractional_floor(o);
     const auto ceiling = static_cast<Int>((o * alpha_high + alpha_slack) >> alpha_shift) + 1;
     const Int last = o == static_cast<Int>(output) - 1 ? first : kit::min(ceiling, size - taps);
@@ -143,7 +143,7 @@ struct AxisRule {
       const Int first = past < 0 ? 0 : kit::min(backward.scale(past) + 1, outputs);
       return {first, kit::min(backward.scale(padded) + 1, outputs) - first};
     }
-    if (kind == Kind::adaptive) return share(backward, x, static_cast<Int>(input));
+    if (kind == Kind::adaptive) return scaled_range(backward, x, static_cast<Int>(input));
     // Start from an estimate, and step to the first hull that begins beyond x.
     Int end = outputs == 1 ? 0 : kit::min(static_cast<Int>(x / alpha32), outputs);
     while (end > 0 && hull(end - 1).first > x) --end;
@@ -164,7 +164,7 @@ struct AxisRule {
  private:
   /// [floor(i * ratio), ceil((i + 1) * ratio)). The adaptive rule is its own transpose.
   template <class Int>
-  GRIDSTRIDE_HOST_DEVICE static Run<Int> share(const Ratio& ratio, Int i, Int denominator) {
+  GRIDSTRIDE_HOST_DEVICE static Run<Int> scaled_range(const Ratio& ratio, Int i, Int denominator) {
     const Int first = ratio.scale(i);
     return {first, ratio.scale(i + 1, denominator - 1) - first};
   }

@@ -85,8 +85,9 @@ GRIDSTRIDE_HOST_DEVICE inline BadData bad_winner(const Pooling& pooling, const P
 }
 
 /// The box sum of `term(output)` over the outputs that reach `input`.
-template <class Sum, class Term>
-GRIDSTRIDE_HOST_DEVICE Sum sum_over_reach(const Geometry& geometry, const Point& input, Term term) {
+template <class Sum, class TermAt>
+GRIDSTRIDE_HOST_DEVICE Sum sum_over_reach(const Geometry& geometry, const Point& input,
+                                          TermAt term) {
   const auto depths = geometry.axes[0].reach(input.position[0]);
   const auto rows = geometry.axes[1].reach(input.position[1]);
   const auto columns = geometry.axes[2].reach(input.position[2]);

@@ -79,15 +79,15 @@ void for_random_parts(PoolPass pass, Check check) {
 TEST(PoolPlan, TilesFitEveryGpu) {
   for_random_parts(PoolPass::max_backward, [](const Pooling& part,
                                               const kit::DeviceLimits& device) {
-    const Pooling upright = detail::stand_upright(part);
-    const auto plan = detail::plan_tiles(upright, device);
+    const Pooling swapped = detail::swap_axes(part);
+    const auto plan = detail::plan_tiles(swapped, device);
     ASSERT_EQ(plan.has_value(), part.geometry.has_few_overlaps());
     if (!plan) return;
     EXPECT_LT(2 * plan->launch.shared_bytes, device.shared_bytes_per_block);
-    EXPECT_LE(plan->outputs.count(), plan->workers * detail::tile_lanes);
+    EXPECT_LE(plan->outputs.count(), plan->workers * detail::tile_items);
     EXPECT_LE(plan->workers, plan->launch.threads);
     EXPECT_LE(plan->launch.threads, detail::tile_threads);
-    EXPECT_GE(plan->ring, std::min<std::int64_t>(upright.geometry.axes[0].span, plan->extents[0]));
+    EXPECT_GE(plan->ring, std::min<std::int64_t>(swapped.geometry.axes[0].span, plan->extents[0]));
     EXPECT_GE(std::int64_t{plan->repeats} * plan->blocks.size(4), plan->sets);
   });
 }
@@ -113,7 +113,7 @@ TEST(PoolPlan, DirectSitesStayBelowTheTopBit) {
       ++planned;
       EXPECT_GT(plan->sites.count, 0);
       EXPECT_LE(plan->launch().blocks * detail::direct_threads, std::int64_t{1} << 31);
-      EXPECT_GT(plan->batch_turn + plan->group_turn, 0);
+      EXPECT_GT(plan->batch_advance + plan->group_advance, 0);
     });
     EXPECT_GT(planned, 300);
   }

@@ -12,7 +12,7 @@
 namespace gridstride::detail::cpu {
 namespace {
 
-struct ScatterPlan {
+struct TileScatterPlan {
   std::int64_t channels;
   /// The size of a tile, and the tiles along each axis.
   std::int64_t sizes[3];
@@ -26,7 +26,8 @@ struct ScatterPlan {
   std::int64_t tiles_per_block() const { return counts[0] * counts[1] * counts[2]; }
 };
 
-ScatterPlan plan_scatter(const Pooling& pooling, const Workers& workers, std::int64_t lane_bytes) {
+TileScatterPlan plan_scatter(const Pooling& pooling, const Workers& workers,
+                             std::int64_t lane_bytes) {
   // Tiles near a cube share the fewest outputs, but rows shorter than this waste the memory bus.
   constexpr std::int64_t long_row = 1024;
   constexpr std::int64_t most_channels = 128;
@@ -35,7 +36,7 @@ ScatterPlan plan_scatter(const Pooling& pooling, const Workers& workers, std::in
   const AxisRule* const axes = pooling.geometry.axes;
   const std::int64_t most_run = workers.bytes() / 4 / (6 * 4 + lane_bytes);
   const std::int64_t most_elements = workers.bytes() * 3 / 4 / lane_bytes;
-  ScatterPlan plan{
+  TileScatterPlan plan{
       channel_block(pooling, std::min(most_channels, most_run / axes[2].most_reached())),
       {axes[0].input, axes[1].input, axes[2].input},
       {1, 1, 1}};
@@ -74,10 +75,10 @@ Run<std::int64_t> reach(const AxisRule& rule, Run<std::int64_t> inputs) {
 
 /// One thread's scratch, and its work on one tile after another.
 template <class Wide>
-class Scatter {
+class TileScatter {
  public:
-  Scatter(const Call& call, const Pooling& pooling, const Kernels<Wide>& kernels,
-          const ScatterPlan& plan)
+  TileScatter(const Call& call, const Pooling& pooling, const Kernels<Wide>& kernels,
+              const TileScatterPlan& plan)
       : call_(call),
         pooling_(pooling),
         axes_(pooling.geometry.axes),
@@ -274,7 +275,7 @@ class Scatter {
   const Pooling& pooling_;
   const AxisRule* const axes_;
   const Kernels<Wide>& kernels_;
-  const ScatterPlan plan_;
+  const TileScatterPlan plan_;
   const std::int64_t element_bytes_;
   Buffer<Wide> sums_;
   Buffer<Wide> gradients_;
@@ -293,10 +294,10 @@ class Scatter {
 template <class Wide>
 void scatter(const Call& call, const Pooling& pooling, const Kernels<Wide>& kernels,
              const Workers& workers) {
-  const ScatterPlan plan = plan_scatter(pooling, workers, sizeof(Wide));
+  const TileScatterPlan plan = plan_scatter(pooling, workers, sizeof(Wide));
   const std::int64_t tiles = block_count(pooling, plan.channels) * plan.tiles_per_block();
   workers.share(tiles, [&](std::int64_t begin, std::int64_t end) {
-    Scatter<Wide>(call, pooling, kernels, plan).run(begin, end);
+    TileScatter<Wide>(call, pooling, kernels, plan).run(begin, end);
   });
 }
 

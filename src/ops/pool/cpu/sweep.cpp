@@ -39,8 +39,8 @@ class Sweep {
         samples_(pooling, kernels, plan.rows, plan.channels, capacity_),
         leaves_(pooling, plan.layers * plan.rows * capacity_),
         results_(pooling, plan.rows * capacity_),
-        turned_leaves_(pooling, plan.rows > 1 ? plan.layers * plan.rows * capacity_ : 0),
-        turned_results_(pooling, plan.rows > 1 ? plan.rows * capacity_ : 0),
+        transposed_leaves_(pooling, plan.rows > 1 ? plan.layers * plan.rows * capacity_ : 0),
+        transposed_results_(pooling, plan.rows > 1 ? plan.rows * capacity_ : 0),
         windows_(plan.columns),
         element_codes_(is_max_ ? capacity_ : 0),
         origins_(is_max_ ? capacity_ : 0),
@@ -169,9 +169,9 @@ class Sweep {
       kernels_.reduce_columns(leaves_.at(), columns, results_.at());
     } else {
       for (std::int64_t at = 0; at < plan_.layers * layer_pitch; at += layer_pitch)
-        kernels_.transpose(leaves_.at(at), lanes, pitch, turned_leaves_.at(at));
-      kernels_.reduce_columns(turned_leaves_.at(), columns, turned_results_.at());
-      kernels_.transpose(turned_results_.at(), result_pitch, lanes, results_.at());
+        kernels_.transpose(leaves_.at(at), lanes, pitch, transposed_leaves_.at(at));
+      kernels_.reduce_columns(transposed_leaves_.at(), columns, transposed_results_.at());
+      kernels_.transpose(transposed_results_.at(), result_pitch, lanes, results_.at());
     }
     if (geometry_.common_divisor != 0) {
       kernels_.divide(results_.at().values, rows * result_pitch,
@@ -251,8 +251,8 @@ class Sweep {
   SampleLanes<Wide> samples_;
   PartialsBuffer<Wide> leaves_;
   PartialsBuffer<Wide> results_;
-  PartialsBuffer<Wide> turned_leaves_;
-  PartialsBuffer<Wide> turned_results_;
+  PartialsBuffer<Wide> transposed_leaves_;
+  PartialsBuffer<Wide> transposed_results_;
 
   /// The tables of the segment.
   Buffer<Run<std::int32_t>> windows_;

@@ -14,12 +14,12 @@ constexpr std::int64_t windows_per_tile = 8;
 constexpr std::int64_t large_window = 4096;
 
 /// A bound on the terms of one result along each axis, and on the columns that they span.
-struct Box {
+struct TermBounds {
   std::int64_t terms[3];
   std::int64_t span;
 };
 
-Box largest_box(const Pooling& pooling) {
+TermBounds term_bounds(const Pooling& pooling) {
   const AxisRule* const axes = pooling.geometry.axes;
   if (pooling.pass == PoolPass::mean_backward) {
     const std::int64_t columns = axes[2].most_reached();
@@ -30,8 +30,8 @@ Box largest_box(const Pooling& pooling) {
 }
 
 /// Whether some sum may be a single line so long that it is folded.
-bool may_fold(const Pooling& pooling, const Box& box) {
-  if (pooling.pass == PoolPass::max || box.terms[2] <= fold_columns) return false;
+bool may_fold(const Pooling& pooling, const TermBounds& bounds) {
+  if (pooling.pass == PoolPass::max || bounds.terms[2] <= fold_columns) return false;
   const auto has_single_tap = [](const AxisRule& rule) {  // if any window has, an outer one has
     return std::min(rule.hull(std::int64_t{0}).count, rule.hull(rule.output - 1).count) == 1;
   };
@@ -58,9 +58,9 @@ std::optional<SweepPlan> plan_sweep(const Pooling& pooling, const Workers& worke
                                     const SweepLimits& limits) {
   const AxisRule* const axes = pooling.geometry.axes;
   const bool is_backward = pooling.pass == PoolPass::mean_backward;
-  const Box box = largest_box(pooling);
-  const std::int64_t lines = box.terms[0] * box.terms[1];
-  if (may_fold(pooling, box) && (lines > 1 || box.terms[2] > most_folded)) return {};
+  const TermBounds bounds = term_bounds(pooling);
+  const std::int64_t lines = bounds.terms[0] * bounds.terms[1];
+  if (may_fold(pooling, bounds) && (lines > 1 || bounds.terms[2] > most_folded)) return {};
 
   SweepPlan plan{.size = is_backward ? &AxisRule::input : &AxisRule::output,
                  .has_single_lines = lines == 1};
@@ -68,7 +68,7 @@ std::optional<SweepPlan> plan_sweep(const Pooling& pooling, const Workers& worke
   if (plan.layers > workers.bytes()) return {};
   const std::int64_t whole_row = std::max(axes[2].input, axes[2].output);
   const std::int64_t least_columns =
-      axes[2].output == 1 ? box.span : std::min(2 * box.span, whole_row);
+      axes[2].output == 1 ? bounds.span : std::min(2 * bounds.span, whole_row);
   std::int64_t most_channels = pooling.is_fractional() ? limits.most_masked_channels : 2048;
   for (;; most_channels = plan.channels / 2) {
     plan.channels = channel_block(pooling, most_channels);
@@ -79,17 +79,17 @@ std::optional<SweepPlan> plan_sweep(const Pooling& pooling, const Workers& worke
     plan.columns = affordable_columns(pooling, plan, limits, workers.bytes());
     if (plan.columns >= least_columns) break;
     if (plan.channels >= 2 * most_vector_bytes / 4) continue;
-    if (plan.columns < box.span) return {};
+    if (plan.columns < bounds.span) return {};
     break;
   }
   const std::int64_t preferred = preferred_elements / (plan.channels * plan.rows);
   plan.columns =
-      std::min({plan.columns, whole_row, std::max(preferred, windows_per_tile * box.span)});
+      std::min({plan.columns, whole_row, std::max(preferred, windows_per_tile * bounds.span)});
 
   const std::int64_t tiles = kit::ceil_div(plan.all_rows, plan.rows);
   plan.parts = tiles < workers.enough_tasks() ? std::min(workers.count(), axes[2].*plan.size) : 1;
   const bool leaves_threads_idle = tiles * plan.parts < workers.count();
-  if (!is_backward && leaves_threads_idle && lines * box.terms[2] >= large_window) return {};
+  if (!is_backward && leaves_threads_idle && lines * bounds.terms[2] >= large_window) return {};
   return plan;
 }
 

@@ -1,21 +1,21 @@
 // The max of small windows.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/arithmetic.hpp"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
 
-/// The windows of a thread's lanes. They have one shape.
-struct LaneWindows {
+/// The windows of a thread's items. They have one shape.
+struct ItemWindows {
   int counts[3];
   /// Of each window's first tap: its offset in the plane, and what is stored if it wins.
-  int starts[pool_lanes];
-  std::int64_t codes[pool_lanes];
+  int starts[pool_items];
+  std::int64_t codes[pool_items];
 };
 
-__device__ LaneWindows common_windows(const Pooling& pooling, const Site<int>& site) {
+__device__ ItemWindows common_windows(const Pooling& pooling, const Site<int>& site) {
   const AxisRule* const axes = pooling.geometry.axes;
   const Run<int> d = axes[0].hull(site.d);
   const Run<int> h = axes[1].hull(site.h);
@@ -29,12 +29,12 @@ __device__ LaneWindows common_windows(const Pooling& pooling, const Site<int>& s
           {code, code, code, code}};
 }
 
-__device__ LaneWindows fractional_windows(const Pooling& pooling,
-                                          const LaneSites<LaneKind::rows, pool_lanes>& lanes,
-                                          const int (&code_origins)[pool_lanes],
+__device__ ItemWindows fractional_windows(const Pooling& pooling,
+                                          const ItemSites<ItemKind::rows, pool_items>& items,
+                                          const int (&code_origins)[pool_items],
                                           FaultReporter fault) {
-  const Site<int>& site = lanes.site();
-  LaneWindows windows;
+  const Site<int>& site = items.site();
+  ItemWindows windows;
 #pragma unroll
   for (int axis = 0; axis < 3; ++axis) {
     windows.counts[axis] = static_cast<int>(pooling.geometry.axes[axis].kernel);
@@ -43,30 +43,30 @@ __device__ LaneWindows fractional_windows(const Pooling& pooling,
     const int d = start(0, site.d);
     const int w = start(2, site.w);
 #pragma unroll
-    for (int lane = 0; lane < pool_lanes; ++lane) {
-      const int h = start(1, lanes.row(lane));
-      windows.starts[lane] = pooling.input.offset(d, h, w);
-      windows.codes[lane] =
-          static_cast<unsigned>(winner_code(pooling, d, h, w) - code_origins[lane]);
+    for (int item = 0; item < pool_items; ++item) {
+      const int h = start(1, items.row(item));
+      windows.starts[item] = pooling.input.offset(d, h, w);
+      windows.codes[item] =
+          static_cast<unsigned>(winner_code(pooling, d, h, w) - code_origins[item]);
     }
   });
   return windows;
 }
 
-/// The best tap so far in each lane.
+/// The best tap so far in each item.
 template <class Number>
 struct Maxima {
-  Number best[pool_lanes] = {lowest_value<Number>, lowest_value<Number>, lowest_value<Number>,
+  Number best[pool_items] = {lowest_value<Number>, lowest_value<Number>, lowest_value<Number>,
                              lowest_value<Number>};
-  int winners[pool_lanes] = {};
+  int winners[pool_items] = {};
 
   template <class Taps>
   __device__ void compare(const Taps& taps, int code) {
 #pragma unroll
-    for (int lane = 0; lane < pool_lanes; ++lane) {
-      const bool wins = displaces(taps[lane], best[lane]);
-      best[lane] = wins ? taps[lane] : best[lane];
-      winners[lane] = wins ? code : winners[lane];
+    for (int item = 0; item < pool_items; ++item) {
+      const bool wins = displaces(taps[item], best[item]);
+      best[item] = wins ? taps[item] : best[item];
+      winners[item] = wins ? code : winners[item];
     }
   }
 };
@@ -114,58 +114,58 @@ __device__ Maxima<Number> find_maxima(Reader read, Square& square, const int (&c
   return maxima;
 }
 
-template <class T, LaneKind Kind, int Side, bool Adjacent>
+template <class T, ItemKind Kind, int Side, bool Adjacent>
 __global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
     direct_max(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan,
                FaultReporter fault) {
-  constexpr bool fractional = Kind == LaneKind::rows;
+  constexpr bool fractional = Kind == ItemKind::rows;
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
-  LaneSites<Kind, pool_lanes> lanes(pooling, plan, site);
+  ItemSites<Kind, pool_items> items(pooling, plan, site);
   const TapSteps<int> steps(pooling);
-  const int input_origin = lanes.origin(pooling.input, 0, 0, 0);
-  const int output_origin = lanes.origin(pooling.output);
-  const int winner_origin = lanes.origin(pooling.winners);
-  LaneWindows windows;
-  int code_origins[pool_lanes] = {};
+  const int input_origin = items.origin(pooling.input, 0, 0, 0);
+  const int output_origin = items.origin(pooling.output);
+  const int winner_origin = items.origin(pooling.winners);
+  ItemWindows windows;
+  int code_origins[pool_items] = {};
   if constexpr (!fractional) {
     windows = common_windows(pooling, site);
   } else if (pooling.format == WinnerFormat::offsets) {
     const AxisRule* const axes = pooling.geometry.axes;
 #pragma unroll
-    for (int lane = 0; lane < pool_lanes; ++lane) {
-      code_origins[lane] =
+    for (int item = 0; item < pool_items; ++item) {
+      code_origins[item] =
           winner_code(pooling, axes[0].fractional_floor(site.d),
-                      axes[1].fractional_floor(lanes.row(lane)), axes[2].fractional_floor(site.w));
+                      axes[1].fractional_floor(items.row(item)), axes[2].fractional_floor(site.w));
     }
   }
-  using Reader = LaneReader<T, Kind, pool_lanes>;
+  using Reader = ItemReader<T, Kind, pool_items>;
   typename Reader::template Square<Side> square(lowest_value<kit::Wide<T>>);
   do {
-    if constexpr (fractional) windows = fractional_windows(pooling, lanes, code_origins, fault);
+    if constexpr (fractional) windows = fractional_windows(pooling, items, code_origins, fault);
 
-    const Reader read(pooling.input.data, [&](int lane) {
-      return lanes.offset(input_origin + windows.starts[lane], plan.input, lane);
+    const Reader read(pooling.input.data, [&](int item) {
+      return items.offset(input_origin + windows.starts[item], plan.input, item);
     });
     const auto maxima = find_maxima<kit::Wide<T>, Side, Adjacent, (fractional && Side > 0)>(
         read, square, windows.counts, steps);
-    lanes.template store<T>(pooling.output, plan.output, output_origin,
-                            [&](int lane) { return maxima.best[lane]; });
-    const auto winner = [&](int lane) {
-      return windows.codes[lane] + static_cast<unsigned>(maxima.winners[lane]);
+    items.template store<T>(pooling.output, plan.output, output_origin,
+                            [&](int item) { return maxima.best[item]; });
+    const auto winner = [&](int item) {
+      return windows.codes[item] + static_cast<unsigned>(maxima.winners[item]);
     };
     if (pooling.format == WinnerFormat::indices) {
-      lanes.template store<std::int64_t>(pooling.winners, plan.winners, winner_origin, winner);
+      items.template store<std::int64_t>(pooling.winners, plan.winners, winner_origin, winner);
     } else if (pooling.format == WinnerFormat::offsets) {
-      lanes.template store<std::uint8_t>(pooling.winners, plan.winners, winner_origin, winner);
+      items.template store<std::uint8_t>(pooling.winners, plan.winners, winner_origin, winner);
     }
-  } while (lanes.advance());
+  } while (items.advance());
 }
 
-template <class T, LaneKind Kind>
+template <class T, ItemKind Kind>
 auto choose_side(const DirectPlan& plan) {
   if constexpr (is_tuned(dtype_of<T>)) {
-    constexpr bool can_be_adjacent = Kind != LaneKind::packed;
+    constexpr bool can_be_adjacent = Kind != ItemKind::packed;
     if (plan.side == 2)
       return plan.adjacent_taps ? direct_max<T, Kind, 2, can_be_adjacent>
                                 : direct_max<T, Kind, 2, false>;
@@ -181,10 +181,10 @@ auto choose_side(const DirectPlan& plan) {
 void launch_direct_max(const PoolLaunch& launch, const DirectPlan& plan) {
   const auto kernel = dispatch(launch.pooling.dtype, [&]<class T>(T) {
     if constexpr (is_tuned(dtype_of<T>)) {
-      if (plan.lanes == LaneKind::packed) return choose_side<T, LaneKind::packed>(plan);
+      if (plan.item_kind == ItemKind::packed) return choose_side<T, ItemKind::packed>(plan);
     }
-    return plan.lanes == LaneKind::rows ? choose_side<T, LaneKind::rows>(plan)
-                                        : choose_side<T, LaneKind::spread>(plan);
+    return plan.item_kind == ItemKind::rows ? choose_side<T, ItemKind::rows>(plan)
+                                            : choose_side<T, ItemKind::spread>(plan);
   });
   kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle,
               launch.pooling, plan, launch.fault);

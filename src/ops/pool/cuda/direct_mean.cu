@@ -1,28 +1,28 @@
 // The mean of small windows, and its gradient. Both are sums of boxes with one leaf a column.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/arithmetic.hpp"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
 
-/// One number a lane.
-template <class Real, int Lanes>
-struct Sums {
-  Real lanes[Lanes] = {};
+/// One number a item.
+template <class Real, int Items>
+struct ItemSums {
+  Real items[Items] = {};
 
-  __device__ Sums operator+(const Sums& other) const {
-    Sums sum;
+  __device__ ItemSums operator+(const ItemSums& other) const {
+    ItemSums sum;
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) sum.lanes[lane] = lanes[lane] + other.lanes[lane];
+    for (int item = 0; item < Items; ++item) sum.items[item] = items[item] + other.items[item];
     return sum;
   }
 
   template <class Taps, class Scale>
   __device__ void add(const Taps& taps, Scale scale) {
 #pragma unroll
-    for (int lane = 0; lane < Lanes; ++lane) lanes[lane] += scale(taps[lane]);
+    for (int item = 0; item < Items; ++item) items[item] += scale(taps[item]);
   }
 };
 
@@ -41,7 +41,7 @@ __device__ Sum add_columns(int first, int end, Column column) {
   }
 }
 
-enum class Job {
+enum class MeanKind {
   mean,
   gradient,
   /// Windows differ in their divisors, so each term is divided by its own.
@@ -49,12 +49,12 @@ enum class Job {
 };
 
 /// The box that one thread sums, in plane after plane.
-template <class Real, int Side, Job TheJob>
-class Box {
-  static constexpr bool weighted = TheJob == Job::weighted_gradient;
+template <class Real, int Side, MeanKind Mean>
+class BoxAdder {
+  static constexpr bool weighted = Mean == MeanKind::weighted_gradient;
 
  public:
-  __device__ Box(const Geometry& geometry, const Run<int> (&runs)[3]) : geometry_(geometry) {
+  __device__ BoxAdder(const Geometry& geometry, const Run<int> (&runs)[3]) : geometry_(geometry) {
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       runs_[axis] = runs[axis];
@@ -131,62 +131,62 @@ class Box {
   Real reciprocals_[kit::max(Side * Side, 1)];
 };
 
-/// Sums one box in each of a thread's planes, and stores it in `rows` rows from the site's on.
-template <class T, LaneKind Kind, int Side, bool Adjacent, Job TheJob>
+/// ItemSums one box in each of a thread's planes, and stores it in `rows` rows from the site's on.
+template <class T, ItemKind Kind, int Side, bool Adjacent, MeanKind Mean>
 __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, const Site<int>& site,
                               const Run<int> (&runs)[3], int rows) {
-  constexpr int lane_count = Kind == LaneKind::packed ? packed_mean_lanes(sizeof(T)) : pool_lanes;
+  constexpr int item_count = Kind == ItemKind::packed ? packed_mean_items(sizeof(T)) : pool_items;
   using Real = kit::Wide<T>;
-  using Reader = LaneReader<T, Kind, lane_count>;
+  using Reader = ItemReader<T, Kind, item_count>;
   const Geometry& geometry = pooling.geometry;
-  const Box<Real, Side, TheJob> box(geometry, runs);
+  const BoxAdder<Real, Side, Mean> box(geometry, runs);
   const auto divide =
-      Divider<Real>::by(TheJob == Job::mean ? geometry.divisor<Real>(site.d, site.h, site.w)
-                                            : static_cast<Real>(geometry.common_divisor));
-  const PoolTensor& source = TheJob == Job::mean ? pooling.input : pooling.output;
-  const PoolTensor& destination = TheJob == Job::mean ? pooling.output : pooling.input;
-  const LaneSteps& source_steps = TheJob == Job::mean ? plan.input : plan.output;
-  const LaneSteps& destination_steps = TheJob == Job::mean ? plan.output : plan.input;
-  LaneSites<Kind, lane_count> lanes(pooling, plan, site);
-  const int start = lanes.origin(source, runs[0].first, runs[1].first, runs[2].first);
-  const int origin = lanes.origin(destination);
+      Divider<Real>::by(Mean == MeanKind::mean ? geometry.divisor<Real>(site.d, site.h, site.w)
+                                               : static_cast<Real>(geometry.common_divisor));
+  const PoolTensor& source = Mean == MeanKind::mean ? pooling.input : pooling.output;
+  const PoolTensor& destination = Mean == MeanKind::mean ? pooling.output : pooling.input;
+  const ItemSteps& source_steps = Mean == MeanKind::mean ? plan.input : plan.output;
+  const ItemSteps& destination_steps = Mean == MeanKind::mean ? plan.output : plan.input;
+  ItemSites<Kind, item_count> items(pooling, plan, site);
+  const int start = items.origin(source, runs[0].first, runs[1].first, runs[2].first);
+  const int origin = items.origin(destination);
   typename Reader::template Square<Side> square(0);
   do {
     const Reader read(source.data,
-                      [&](int lane) { return lanes.offset(start, source_steps, lane); });
+                      [&](int item) { return items.offset(start, source_steps, item); });
     // Windows that overlap this much have too few new bytes in flight to keep the memory busy.
-    if constexpr (Side == 3) lanes.template prefetch<T>(source, source_steps, start);
-    const auto sum = box.template sum<Sums<Real, lane_count>, Adjacent>(source, read, square);
+    if constexpr (Side == 3) items.template prefetch<T>(source, source_steps, start);
+    const auto sum = box.template sum<ItemSums<Real, item_count>, Adjacent>(source, read, square);
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
-      lanes.template store<T>(
-          destination, destination_steps, origin + destination.offset(0, row, 0), [&](int lane) {
-            return TheJob == Job::weighted_gradient ? sum.lanes[lane] : divide(sum.lanes[lane]);
+      items.template store<T>(
+          destination, destination_steps, origin + destination.offset(0, row, 0), [&](int item) {
+            return Mean == MeanKind::weighted_gradient ? sum.items[item] : divide(sum.items[item]);
           });
     }
-  } while (lanes.advance());
+  } while (items.advance());
 }
 
 /// A small square has few loads in flight, so it needs many threads; a large one needs registers.
-template <LaneKind Kind, int Side, Job TheJob>
+template <ItemKind Kind, int Side, MeanKind Mean>
 constexpr int resident_blocks() {
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900  // these hold 2048 threads
-  if (Side == 1 && Kind == LaneKind::spread && TheJob == Job::gradient) return 8;
+  if (Side == 1 && Kind == ItemKind::spread && Mean == MeanKind::gradient) return 8;
 #endif
   return Side == 3 ? 3 : 4;
 }
 
-template <class T, LaneKind Kind, int Side, bool Adjacent, Job TheJob>
-__global__ void __launch_bounds__(direct_threads, resident_blocks<Kind, Side, TheJob>())
+template <class T, ItemKind Kind, int Side, bool Adjacent, MeanKind Mean>
+__global__ void __launch_bounds__(direct_threads, resident_blocks<Kind, Side, Mean>())
     direct_mean(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan) {
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
   const AxisRule* const axes = pooling.geometry.axes;
   const auto run = [&](int axis, int at) {
-    return TheJob == Job::mean ? axes[axis].hull(at) : axes[axis].reach(at);
+    return Mean == MeanKind::mean ? axes[axis].hull(at) : axes[axis].reach(at);
   };
-  constexpr auto sum = sum_in_planes<T, Kind, Side, Adjacent, TheJob>;
-  if constexpr (TheJob == Job::mean || !shares_rows(Side)) {
+  constexpr auto sum = sum_in_planes<T, Kind, Side, Adjacent, Mean>;
+  if constexpr (Mean == MeanKind::mean || !shares_rows(Side)) {
     sum(pooling, plan, site, {run(0, site.d), run(1, site.h), run(2, site.w)}, 1);
   } else {  // rows that the same outputs reach have the same gradient
     site.h *= plan.site_rows;
@@ -208,33 +208,33 @@ __global__ void __launch_bounds__(direct_threads, resident_blocks<Kind, Side, Th
 
 using Kernel = void (*)(Pooling, DirectPlan);
 
-template <class T, LaneKind Kind, Job TheJob>
+template <class T, ItemKind Kind, MeanKind Mean>
 Kernel choose_side(const DirectPlan& plan) {
   if constexpr (is_tuned(dtype_of<T>)) {
-    constexpr bool can_be_adjacent = Kind != LaneKind::packed;
-    if (plan.side == 1) return direct_mean<T, Kind, 1, false, TheJob>;
-    if (plan.side == 2) return direct_mean<T, Kind, 2, false, TheJob>;
+    constexpr bool can_be_adjacent = Kind != ItemKind::packed;
+    if (plan.side == 1) return direct_mean<T, Kind, 1, false, Mean>;
+    if (plan.side == 2) return direct_mean<T, Kind, 2, false, Mean>;
     if (plan.side == 3) {
-      return plan.adjacent_taps ? direct_mean<T, Kind, 3, can_be_adjacent, TheJob>
-                                : direct_mean<T, Kind, 3, false, TheJob>;
+      return plan.adjacent_taps ? direct_mean<T, Kind, 3, can_be_adjacent, Mean>
+                                : direct_mean<T, Kind, 3, false, Mean>;
     }
   }
-  return direct_mean<T, Kind, 0, false, TheJob>;
+  return direct_mean<T, Kind, 0, false, Mean>;
 }
 
-template <class T, Job TheJob>
-Kernel choose_lanes(const DirectPlan& plan) {
+template <class T, MeanKind Mean>
+Kernel choose_item_kind(const DirectPlan& plan) {
   if constexpr (is_tuned(dtype_of<T>)) {
-    if (plan.lanes == LaneKind::packed) return choose_side<T, LaneKind::packed, TheJob>(plan);
+    if (plan.item_kind == ItemKind::packed) return choose_side<T, ItemKind::packed, Mean>(plan);
   }
-  return choose_side<T, LaneKind::spread, TheJob>(plan);
+  return choose_side<T, ItemKind::spread, Mean>(plan);
 }
 
 template <class T>
-Kernel choose_job(const Pooling& pooling, const DirectPlan& plan) {
-  if (pooling.pass == PoolPass::mean) return choose_lanes<T, Job::mean>(plan);
-  if (pooling.geometry.common_divisor != 0) return choose_lanes<T, Job::gradient>(plan);
-  return choose_lanes<T, Job::weighted_gradient>(plan);
+Kernel choose_mean_kind(const Pooling& pooling, const DirectPlan& plan) {
+  if (pooling.pass == PoolPass::mean) return choose_item_kind<T, MeanKind::mean>(plan);
+  if (pooling.geometry.common_divisor != 0) return choose_item_kind<T, MeanKind::gradient>(plan);
+  return choose_item_kind<T, MeanKind::weighted_gradient>(plan);
 }
 
 }  // namespace
@@ -242,7 +242,7 @@ Kernel choose_job(const Pooling& pooling, const DirectPlan& plan) {
 void launch_direct_mean(const PoolLaunch& launch, const DirectPlan& plan) {
   dispatch(launch.pooling.dtype, [&]<class T>(T) {
     if constexpr (kit::is_float<T>) {
-      kit::launch(launch.call.name(), choose_job<T>(launch.pooling, plan), plan.launch(),
+      kit::launch(launch.call.name(), choose_mean_kind<T>(launch.pooling, plan), plan.launch(),
                   launch.call.stream().handle, launch.pooling, plan);
     }
   });

@@ -32,9 +32,9 @@ void launch_general(const PoolLaunch& launch, const kit::DeviceLimits& device) {
 void launch_part(const PoolLaunch& launch, const kit::DeviceLimits& device) {
   const Pooling& part = launch.pooling;
   if (part.pass == PoolPass::max_backward) {
-    const Pooling upright = stand_upright(part);
-    if (const auto plan = plan_tiles(upright, device))
-      return launch_tiles({launch.call, upright, launch.fault}, *plan);
+    const Pooling swapped = swap_axes(part);
+    if (const auto plan = plan_tiles(swapped, device))
+      return launch_tiles({launch.call, swapped, launch.fault}, *plan);
   } else if (is_forward(part.pass) || part.pass == PoolPass::mean_backward) {
     if (const auto plan = plan_strips(part, device)) return launch_strips(launch, *plan);
     if (const auto plan = plan_direct(part, device)) {

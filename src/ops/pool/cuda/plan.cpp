@@ -56,16 +56,16 @@ bool has_packs(const Pooling& pooling, int width) {
          packed(pooling.winners, winner_size(pooling));
 }
 
-/// Shares `count` channels or rows out among lanes, and returns the number of groups.
-std::int64_t share_lanes(DirectPlan& plan, std::int64_t count, bool neighbouring) {
-  const std::int64_t groups = kit::ceil_div<std::int64_t>(count, pool_lanes);
+/// Shares `count` channels or rows out among items, and returns the number of groups.
+std::int64_t share_items(DirectPlan& plan, std::int64_t count, bool neighbouring) {
+  const std::int64_t groups = kit::ceil_div<std::int64_t>(count, pool_items);
   const std::int64_t last_first =
-      neighbouring ? std::max<std::int64_t>(count - pool_lanes, 0) : groups - 1;
-  plan.group_step = neighbouring ? pool_lanes : 1;
+      neighbouring ? std::max<std::int64_t>(count - pool_items, 0) : groups - 1;
+  plan.group_step = neighbouring ? pool_items : 1;
   plan.last_first = static_cast<int>(last_first);
-  for (int lane = 0; lane < pool_lanes; ++lane) {
-    plan.lane_steps[lane] =
-        static_cast<int>(std::min(lane * (neighbouring ? 1 : groups), count - 1 - last_first));
+  for (int item = 0; item < pool_items; ++item) {
+    plan.item_steps[item] =
+        static_cast<int>(std::min(item * (neighbouring ? 1 : groups), count - 1 - last_first));
   }
   return groups;
 }
@@ -100,7 +100,7 @@ Sites<Int> number_sites(const Pooling& pooling, std::int64_t batches, std::int64
   using Index = typename Sites<Int>::Index;
   Sites<Int> sites{.rows = static_cast<Int>(size.rows), .depths = static_cast<Int>(size.depths)};
   (pooling.channels_last ? sites.inner_groups : sites.outer_groups) = kit::Divisor<Index>(groups);
-  if (sites.inner_groups.value() > 1) {  // a band's rim is wasted, so short axes get thin bands
+  if (sites.inner_groups.value() > 1) {  // a band's halo is wasted, so short axes get thin bands
     sites.row_bits = std::min(row_bits, kit::bit_width(size.rows / 8));
     sites.depth_bits = std::min(depth_bits, kit::bit_width(size.depths / 8));
   }
@@ -142,14 +142,14 @@ int choose_site_rows(const Pooling& pooling) {
   return static_cast<int>(kit::ceil_div(step, kit::ceil_div(step, most_rows)));
 }
 
-LaneSteps lane_steps(const DirectPlan& plan, const PoolTensor& tensor) {
-  // Packs lie in channels-last, where turns go through the batches.
-  LaneSteps steps{.turn = static_cast<int>(
-                      tensor.plane_offset<std::int64_t>(plan.batch_turn, plan.group_turn))};
+ItemSteps item_steps(const DirectPlan& plan, const PoolTensor& tensor) {
+  // Packs lie in channels-last, where iterations go through the batches.
+  ItemSteps steps{.iteration = static_cast<int>(
+                      tensor.plane_offset<std::int64_t>(plan.batch_advance, plan.group_advance))};
   const std::int64_t stride =
-      plan.lanes == LaneKind::rows ? tensor.strides[1] : tensor.channel_stride;
-  for (int lane = 0; lane < pool_lanes; ++lane)
-    steps.lanes[lane] = static_cast<int>(plan.lane_steps[lane] * stride);
+      plan.item_kind == ItemKind::rows ? tensor.strides[1] : tensor.channel_stride;
+  for (int item = 0; item < pool_items; ++item)
+    steps.items[item] = static_cast<int>(plan.item_steps[item] * stride);
   return steps;
 }
 
@@ -203,40 +203,40 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
 
   std::int64_t groups = pooling.channels;
   const int pack =
-      pooling.pass == PoolPass::max ? pool_lanes : packed_mean_lanes(size_of(pooling.dtype));
+      pooling.pass == PoolPass::max ? pool_items : packed_mean_items(size_of(pooling.dtype));
   if (pooling.is_fractional()) {
-    plan.lanes = LaneKind::rows;
-    size.rows = share_lanes(plan, size.rows, pooling.channels_last);
+    plan.item_kind = ItemKind::rows;
+    size.rows = share_items(plan, size.rows, pooling.channels_last);
   } else if (has_packs(pooling, pack)) {
-    plan.lanes = LaneKind::packed;
+    plan.item_kind = ItemKind::packed;
     groups /= pack;
   } else {
-    groups = share_lanes(plan, groups, false);
+    groups = share_items(plan, groups, false);
   }
   plan.groups = static_cast<int>(groups);
 
-  // More turns share the work of finding a window, which a mean has more of. Fewer leave enough
-  // threads to fill the GPU.
+  // More iterations share the work of finding a window, which a mean has more of. Fewer leave
+  // enough threads to fill the GPU.
   std::int64_t batches = pooling.batches;
   const std::int64_t sites = batches * groups * size.depths * size.rows * size.columns;
   // Too few threads to hide their loops' waits: a team shares each window out.
   if (can_use_teams && window.columns > 4 && sites < resident_threads(device) / 2) return {};
-  // Where rows end inside sectors, a turn between two of them leaves a sector half written for
-  // long. Only 16-bit channels-last, which is short of instructions, loses more without turns.
+  // Where rows end inside sectors, a iteration between two of them leaves a sector half written for
+  // long. Only 16-bit channels-last, which is short of instructions, loses more without iterations.
   const bool splits_sectors = plan.site_rows > 1 && row_bytes(pooling) % sector_bytes != 0 &&
                               (!pooling.channels_last || size_of(pooling.dtype) > 2);
-  const int most_turns = splits_sectors ? 1 : pooling.pass == PoolPass::max ? 4 : 16;
-  const auto turns =
-      std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1, most_turns);
-  std::int64_t& turned = pooling.channels_last ? batches : groups;
-  turned = kit::ceil_div(turned, turns);
-  (pooling.channels_last ? plan.batch_turn : plan.group_turn) = static_cast<int>(turned);
-  plan.input = lane_steps(plan, pooling.input);
-  plan.output = lane_steps(plan, pooling.output);
-  plan.winners = lane_steps(plan, pooling.winners);
+  const int most_iterations = splits_sectors ? 1 : pooling.pass == PoolPass::max ? 4 : 16;
+  const auto iterations =
+      std::clamp<std::int64_t>(sites / (4 * resident_threads(device)), 1, most_iterations);
+  std::int64_t& iterated = pooling.channels_last ? batches : groups;
+  iterated = kit::ceil_div(iterated, iterations);
+  (pooling.channels_last ? plan.batch_advance : plan.group_advance) = static_cast<int>(iterated);
+  plan.input = item_steps(plan, pooling.input);
+  plan.output = item_steps(plan, pooling.output);
+  plan.winners = item_steps(plan, pooling.winners);
 
   const bool overlaps = geometry.most_overlaps() > 1;
-  const bool has_bands = overlaps && plan.site_rows == 1 && plan.lanes != LaneKind::rows;
+  const bool has_bands = overlaps && plan.site_rows == 1 && plan.item_kind != ItemKind::rows;
   plan.sites = number_sites<std::int32_t>(pooling, batches, groups, size, has_bands ? 2 : 0,
                                           overlaps ? 1 : 0);
   return plan;
@@ -258,15 +258,15 @@ std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLi
 
   const Extents size = results_of(pooling);
   const std::int64_t row_columns = backward ? row.output : row.input;
-  // The columns under so many results, in whole groups of lanes.
+  // The columns under so many results, in whole groups of items.
   const auto columns_under = [&](std::int64_t results) {
     const std::int64_t start = row.kind == AxisRule::Kind::strided
                                    ? (results - 1) * row.stride
                                    : kit::ceil_div((results - 1) * row.input, row.output);
     const std::int64_t columns = backward ? row.most_reached(results) : start + row.span;
     return kit::ceil_div<std::int64_t>(std::clamp<std::int64_t>(columns, 1, row_columns),
-                                       pool_lanes) *
-           pool_lanes;
+                                       pool_items) *
+           pool_items;
   };
   // In channels-last a warp goes across strips. In channels-first, strips share their lines.
   const std::int64_t wanted_strips = pooling.channels_last ? kit::warp_size : 4;
@@ -284,7 +284,7 @@ std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLi
                  .results = static_cast<int>(results),
                  .column_tiles = kit::Divisor<std::uint32_t>(kit::ceil_div(size.columns, results)),
                  .rounds = static_cast<int>(rounds),
-                 .lane_step = static_cast<int>(columns / pool_lanes)};
+                 .item_step = static_cast<int>(columns / pool_items)};
   const std::int64_t to_fill_device = std::int64_t{plan.sites.count} * plan.column_tiles.value() /
                                       (std::int64_t{4} * device.multiprocessors);
   plan.strips = static_cast<int>(
@@ -293,9 +293,9 @@ std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLi
   plan.column_step = pooling.channels_last ? plan.strips : 1;
   plan.round_step = plan.column_step * static_cast<int>(columns);
   plan.strip_step = pooling.channels_last ? 1 : plan.round_step * plan.rounds;
-  plan.leaf_items =
-      kit::Divisor<std::uint32_t>(pooling.channels_last ? plan.strips : plan.lane_step);
-  plan.result_items =
+  plan.leaf_loop =
+      kit::Divisor<std::uint32_t>(pooling.channels_last ? plan.strips : plan.item_step);
+  plan.result_loop =
       kit::Divisor<std::uint32_t>(pooling.channels_last ? plan.strips : plan.results);
   return plan;
 }
@@ -303,12 +303,12 @@ std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLi
 template <class Int>
 TeamPlan<Int> plan_teams(const Pooling& pooling, const kit::DeviceLimits& device) {
   TeamPlan<Int> plan;
-  plan.lanes = sizeof(Int) == 8                 ? LaneKind::single
-               : has_packs(pooling, pool_lanes) ? LaneKind::packed
-                                                : LaneKind::spread;
-  const int lanes = plan.lanes == LaneKind::single ? 1 : pool_lanes;
-  const std::int64_t groups = kit::ceil_div<std::int64_t>(pooling.channels, lanes);
-  if (plan.lanes == LaneKind::spread) plan.lane_step = static_cast<Int>(groups);
+  plan.item_kind = sizeof(Int) == 8                 ? ItemKind::single
+                   : has_packs(pooling, pool_items) ? ItemKind::packed
+                                                    : ItemKind::spread;
+  const int items = plan.item_kind == ItemKind::single ? 1 : pool_items;
+  const std::int64_t groups = kit::ceil_div<std::int64_t>(pooling.channels, items);
+  if (plan.item_kind == ItemKind::spread) plan.item_step = static_cast<Int>(groups);
   // More groups side by side read longer runs; fewer leave a team more leaves a round.
   constexpr std::int64_t most_breadth = 16;
   const std::int64_t bundles = pooling.channels_last ? kit::ceil_div(groups, most_breadth) : groups;
@@ -324,21 +324,21 @@ TeamPlan<Int> plan_teams(const Pooling& pooling, const kit::DeviceLimits& device
   const auto is_full = [&](std::int64_t threads) {
     return windows >= wanted_threads / (breadth * threads);
   };
-  // In channels-first a wide team also reads its whole window at once, and so shares its rim with
+  // In channels-first a wide team also reads its whole window at once, and so shares its halo with
   // the neighbours in the cache. For 16-bit types that saves less than the larger tree costs.
   const bool starts_wide = !pooling.channels_last && size_of(pooling.dtype) > 2;
   auto team = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(
       starts_wide ? std::clamp<std::int64_t>(leaves, 16, team_threads) : 16));
   while (team < leaves && 2 * team * breadth <= team_threads && !is_full(team)) team *= 2;
-  // One round needs no power of two. A team has a thread for each lane's result.
+  // One round needs no power of two. A team has a thread for each item's result.
   if (leaves <= 2 * team && leaves * breadth <= team_threads)
-    team = std::max<std::int64_t>(leaves, lanes);
+    team = std::max<std::int64_t>(leaves, items);
 
   std::int64_t rounds = kit::ceil_div(leaves, team);
   // One thread adds the results of a window's splits, and all of them must fit in the scratch
   // limit.
   const std::int64_t most_splits =
-      std::min<std::int64_t>(1024, most_split_results / (lanes * breadth) / windows);
+      std::min<std::int64_t>(1024, most_split_results / (items * breadth) / windows);
   std::int64_t splits = 1;
   while (2 * splits <= std::min(rounds, most_splits) && !is_full(2 * splits * team)) splits *= 2;
   if (splits > 1) {  // each block takes a whole subtree

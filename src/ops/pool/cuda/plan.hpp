@@ -26,10 +26,10 @@ constexpr bool is_tuned(DType dtype) { return dtype <= DType::float32; }
 /// A store that covers only a part of one of these costs a read as well.
 inline constexpr int sector_bytes = 32;
 
-/// Lanes of a thread. More share more arithmetic; fewer take fewer registers.
-inline constexpr int pool_lanes = 4;
+/// Items of a thread. More share more arithmetic; fewer take fewer registers.
+inline constexpr int pool_items = 4;
 /// A mean has registers to spare for a whole pack of 16-bit channels.
-GRIDSTRIDE_HOST_DEVICE constexpr int packed_mean_lanes(int element_size) {
+GRIDSTRIDE_HOST_DEVICE constexpr int packed_mean_items(int element_size) {
   return 16 / element_size;
 }
 
@@ -40,32 +40,32 @@ inline constexpr int direct_columns = 8;
 /// Whether a mean's gradient with squares of this side looks for rows that are alike.
 GRIDSTRIDE_HOST_DEVICE constexpr bool shares_rows(int side) { return side < 3; }
 
-/// What the other lanes, and each further turn, add to an offset in one tensor.
-struct LaneSteps {
-  int lanes[pool_lanes] = {};
-  int turn = 0;
+/// What the other items, and each further iteration, add to an offset in one tensor.
+struct ItemSteps {
+  int items[pool_items] = {};
+  int iteration = 0;
 };
 
 /// Small windows: a thread reads whole windows straight from memory. This also serves a mean's
 /// gradient, where the window of an input is the outputs that reach it.
 struct DirectPlan {
-  LaneKind lanes = LaneKind::spread;
+  ItemKind item_kind = ItemKind::spread;
   /// Each layer of a window is unrolled as a square of this side; 0 for plain loops.
   int side = 0;
   /// Whether the taps of a row are neighbours in memory, so that they share an address.
   bool adjacent_taps = false;
-  /// Lane j of group g has channel (or row) min(g * group_step, last_first) + lane_steps[j]. Where
-  /// they do not come out even, some lanes repeat others, which costs less than a test in each.
+  /// Item j of group g has channel (or row) min(g * group_step, last_first) + item_steps[j]. Where
+  /// they do not come out even, some items repeat others, which costs less than a test in each.
   int group_step = 1;
   int last_first = 0;
-  int lane_steps[pool_lanes] = {0, 1, 2, 3};
+  int item_steps[pool_items] = {0, 1, 2, 3};
   /// A thread keeps its window, and moves on by this many batches and groups until none are left.
-  int batch_turn = 0;
-  int group_turn = 0;
+  int batch_advance = 0;
+  int group_advance = 0;
   int groups = 1;
-  LaneSteps input;
-  LaneSteps output;
-  LaneSteps winners;
+  ItemSteps input;
+  ItemSteps output;
+  ItemSteps winners;
 
   /// The rows of a mean's gradient that one site stands for.
   int site_rows = 1;
@@ -81,7 +81,7 @@ struct DirectPlan {
 std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceLimits& device);
 
 inline constexpr int strip_threads = 256;
-/// What a block keeps in shared memory. More leaves have less rim; fewer leave room for more
+/// What a block keeps in shared memory. More leaves have less halo; fewer leave room for more
 /// blocks.
 inline constexpr int most_strips = 128;
 inline constexpr int most_strip_leaves = 4096;
@@ -98,16 +98,16 @@ struct StripPlan {
   int strips = 1;
   int results = 1;
   kit::Divisor<std::uint32_t> column_tiles;
-  /// The leaves of one column. A thread's lanes are columns `lane_step` apart.
+  /// The leaves of one column. A thread's items are columns `item_step` apart.
   int rounds = 1;
-  int lane_step = 1;
+  int item_step = 1;
   /// Between leaves in shared memory.
   int strip_step = 1;
   int round_step = 1;
   int column_step = 1;
   /// The lengths of the faster axis of a block's two loops.
-  kit::Divisor<std::uint32_t> leaf_items;
-  kit::Divisor<std::uint32_t> result_items;
+  kit::Divisor<std::uint32_t> leaf_loop;
+  kit::Divisor<std::uint32_t> result_loop;
 
   kit::LaunchPlan launch() const {
     return {.blocks = kit::ceil_div<std::int64_t>(sites.count, strips) * column_tiles.value(),
@@ -125,8 +125,8 @@ inline constexpr int most_split_results = 1 << 15;
 /// Large windows: a team of threads takes one leaf each in every round, and adds them as a tree.
 template <class Int>
 struct TeamPlan {
-  LaneKind lanes = LaneKind::spread;
-  Int lane_step = 1;
+  ItemKind item_kind = ItemKind::spread;
+  Int item_step = 1;
   /// A block's threads are teams x leaves x breadth. `breadth` channel groups lie side by side.
   int teams = 1;
   kit::Divisor<std::uint32_t> leaves;
@@ -139,8 +139,8 @@ struct TeamPlan {
 
   /// The partial results that pass through scratch memory.
   std::int64_t split_results() const {
-    const int thread_lanes = lanes == LaneKind::single ? 1 : pool_lanes;
-    return splits > 1 ? launch().blocks * teams * breadth.value() * thread_lanes : 0;
+    const int thread_items = item_kind == ItemKind::single ? 1 : pool_items;
+    return splits > 1 ? launch().blocks * teams * breadth.value() * thread_items : 0;
   }
 
   kit::LaunchPlan launch() const {

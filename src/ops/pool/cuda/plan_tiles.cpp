@@ -17,8 +17,8 @@ class TilePlanner {
 
   std::optional<TilePlan> plan() {
     const AxisRule* const axes = pooling_.geometry.axes;
-    plan_.row_ranks = static_cast<int>(axes[2].most_reached());
-    plan_.ranks = plan_.row_ranks * static_cast<int>(axes[1].most_reached());
+    plan_.row_phases = static_cast<int>(axes[2].most_reached());
+    plan_.phases = plan_.row_phases * static_cast<int>(axes[1].most_reached());
     for (int along = 0; along < 3; ++along) {
       plan_.dilated |= axes[along].dilation > 1;
       plan_.dilations[along] = kit::Divisor<std::uint32_t>(axes[along].dilation);
@@ -74,18 +74,19 @@ class TilePlanner {
 
   bool fits() const {
     return shared_bytes() <= budget_ &&
-           plan_.reached[1] * plan_.reached[2] * plan_.reached[3] <= tile_lanes * tile_threads;
+           plan_.reached[1] * plan_.reached[2] * plan_.reached[3] <= tile_items * tile_threads;
   }
 
   /// Grows a layer as far as it fits, towards the shape that fewest outputs reach.
   bool shape_layer() {
     for (int place = 0; place < 3; ++place) resize(axis(place), 1);
     // The fastest axis comes first: its runs must be long for the writes to be efficient. Channels
-    // stop early where they would leave little but rim. Runs that end inside a sector cost most.
+    // stop early where they would leave little but halo. Runs that end inside a sector cost most.
     const bool splits_sectors = pooling_.channels * size_of(pooling_.dtype) % sector_bytes != 0;
-    const bool wide_rim = plan_.ranks > plan_.row_ranks;
-    const std::int64_t channels = (wide_rim ? 16 : 64) * (splits_sectors ? (wide_rim ? 3 : 2) : 1);
-    const std::int64_t columns = plan_.ranks > 32 ? 32 : plan_.ranks > 1 ? 128 : 1024;
+    const bool wide_halo = plan_.phases > plan_.row_phases;
+    const std::int64_t channels =
+        (wide_halo ? 16 : 64) * (splits_sectors ? (wide_halo ? 3 : 2) : 1);
+    const std::int64_t columns = plan_.phases > 32 ? 32 : plan_.phases > 1 ? 128 : 1024;
     std::int64_t run = pooling_.channels_last ? channels : columns;
     for (resize(axis(0), even_share(axis(0), run)); !fits(); resize(axis(0), run)) {
       if (run == 1) return false;
@@ -96,7 +97,7 @@ class TilePlanner {
       int chosen = -1;
       for (int place = 0; place < 3; ++place) {
         if (stuck[axis(place)] || tiles(axis(place)) == 1) continue;
-        if (chosen < 0 || rim(axis(place)) > rim(chosen)) chosen = axis(place);
+        if (chosen < 0 || halo(axis(place)) > halo(chosen)) chosen = axis(place);
       }
       if (chosen < 0) return true;
       // The least step that saves tiles, unless that is a tiny one.
@@ -123,7 +124,7 @@ class TilePlanner {
   }
 
   /// How much of the work along this axis is done by the neighbouring tile too.
-  double rim(int axis) const {
+  double halo(int axis) const {
     if (axis == channel_axis || pooling_.geometry.axes[axis].most_reached() == 1) return 0;
     return static_cast<double>(pooling_.geometry.axes[axis].span - 1) / plan_.extents[axis];
   }
@@ -134,7 +135,7 @@ class TilePlanner {
       plan_.outputs.add_axis(plan_.reached[axis(place)]);
     }
     plan_.workers =
-        kit::ceil_div<int>(plan_.outputs.count(), tile_lanes * kit::warp_size) * kit::warp_size;
+        kit::ceil_div<int>(plan_.outputs.count(), tile_items * kit::warp_size) * kit::warp_size;
   }
 
   void plan_runs() {
@@ -166,13 +167,13 @@ class TilePlanner {
         reinterpret_cast<std::uintptr_t>(tensor.data) % (width * size_of(pooling_.dtype)) == 0;
   }
 
-  /// Longer marches share a block's tables; shorter ones balance the multiprocessors.
+  /// Longer sweeps share a block's tables; shorter ones balance the multiprocessors.
   void plan_blocks() {
     const std::int64_t wanted = std::int64_t{4} * resident_blocks * device_.multiprocessors;
-    const auto marches = [&] {
+    const auto sweeps = [&] {
       return pooling_.batches * tiles(0) * tiles(1) * tiles(2) * tiles(3);
     };
-    while (marches() < wanted && plan_.extents[0] >= 8 * plan_.ring) {
+    while (sweeps() < wanted && plan_.extents[0] >= 8 * plan_.ring) {
       resize(0, even_share(0, (plan_.extents[0] + 1) / 2));
     }
     plan_.batch_sets =
@@ -197,7 +198,7 @@ class TilePlanner {
 
 }  // namespace
 
-Pooling stand_upright(Pooling pooling) {
+Pooling swap_axes(Pooling pooling) {
   AxisRule* const axes = pooling.geometry.axes;
   if (!pooling.channels_last || axes[0].input > 1 || axes[0].output > 1 || axes[0].span > 1)
     return pooling;

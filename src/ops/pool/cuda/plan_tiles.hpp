@@ -14,7 +14,7 @@ namespace gridstride::detail {
 inline constexpr int channel_axis = 3;
 
 /// Outputs of one layer that a thread takes. More make a tile wider; fewer take fewer registers.
-inline constexpr int tile_lanes = 4;
+inline constexpr int tile_items = 4;
 inline constexpr int tile_threads = 384;
 
 /// Neighbouring cells that a thread writes at once.
@@ -53,8 +53,8 @@ struct TilePlan {
   /// The threads that take outputs.
   int workers = 1;
   /// Bounds on the outputs that reach one position: in a row, and in a layer.
-  int row_ranks = 1;
-  int ranks = 1;
+  int row_phases = 1;
+  int phases = 1;
   bool dilated = false;
   kit::Divisor<std::uint32_t> dilations[3];
   kit::Divisor<std::uint32_t> radix_h;
@@ -80,8 +80,8 @@ struct TilePlan {
 };
 
 /// The same pooling, with the rows of channels-last images as its layers. Their tiles, which hold
-/// many channels and so few positions, then have a rim on one axis only.
-Pooling stand_upright(Pooling pooling);
+/// many channels and so few positions, then have a halo on one axis only.
+Pooling swap_axes(Pooling pooling);
 
 /// Needs a part. There is no plan for many overlaps.
 std::optional<TilePlan> plan_tiles(const Pooling& pooling, const kit::DeviceLimits& device);

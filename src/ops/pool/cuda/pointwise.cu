@@ -52,7 +52,7 @@ struct SelectWinner {
 /// Unpooling first finds, for each position, the last value that claims it: an integer maximum of
 /// row-major numbers from 1. `claims` lies in the memory order of the unpooled tensor.
 template <class Claim>
-struct StakeClaim {
+struct ClaimPosition {
   PoolTensor claims;
   FaultReporter fault;
   __device__ void operator()(const Pooling& pooling, const Point& value) const {
@@ -68,7 +68,7 @@ struct StakeClaim {
 };
 
 template <class T, class Claim>
-struct SettleClaim {
+struct TakeClaimedValue {
   PoolTensor claims;
   kit::Divisor<Claim> columns;
   kit::Divisor<Claim> rows;
@@ -129,9 +129,9 @@ class Launcher {
     const Scratch scratch(launch_.call, bytes);
     claims.data = scratch.as<Claim>();
     cuda::clear(claims.data, bytes, launch_.call);
-    over(&AxisRule::output, StakeClaim<Claim>{claims, launch_.fault});
-    over(&AxisRule::input, SettleClaim<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
-                                                 kit::Divisor<Claim>(axes[1].output)});
+    over(&AxisRule::output, ClaimPosition<Claim>{claims, launch_.fault});
+    over(&AxisRule::input, TakeClaimedValue<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
+                                                      kit::Divisor<Claim>(axes[1].output)});
   }
 
   const PoolLaunch& launch_;

@@ -8,13 +8,13 @@
 
 namespace gridstride::detail {
 
-/// A thread works on several results at once, its lanes. They share their index arithmetic, and
+/// A thread works on several results at once, its items. They share their index arithmetic, and
 /// their loads are in flight together.
-enum class LaneKind : std::uint8_t {
+enum class ItemKind : std::uint8_t {
   spread,  ///< channels far apart, so that neighbouring threads stay neighbours in memory
   packed,  ///< neighbouring channels, moved as one pack
   rows,    ///< rows of one plane, since fractional windows differ from channel to channel
-  single,  ///< one lane, and 64-bit indices
+  single,  ///< one item, and 64-bit indices
 };
 
 /// A position, in one group of channels.
@@ -46,7 +46,7 @@ struct Sites {
   Int depths = 1;
   Index count = 0;
 
-  /// Returns false for an index that is past the end, or in the rim of a band.
+  /// Returns false for an index that is past the end, or in the halo of a band.
   GRIDSTRIDE_HOST_DEVICE bool locate(Index index, Site<Int>& site) const {
     const bool inside = index < count;
     const auto take = [&](const kit::Divisor<Index>& size) {

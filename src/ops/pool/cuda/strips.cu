@@ -2,8 +2,8 @@
 // part of one column, so the windows of a row share their leaves. A block reduces each leaf of its
 // strips once, into shared memory, and then joins those of each window.
 #include "gridstride/kit/launch.cuh"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/cuda/reducers.cuh"
 
 namespace gridstride::detail {
@@ -66,14 +66,14 @@ class StripBlock {
             depths.count * rows.count};
   }
 
-  /// Reduces one leaf in each lane's column.
+  /// Reduces one leaf in each item's column.
   __device__ void reduce_leaves(const Strip& strip, int place, int round, int group) const {
-    const auto column = [&](int lane) { return group + lane * plan_.lane_step; };
-    const auto position = [&](int lane) {
-      return kit::min(first_column_ + column(lane), plan_.row_columns - 1);
+    const auto column = [&](int item) { return group + item * plan_.item_step; };
+    const auto position = [&](int item) {
+      return kit::min(first_column_ + column(item), plan_.row_columns - 1);
     };
-    const LaneReader<T, LaneKind::spread, pool_lanes> read(source().data, [&](int lane) {
-      return strip.source_offset + source().offset(0, 0, position(lane));
+    const ItemReader<T, ItemKind::spread, pool_items> read(source().data, [&](int item) {
+      return strip.source_offset + source().offset(0, 0, position(item));
     });
     int left = kit::min(strip.lines - round * leaf_lines, leaf_lines);
     if (left <= 0) return;
@@ -82,7 +82,7 @@ class StripBlock {
     const auto code = [&](int depth, int row) {
       return depth * steps_.codes[0] + row * steps_.codes[1];
     };
-    Partial partials[pool_lanes];
+    Partial partials[pool_items];
 #pragma unroll
     for (Partial& partial : partials) partial = Partial::start(code(d, h));
 #pragma unroll 1
@@ -93,18 +93,18 @@ class StripBlock {
       for (; h < end; ++h) {
         const auto taps = read(source().offset(d, h, 0));
 #pragma unroll
-        for (int lane = 0; lane < pool_lanes; ++lane) {
-          Real value = taps[lane];
+        for (int item = 0; item < pool_items; ++item) {
+          Real value = taps[item];
           if constexpr (Weighted) {
             value = Divider<Real>::by(pooling_.geometry.divisor<Real>(
-                strip.first_d + d, strip.first_h + h, position(lane)))(value);
+                strip.first_d + d, strip.first_h + h, position(item)))(value);
           }
-          partials[lane].take(value, code(d, h));
+          partials[item].take(value, code(d, h));
         }
       }
     }
 #pragma unroll
-    for (int lane = 0; lane < pool_lanes; ++lane) leaf(place, round, column(lane)) = partials[lane];
+    for (int item = 0; item < pool_items; ++item) leaf(place, round, column(item)) = partials[item];
   }
 
   /// Joins the leaves of one window, and stores its result.
@@ -205,8 +205,8 @@ __global__ void __launch_bounds__(strip_threads, 4)
   // Whichever is nearer in memory, strips or columns, runs faster.
   const auto for_each = [&](const kit::Divisor<std::uint32_t>& inner, int outer, auto visit) {
 #pragma unroll 1
-    for (unsigned item = threadIdx.x; item < inner.value() * outer; item += strip_threads) {
-      const auto [slow, fast] = inner.divmod_small(item);
+    for (unsigned index = threadIdx.x; index < inner.value() * outer; index += strip_threads) {
+      const auto [slow, fast] = inner.divmod_small(index);
       const auto place = static_cast<int>(pooling.channels_last ? fast : slow);
       if (place < count) visit(place, static_cast<int>(pooling.channels_last ? slow : fast));
     }
@@ -214,11 +214,11 @@ __global__ void __launch_bounds__(strip_threads, 4)
 #pragma unroll 1
   for (int round = 0; round < plan.rounds; ++round) {
     for_each(
-        plan.leaf_items, pooling.channels_last ? plan.lane_step : count,
+        plan.leaf_loop, pooling.channels_last ? plan.item_step : count,
         [&](int place, int group) { block.reduce_leaves(strips[place], place, round, group); });
   }
   __syncthreads();
-  for_each(plan.result_items, pooling.channels_last ? block.results() : count,
+  for_each(plan.result_loop, pooling.channels_last ? block.results() : count,
            [&](int place, int result) {
              if (result < block.results()) block.join(strips[place], place, result);
            });

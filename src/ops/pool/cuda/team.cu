@@ -1,8 +1,8 @@
 // The max or mean of large windows. In each round the threads of a team reduce one leaf each, and
 // then add their leaves as a tree in shared memory.
 #include "gridstride/kit/launch.cuh"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/cuda/reducers.cuh"
 #include "runtime/scratch.hpp"
 
@@ -13,11 +13,11 @@ namespace {
 constexpr int fan_in = 16;
 
 /// One thread's place in its team, and the team's window.
-template <class Int, LaneKind Kind>
-struct Member {
-  static constexpr int lanes = Kind == LaneKind::single ? 1 : pool_lanes;
+template <class Int, ItemKind Kind>
+struct TeamMember {
+  static constexpr int items = Kind == ItemKind::single ? 1 : pool_items;
 
-  /// Among the team's leaves of a round. The first `lanes` of them also own one result each.
+  /// Among the team's leaves of a round. The first `items` of them also own one result each.
   int place;
   bool active;
   Site<Int> site;
@@ -25,15 +25,15 @@ struct Member {
   Leaves<Int> leaves{};
   std::int64_t first_code = 0;
 
-  __device__ Member(const Pooling& pooling, const TeamPlan<Int>& plan, unsigned block,
-                    FaultReporter fault) {
+  __device__ TeamMember(const Pooling& pooling, const TeamPlan<Int>& plan, unsigned block,
+                        FaultReporter fault) {
     const auto [rest, beside] = plan.breadth.divmod_small(threadIdx.x);
     const auto [team, leaf] = plan.leaves.divmod_small(rest);
     place = leaf;
     active =
         plan.sites.locate(static_cast<Int>(block) * plan.teams + team, site) && team < plan.teams;
     site.group = site.group * plan.breadth.value() + beside;
-    active &= site.group < kit::ceil_div<Int>(pooling.channels, lanes);
+    active &= site.group < kit::ceil_div<Int>(pooling.channels, items);
     if (!active) return;
 
     const AxisRule* const axes = pooling.geometry.axes;
@@ -41,7 +41,7 @@ struct Member {
     leaves = {hulls[0].count, hulls[1].count, hulls[2].count};
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) first[axis] = hulls[axis].first;
-    if constexpr (Kind == LaneKind::single) {
+    if constexpr (Kind == ItemKind::single) {
       if (pooling.is_fractional()) {
         leaves = {axes[0].kernel, axes[1].kernel, axes[2].kernel};
         with_fractional_starts(pooling, site.batch, site.group, fault, [&](auto start) {
@@ -55,13 +55,13 @@ struct Member {
     first_code = winner_code(pooling, coded(0), coded(1), coded(2));
   }
 
-  __device__ Int channel(const TeamPlan<Int>& plan, int lane) const {
-    return Kind == LaneKind::packed ? site.group * lanes + lane
-                                    : site.group + lane * plan.lane_step;
+  __device__ Int channel(const TeamPlan<Int>& plan, int item) const {
+    return Kind == ItemKind::packed ? site.group * items + item
+                                    : site.group + item * plan.item_step;
   }
 
   __device__ bool owns_result(const Pooling& pooling, const TeamPlan<Int>& plan) const {
-    return active && place < lanes && channel(plan, place) < pooling.channels;
+    return active && place < items && channel(plan, place) < pooling.channels;
   }
 
   template <class Partial>
@@ -75,13 +75,13 @@ struct Member {
     const unsigned breadth = plan.breadth.value();
     const unsigned team = threadIdx.x / (breadth * plan.leaves.value());
     const std::size_t window = std::size_t{block} * plan.teams + team;
-    return ((window * lanes + place) * breadth + threadIdx.x % breadth) * plan.splits;
+    return ((window * items + place) * breadth + threadIdx.x % breadth) * plan.splits;
   }
 };
 
-template <class T, class Partial, class Int, class Reader, int Lanes>
+template <class T, class Partial, class Int, class Reader, int Items>
 __device__ void reduce_leaf(const Leaves<Int>& leaves, Int index, const TapSteps<Int>& steps,
-                            const Reader& read, Partial (&partials)[Lanes]) {
+                            const Reader& read, Partial (&partials)[Items]) {
   constexpr int lines_in_flight = sizeof(T) == 2 ? 8 : 4;  // more would spill registers
   auto [d, h, w, terms] = leaves[index];
   if (terms == 0) return;
@@ -117,37 +117,37 @@ __device__ void reduce_leaf(const Leaves<Int>& leaves, Int index, const TapSteps
     for (int line = 0; line < lines_in_flight; ++line) {
       if (line >= terms) break;
 #pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane) partials[lane].take(taps[line][lane], codes[line]);
+      for (int item = 0; item < Items; ++item) partials[item].take(taps[line][item], codes[line]);
     }
   }
 }
 
 /// As many blocks as a multiprocessor holds before the loop over a leaf spills registers.
-template <class T, LaneKind Kind, class Partial>
+template <class T, ItemKind Kind, class Partial>
 constexpr int resident_teams() {
-  if (Kind == LaneKind::single || sizeof(T) == 8) return 2;
-  return Partial::merges_in_any_order || (sizeof(T) == 2 && Kind == LaneKind::spread) ? 3 : 4;
+  if (Kind == ItemKind::single || sizeof(T) == 8) return 2;
+  return Partial::merges_in_any_order || (sizeof(T) == 2 && Kind == ItemKind::spread) ? 3 : 4;
 }
 
-template <class T, class Int, LaneKind Kind, class Partial>
+template <class T, class Int, ItemKind Kind, class Partial>
 __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>())
     reduce_windows(const __grid_constant__ Pooling pooling,
                    const __grid_constant__ TeamPlan<Int> plan, FaultReporter fault,
                    Partial* split_results) {
-  constexpr int lanes = Member<Int, Kind>::lanes;
+  constexpr int items = TeamMember<Int, Kind>::items;
   // One more slot in every 32 keeps the readers of neighbouring subtrees in different banks.
-  __shared__ Partial shared[lanes][team_threads + team_threads / kit::warp_size + 1];
+  __shared__ Partial shared[items][team_threads + team_threads / kit::warp_size + 1];
   const unsigned block = blockIdx.x / plan.splits;
   const int split = blockIdx.x % plan.splits;
-  const Member<Int, Kind> me(pooling, plan, block, fault);
+  const TeamMember<Int, Kind> me(pooling, plan, block, fault);
   const int team_leaves = plan.leaves.value();
-  const auto slot = [&](int lane, int place) -> Partial& {
+  const auto slot = [&](int item, int place) -> Partial& {
     const unsigned thread = threadIdx.x + (place - me.place) * plan.breadth.value();
-    return shared[lane][thread + thread / kit::warp_size];
+    return shared[item][thread + thread / kit::warp_size];
   };
   const TapSteps<Int> steps(pooling);
-  const LaneReader<T, Kind, lanes> read(pooling.input.data, [&](int lane) {
-    const Int channel = kit::min<Int>(me.channel(plan, lane), pooling.channels - 1);
+  const ItemReader<T, Kind, items> read(pooling.input.data, [&](int item) {
+    const Int channel = kit::min<Int>(me.channel(plan, item), pooling.channels - 1);
     return pooling.input.plane_offset(me.site.batch, channel) +
            pooling.input.offset(me.first[0], me.first[1], me.first[2]);
   });
@@ -155,45 +155,45 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
   const int subtrees = kit::ceil_div(team_leaves, fan_in);
 
   // Every thread of the block must call it. The total is valid in the threads that own a result.
-  const auto add_team = [&](const Partial(&partials)[lanes]) {
+  const auto add_team = [&](const Partial(&partials)[items]) {
 #pragma unroll
-    for (int lane = 0; lane < lanes; ++lane) slot(lane, me.place) = partials[lane];
+    for (int item = 0; item < items; ++item) slot(item, me.place) = partials[item];
     __syncthreads();
 
     // A subtree's sum replaces its first leaf.
-    const int lane = me.place % lanes;
-    const int first = me.place / lanes * fan_in;
+    const int item = me.place % items;
+    const int first = me.place / items * fan_in;
     Partial sum = Partial::none();
     if (me.active && first < team_leaves) {
       sum = add_subtree<fan_in>(first, team_leaves - first,
-                                [&](int place) { return slot(lane, place); });
-      slot(lane, first) = sum;
+                                [&](int place) { return slot(item, place); });
+      slot(item, first) = sum;
     }
     // Even for one subtree: nvcc 13.0 moves a conditional barrier here into the divergent branch.
     __syncthreads();
     if (me.active && first == 0 && subtrees > 1) {
       sum = add_subtree<fan_in>(0, subtrees,
-                                [&](int subtree) { return slot(lane, subtree * fan_in); });
+                                [&](int subtree) { return slot(item, subtree * fan_in); });
     }
     return sum;
   };
-  const auto reduce_round = [&](Int round, Partial(&partials)[lanes]) {
+  const auto reduce_round = [&](Int round, Partial(&partials)[items]) {
 #pragma unroll
     for (Partial& partial : partials) partial = Partial::none();
     const Int leaf = (split * plan.rounds + round) * team_leaves + me.place;
     if (leaf < leaf_count) reduce_leaf<T>(me.leaves, leaf, steps, read, partials);
   };
 
-  Partial partials[lanes];
+  Partial partials[items];
   Partial result;
   if constexpr (Partial::merges_in_any_order) {
 #pragma unroll
     for (Partial& partial : partials) partial = Partial::none();
     for (Int round = 0; round < plan.rounds; ++round) {
-      Partial next[lanes];
+      Partial next[items];
       reduce_round(round, next);
 #pragma unroll
-      for (int lane = 0; lane < lanes; ++lane) partials[lane] = partials[lane] + next[lane];
+      for (int item = 0; item < items; ++item) partials[item] = partials[item] + next[item];
     }
     result = add_team(partials);
   } else {
@@ -202,9 +202,9 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
       reduce_round(round, partials);
       __syncthreads();
       result = add_team(partials);
-      if (plan.rounds > 1 && me.place < lanes) total.add(result);
+      if (plan.rounds > 1 && me.place < items) total.add(result);
     }
-    if (plan.rounds > 1 && me.place < lanes) result = total.total();
+    if (plan.rounds > 1 && me.place < items) result = total.total();
   }
   if (!me.owns_result(pooling, plan)) return;
   if (plan.splits == 1) {
@@ -214,11 +214,11 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
   }
 }
 
-template <class Int, LaneKind Kind, class Partial>
+template <class Int, ItemKind Kind, class Partial>
 __global__ void join_splits(const __grid_constant__ Pooling pooling,
                             const __grid_constant__ TeamPlan<Int> plan, FaultReporter fault,
                             const Partial* split_results) {
-  const Member<Int, Kind> me(pooling, plan, blockIdx.x, fault);
+  const TeamMember<Int, Kind> me(pooling, plan, blockIdx.x, fault);
   if (!me.owns_result(pooling, plan)) return;
   const Partial* const mine = split_results + me.first_split(plan, blockIdx.x);
   TreeSum<Partial> total;
@@ -229,7 +229,7 @@ __global__ void join_splits(const __grid_constant__ Pooling pooling,
   me.store(pooling, plan, total.total());
 }
 
-template <class T, LaneKind Kind, class Partial, class Int>
+template <class T, ItemKind Kind, class Partial, class Int>
 void launch_both(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
   const Call& call = launch.call;
   kit::LaunchPlan grid = plan.launch();
@@ -242,7 +242,7 @@ void launch_both(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
               launch.pooling, plan, launch.fault, scratch.as<Partial>());
 }
 
-template <class T, LaneKind Kind, class Int>
+template <class T, ItemKind Kind, class Int>
 void choose_reducer(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
   if (launch.pooling.pass == PoolPass::max) {
     launch_both<T, Kind, PartialMax<T, Int>>(launch, plan);
@@ -257,11 +257,11 @@ template <class Int>
 void launch_teams(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
   dispatch(launch.pooling.dtype, [&]<class T>(T) {
     if constexpr (sizeof(Int) == 8) {
-      choose_reducer<T, LaneKind::single>(launch, plan);
-    } else if (plan.lanes == LaneKind::spread) {
-      choose_reducer<T, LaneKind::spread>(launch, plan);
+      choose_reducer<T, ItemKind::single>(launch, plan);
+    } else if (plan.item_kind == ItemKind::spread) {
+      choose_reducer<T, ItemKind::spread>(launch, plan);
     } else if constexpr (is_tuned(dtype_of<T>)) {
-      choose_reducer<T, LaneKind::packed>(launch, plan);
+      choose_reducer<T, ItemKind::packed>(launch, plan);
     }
   });
 }

@@ -1,25 +1,26 @@
-// A max's gradient, without float atomics or a zero-fill. A block owns a tile of it, and marches
+// A max's gradient, without float atomics or a zero-fill. A block owns a tile of it, and sweeps
 // through the layers of outputs that reach the tile. It adds them in a ring of layers in shared
 // memory, and writes each layer once, as soon as it is complete.
 //
 // Within a layer, the outputs that reach one cell are ranked in row-major order. Outputs of one
-// rank never share a cell, so they are added together, and a barrier parts one rank from the next.
+// phase never share a cell, so they are added together, and a barrier parts one phase from the
+// next.
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/pool/arithmetic.hpp"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/pointwise.hpp"
 
 namespace gridstride::detail {
 namespace {
 
-/// A target is cell * 256 + rank, as a sum of one share from each axis. This share puts it outside
+/// A target is cell * 256 + phase, as a sum of one share from each axis. This share puts it outside
 /// the tile.
 constexpr std::uint32_t outside = 1U << 28;
 
 /// Where a block's tile lies.
-struct Place {
+struct TilePlace {
   int origins[4];
   int first_outputs[3];
   int outputs[3];
@@ -29,7 +30,7 @@ struct Place {
 };
 
 /// One of a thread's outputs, as far as it is the same in every layer and plane.
-struct Output {
+struct ReachingOutput {
   int gradient_offset = 0;
   int winner_offset = 0;
   std::uint32_t first_code = 0;
@@ -41,19 +42,19 @@ struct Output {
 
 template <class T, class Code>
 struct Loaded {
-  kit::Pack<T, 1> gradients[tile_lanes];
-  std::conditional_t<sizeof(Code) == 1, std::uint32_t, Code> codes[tile_lanes];
+  kit::Pack<T, 1> gradients[tile_items];
+  std::conditional_t<sizeof(Code) == 1, std::uint32_t, Code> codes[tile_items];
 };
 
 template <class Sum>
-struct Term {
+struct Addend {
   int cell_offset = 0;  // in bytes
   /// Negative if it is not for this tile.
-  int rank = -1;
+  int phase = -1;
   Sum value;
 };
 
-struct Planes {
+struct PlaneSet {
   int batch;
   int channel;
 };
@@ -63,7 +64,7 @@ __device__ int length_of(const AxisRule& rule, Run<int> hull) {
 }
 
 /// Every thread of the block must call it, and a barrier must follow.
-__device__ void find_place(const Pooling& pooling, const TilePlan& plan, Place& place) {
+__device__ void find_place(const Pooling& pooling, const TilePlan& plan, TilePlace& place) {
   int tile = 0;
   const int axis = threadIdx.x / kit::warp_size;  // a warp each, since they take different branches
   plan.blocks.decompose(blockIdx.x, [&](int at, int index) {
@@ -93,12 +94,13 @@ __device__ __noinline__ void check_winner(const Pooling& pooling, Point output,
 
 /// `Code` is the type of a stored winner.
 template <class T, class Code>
-class Tile {
+class GradientTile {
   using Sum = SumOf<T>;
 
  public:
   /// Every thread of the block must call it, and a barrier must follow.
-  __device__ Tile(const Pooling& pooling, const TilePlan& plan, const Place& place, void* memory)
+  __device__ GradientTile(const Pooling& pooling, const TilePlan& plan, const TilePlace& place,
+                          void* memory)
       : pooling_(pooling), plan_(plan), place_(place), cells_(static_cast<Sum*>(memory)) {
     const int cells = plan.ring * plan.layer_cells;
     layers_ = reinterpret_cast<OutputLayer*>(cells_ + cells);
@@ -110,14 +112,14 @@ class Tile {
 #pragma unroll
     for (int axis = 1; axis < 3; ++axis) {
       for (int x = threadIdx.x; x <= plan.extents[axis]; x += blockDim.x) {
-        targets_[axis - 1][x] = x < plan.extents[axis] ? target_share(axis, x) : outside;
+        targets_[axis - 1][x] = x < plan.extents[axis] ? target_part(axis, x) : outside;
       }
     }
   }
 
   __device__ const OutputLayer& layer(int index) const { return layers_[index]; }
 
-  __device__ Planes planes(int set) const {
+  __device__ PlaneSet planes(int set) const {
     const auto [batch, tile] = plan_.batch_sets.divmod_small(set);
     const int extent = plan_.extents[channel_axis];
     return {static_cast<int>(batch), kit::min<int>(place_.origins[channel_axis] + tile * extent,
@@ -125,7 +127,7 @@ class Tile {
   }
 
   /// An output with no taps, or none in the tile's reach, has length 0 and can still be loaded.
-  __device__ Output describe(unsigned number) const {
+  __device__ ReachingOutput describe(unsigned number) const {
     int at[3];
     plan_.outputs.decompose(number, [&](int place, int index) { at[place] = index; });
     const bool last = pooling_.channels_last;
@@ -134,7 +136,7 @@ class Tile {
     if (number >= plan_.outputs.count() || own[0] >= place_.outputs[1] ||
         own[1] >= place_.outputs[2])
       return {};
-    Output output;
+    ReachingOutput output;
     int positions[2];
     int firsts[2];
 #pragma unroll
@@ -154,11 +156,11 @@ class Tile {
     output.winner_offset = offset(pooling_.winners);
     output.first_code = opaque(winner_code<unsigned>(pooling_, 0, firsts[0], firsts[1]));
     output.target =
-        opaque(channel * plan_.cell_steps[channel_axis] * 256 + own[0] * plan_.row_ranks + own[1]);
+        opaque(channel * plan_.cell_steps[channel_axis] * 256 + own[0] * plan_.row_phases + own[1]);
     return output;
   }
 
-  __device__ Loaded<T, Code> load(const Output (&outputs)[tile_lanes], Planes planes,
+  __device__ Loaded<T, Code> load(const ReachingOutput (&outputs)[tile_items], PlaneSet planes,
                                   int layer) const {
     const auto start = [&]<class Value>(Value, const PoolTensor& tensor) {
       return opaque(static_cast<const Value*>(tensor.data) +
@@ -169,27 +171,27 @@ class Tile {
     const T* const gradients = start(T{}, pooling_.output);
     Loaded<T, Code> loaded;
 #pragma unroll
-    for (int lane = 0; lane < tile_lanes; ++lane) {
-      loaded.codes[lane] = codes[opaque(outputs[lane].winner_offset)];
-      loaded.gradients[lane] =
-          kit::Pack<T, 1>::load(gradients + opaque(outputs[lane].gradient_offset));
+    for (int item = 0; item < tile_items; ++item) {
+      loaded.codes[item] = codes[opaque(outputs[item].winner_offset)];
+      loaded.gradients[item] =
+          kit::Pack<T, 1>::load(gradients + opaque(outputs[item].gradient_offset));
     }
     return loaded;
   }
 
   /// Finds where each gradient goes. Returns false if a winner is no tap of its output's hull.
-  __device__ bool decode(const Output (&outputs)[tile_lanes], const OutputLayer layer,
-                         const Loaded<T, Code>& loaded, Term<Sum> (&terms)[tile_lanes]) const {
+  __device__ bool decode(const ReachingOutput (&outputs)[tile_items], const OutputLayer layer,
+                         const Loaded<T, Code>& loaded, Addend<Sum> (&addends)[tile_items]) const {
     bool faulty = false;
     const auto for_each_tap = [&](auto visit) {
 #pragma unroll
-      for (int lane = 0; lane < tile_lanes; ++lane) {
+      for (int item = 0; item < tile_items; ++item) {
         // From the hull's first tap, an index and an offset are both three digits.
-        auto tap = static_cast<std::uint32_t>(loaded.codes[lane]);
-        if constexpr (sizeof(Code) == 8) tap -= outputs[lane].first_code + layer.first_code;
+        auto tap = static_cast<std::uint32_t>(loaded.codes[item]);
+        if constexpr (sizeof(Code) == 8) tap -= outputs[item].first_code + layer.first_code;
         const auto [rest, w] = plan_.radix_w.divmod_small(tap);
         const auto [d, h] = plan_.radix_h.divmod_small(rest);
-        faulty |= !visit(lane, d, h, w) & (outputs[lane].lengths[0] > 0);
+        faulty |= !visit(item, d, h, w) & (outputs[item].lengths[0] > 0);
       }
     };
     if (plan_.dilated) {
@@ -199,9 +201,9 @@ class Tile {
                 plan_.dilations[2].divmod_small(w).remainder) == 0;
       });
     }
-    for_each_tap([&](int lane, unsigned d, unsigned h, unsigned w) {
-      const Output& output = outputs[lane];
-      const bool valid = (std::uint64_t{loaded.codes[lane]} >> 32 == 0) & (d < layer.length) &
+    for_each_tap([&](int item, unsigned d, unsigned h, unsigned w) {
+      const ReachingOutput& output = outputs[item];
+      const bool valid = (std::uint64_t{loaded.codes[item]} >> 32 == 0) & (d < layer.length) &
                          (h < output.lengths[0]) & (w < output.lengths[1]);
       const std::uint32_t in_ring =
           kit::min(layer.ring_start + d, layer.ring_start + d - plan_.ring);
@@ -210,32 +212,32 @@ class Tile {
           targets_[0][kit::min<unsigned>(output.starts[0] + h, plan_.extents[1])] +
           targets_[1][kit::min<unsigned>(output.starts[1] + w, plan_.extents[2])];
       const bool inside = valid & (layer.start + d < plan_.extents[0]) & (target < outside);
-      terms[lane] = {opaque(target / 256 * sizeof(Sum)),
-                     opaque(inside ? static_cast<int>(target % 256) : -1),
-                     static_cast<Sum>(loaded.gradients[lane].wide(0))};
+      addends[item] = {opaque(target / 256 * sizeof(Sum)),
+                       opaque(inside ? static_cast<int>(target % 256) : -1),
+                       static_cast<Sum>(loaded.gradients[item].wide(0))};
       return valid;
     });
     return !faulty || layer.length == 0;
   }
 
-  __device__ void add(int rank, const Term<Sum> (&terms)[tile_lanes]) const {
-    const auto cell = [&](int lane) -> Sum& {
-      return *reinterpret_cast<Sum*>(reinterpret_cast<char*>(cells_) + terms[lane].cell_offset);
+  __device__ void add(int phase, const Addend<Sum> (&addends)[tile_items]) const {
+    const auto cell = [&](int item) -> Sum& {
+      return *reinterpret_cast<Sum*>(reinterpret_cast<char*>(cells_) + addends[item].cell_offset);
     };
-    Sum sums[tile_lanes];
+    Sum sums[tile_items];
 #pragma unroll
-    for (int lane = 0; lane < tile_lanes; ++lane) {
-      if (terms[lane].rank == rank) sums[lane] = cell(lane);
+    for (int item = 0; item < tile_items; ++item) {
+      if (addends[item].phase == phase) sums[item] = cell(item);
     }
 #pragma unroll
-    for (int lane = 0; lane < tile_lanes; ++lane) {
-      if (terms[lane].rank == rank) cell(lane) = sums[lane] + terms[lane].value;
+    for (int item = 0; item < tile_items; ++item) {
+      if (addends[item].phase == phase) cell(item) = sums[item] + addends[item].value;
     }
   }
 
   /// Reads the winners of these planes again, to say which one is invalid. The main loop only notes
   /// that one is, which costs it no registers.
-  __device__ void report_winners(Planes planes, const FaultReporter& fault) const {
+  __device__ void report_winners(PlaneSet planes, const FaultReporter& fault) const {
     const int channels = plan_.extents[channel_axis];
     const int count = channels * place_.outputs[0] * place_.outputs[1] * place_.outputs[2];
     for (int number = threadIdx.x; number < count; number += blockDim.x) {
@@ -251,7 +253,7 @@ class Tile {
   }
 
   /// Writes one layer of the tile, and leaves its cells zero. A cell always has the same thread.
-  __device__ void write(Planes planes, int layer, int in_ring) const {
+  __device__ void write(PlaneSet planes, int layer, int in_ring) const {
     constexpr int width = slot_width(sizeof(T));
     const PoolTensor& tensor = pooling_.input;
     T* const corner =
@@ -315,16 +317,16 @@ class Tile {
             static_cast<std::uint32_t>(length_of(rule, hull)), least - place_.origins[0]};
   }
 
-  /// The rank of an output at a position counts from the first output that reaches it.
-  __device__ std::uint32_t target_share(int axis, int x) const {
+  /// The phase of an output at a position counts from the first output that reaches it.
+  __device__ std::uint32_t target_part(int axis, int x) const {
     const int first = pooling_.geometry.axes[axis].reach(place_.origins[axis] + x).first -
                       place_.first_outputs[axis];
-    return x * plan_.cell_steps[axis] * 256 - first * (axis == 1 ? plan_.row_ranks : 1);
+    return x * plan_.cell_steps[axis] * 256 - first * (axis == 1 ? plan_.row_phases : 1);
   }
 
   const Pooling& pooling_;
   const TilePlan& plan_;
-  const Place& place_;
+  const TilePlace& place_;
   Sum* cells_;
   OutputLayer* layers_;
   /// For H and W: each position's share of a target, and one more for all outside the tile.
@@ -337,25 +339,25 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
                        const __grid_constant__ TilePlan plan,
                        const __grid_constant__ FaultReporter fault) {
   extern __shared__ uint4 memory[];
-  __shared__ Place place;
+  __shared__ TilePlace place;
   find_place(pooling, plan, place);
   __syncthreads();
-  const Tile<T, Code> tile(pooling, plan, place, memory);
+  const GradientTile<T, Code> tile(pooling, plan, place, memory);
   const int layers = place.outputs[0];
   const int end_set = kit::min(place.first_set + plan.repeats, plan.sets);
   const bool works = threadIdx.x < plan.workers && layers > 0;
-  Output outputs[tile_lanes];
+  ReachingOutput outputs[tile_items];
   Loaded<T, Code> loaded;
   if (works) {
 #pragma unroll
-    for (int lane = 0; lane < tile_lanes; ++lane)
-      outputs[lane] = tile.describe(threadIdx.x + lane * plan.workers);
+    for (int item = 0; item < tile_items; ++item)
+      outputs[item] = tile.describe(threadIdx.x + item * plan.workers);
     loaded = tile.load(outputs, tile.planes(place.first_set), 0);
   }
   __syncthreads();
 
   for (int set = place.first_set; set < end_set; ++set) {
-    const Planes planes = tile.planes(set);
+    const PlaneSet planes = tile.planes(set);
     int written = 0;
     int in_ring = 0;
     const auto write_up_to = [&](int end) {
@@ -366,17 +368,18 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
     };
     for (int index = 0; index < layers; ++index) {
       write_up_to(tile.layer(index).complete);
-      Term<SumOf<T>> terms[tile_lanes];
+      Addend<SumOf<T>> addends[tile_items];
       if (works) {
-        if (!tile.decode(outputs, tile.layer(index), loaded, terms)) atomicOr(&place.has_fault, 1);
+        if (!tile.decode(outputs, tile.layer(index), loaded, addends))
+          atomicOr(&place.has_fault, 1);
         // The next layer is on its way while this one is added and written.
         const bool last = index + 1 == layers;
         if (!last || set + 1 < end_set)
           loaded = tile.load(outputs, last ? tile.planes(set + 1) : planes, last ? 0 : index + 1);
       }
-      for (int rank = 0; rank < plan.ranks; ++rank) {
+      for (int phase = 0; phase < plan.phases; ++phase) {
         __syncthreads();
-        tile.add(rank, terms);
+        tile.add(phase, addends);
       }
       __syncthreads();
     }

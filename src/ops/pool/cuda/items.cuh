@@ -1,4 +1,4 @@
-// Loads and stores for all the lanes of a thread.
+// Loads and stores for all the items of a thread.
 #pragma once
 
 #include <cstdint>
@@ -10,31 +10,31 @@
 
 namespace gridstride::detail {
 
-/// Reads one tap in each lane.
-template <class T, LaneKind Kind, int Lanes>
-class LaneReader {
-  static constexpr bool packed = Kind == LaneKind::packed;
-  static constexpr int loads = packed ? 1 : Lanes;
-  using Load = kit::Pack<T, Lanes / loads>;
+/// Reads one tap in each item.
+template <class T, ItemKind Kind, int Items>
+class ItemReader {
+  static constexpr bool packed = Kind == ItemKind::packed;
+  static constexpr int loads = packed ? 1 : Items;
+  using Load = kit::Pack<T, Items / loads>;
 
  public:
   struct Taps {
     Load parts[loads];
-    __device__ kit::Wide<T> operator[](int lane) const {
-      return packed ? parts[0].wide(lane) : parts[lane].wide(0);
+    __device__ kit::Wide<T> operator[](int item) const {
+      return packed ? parts[0].wide(item) : parts[item].wide(0);
     }
   };
 
-  /// Lane j's window starts `start(j)` elements after `data`.
+  /// Item j's window starts `start(j)` elements after `data`.
   template <class Start>
-  __device__ LaneReader(const void* data, Start start) {
+  __device__ ItemReader(const void* data, Start start) {
 #pragma unroll
     for (int i = 0; i < loads; ++i) starts_[i] = opaque(static_cast<const T*>(data) + start(i));
   }
 
   template <class Int>
-  __device__ LaneReader moved(Int offset) const {
-    LaneReader reader = *this;
+  __device__ ItemReader moved(Int offset) const {
+    ItemReader reader = *this;
     offset = opaque(offset);
 #pragma unroll
     for (const T*& start : reader.starts_) start = opaque(start + offset);
@@ -74,7 +74,7 @@ class LaneReader {
                               int column_step) const {
 #pragma unroll
     for (int h = 0; h < Side; ++h) {
-      const LaneReader row = h == 0 ? *this : moved(h * row_step);
+      const ItemReader row = h == 0 ? *this : moved(h * row_step);
 #pragma unroll
       for (int w = 0; w < Side; ++w) {
         if (h < rows && w < columns) square.taps[h][w] = row(Adjacent ? w : w * column_step);
@@ -86,11 +86,11 @@ class LaneReader {
   const T* starts_[loads];
 };
 
-/// Where the lanes of one thread of a `DirectPlan` lie.
-template <LaneKind Kind, int Lanes>
-class LaneSites {
+/// Where the items of one thread of a `DirectPlan` lie.
+template <ItemKind Kind, int Items>
+class ItemSites {
  public:
-  __device__ LaneSites(const Pooling& pooling, const DirectPlan& plan, const Site<int>& site)
+  __device__ ItemSites(const Pooling& pooling, const DirectPlan& plan, const Site<int>& site)
       : plan_(plan),
         site_(site),
         left_(pooling.channels_last ? static_cast<int>(pooling.batches) - site.batch
@@ -98,24 +98,25 @@ class LaneSites {
 
   /// Moves to the thread's next planes, if there are any.
   __device__ bool advance() {
-    site_.batch += plan_.batch_turn;
-    site_.group += plan_.group_turn;
-    ++turn_;
-    left_ -= plan_.batch_turn + plan_.group_turn;
+    site_.batch += plan_.batch_advance;
+    site_.group += plan_.group_advance;
+    ++iteration_;
+    left_ -= plan_.batch_advance + plan_.group_advance;
     return left_ > 0;
   }
 
   __device__ const Site<int>& site() const { return site_; }
 
-  __device__ int row(int lane) const {
-    if constexpr (Kind != LaneKind::rows) return site_.h;
+  __device__ int row(int item) const {
+    if constexpr (Kind != ItemKind::rows) return site_.h;
     return kit::min(site_.h * plan_.group_step, plan_.last_first) +
-           (lane == 0 ? 0 : plan_.lane_steps[lane]);
+           (item == 0 ? 0 : plan_.item_steps[item]);
   }
 
-  /// Of (d, h, w) in lane 0's plane. Call it on the first turn; `offset` moves it to the others.
+  /// Of (d, h, w) in item 0's plane. Call it on the first iteration; `offset` moves it to the
+  /// others.
   __device__ int origin(const PoolTensor& tensor, int d, int h, int w) const {
-    const int channel = site_.group * (Kind == LaneKind::packed ? Lanes : 1);
+    const int channel = site_.group * (Kind == ItemKind::packed ? Items : 1);
     return opaque(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
   }
 
@@ -123,40 +124,40 @@ class LaneSites {
     return origin(tensor, site_.d, row(0), site_.w);
   }
 
-  /// In one lane's plane, on this turn.
-  __device__ int offset(int origin, const LaneSteps& steps, int lane = 0) const {
-    return origin + turn_ * steps.turn +
-           (Kind == LaneKind::spread && lane > 0 ? steps.lanes[lane] : 0);
+  /// In one item's plane, on this iteration.
+  __device__ int offset(int origin, const ItemSteps& steps, int item = 0) const {
+    return origin + iteration_ * steps.iteration +
+           (Kind == ItemKind::spread && item > 0 ? steps.items[item] : 0);
   }
 
-  /// Asks the second-level cache for `origin` in one of the next turn's planes. Neighbouring
-  /// threads pick different lanes, so a warp covers them all.
+  /// Asks the second-level cache for `origin` in one of the next iteration's planes. Neighbouring
+  /// threads pick different items, so a warp covers them all.
   template <class T>
-  __device__ void prefetch(const PoolTensor& tensor, const LaneSteps& steps, int origin) const {
-    LaneSites next = *this;
+  __device__ void prefetch(const PoolTensor& tensor, const ItemSteps& steps, int origin) const {
+    ItemSites next = *this;
     if (!next.advance()) return;
     const T* const address =
-        static_cast<const T*>(tensor.data) + next.offset(origin, steps, threadIdx.x % pool_lanes);
+        static_cast<const T*>(tensor.data) + next.offset(origin, steps, threadIdx.x % pool_items);
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
   }
 
-  /// Stores `value(lane)`, a `kit::Wide<T>`, at each lane's site.
+  /// Stores `value(item)`, a `kit::Wide<T>`, at each item's site.
   template <class T, class Value>
-  __device__ void store(const PoolTensor& tensor, const LaneSteps& steps, int origin,
+  __device__ void store(const PoolTensor& tensor, const ItemSteps& steps, int origin,
                         Value value) const {
     T* const first = opaque(static_cast<T*>(tensor.data) + offset(origin, steps));
-    if constexpr (Kind != LaneKind::packed) {
+    if constexpr (Kind != ItemKind::packed) {
 #pragma unroll
-      for (int lane = 0; lane < Lanes; ++lane)
-        first[lane == 0 ? 0 : steps.lanes[lane]] = kit::narrow<T>(value(lane));
+      for (int item = 0; item < Items; ++item)
+        first[item == 0 ? 0 : steps.items[item]] = kit::narrow<T>(value(item));
     } else if constexpr (sizeof(T) == 1) {
-      static_assert(Lanes == 4);
+      static_assert(Items == 4);
       *reinterpret_cast<uchar4*>(first) = make_uchar4(value(0), value(1), value(2), value(3));
     } else {
-      using Pack = kit::Pack<T, kit::min<int>(Lanes, kit::pack_bytes / sizeof(T))>;
+      using Pack = kit::Pack<T, kit::min<int>(Items, kit::pack_bytes / sizeof(T))>;
 #pragma unroll
-      for (int lane = 0; lane < Lanes; lane += Pack::width) {
-        Pack::narrowed([&](int i) { return value(lane + i); }).store(first + lane);
+      for (int item = 0; item < Items; item += Pack::width) {
+        Pack::narrowed([&](int i) { return value(item + i); }).store(first + item);
       }
     }
   }
@@ -166,7 +167,7 @@ class LaneSites {
   Site<int> site_;
   /// Batches or groups, from the site's on.
   int left_;
-  int turn_ = 0;
+  int iteration_ = 0;
 };
 
 /// Calls `use(start)`, where `start(axis, o)` is the first tap of a plane's fractional window. A
