@@ -16,10 +16,19 @@ struct Point {
   std::int64_t channel;
   std::int64_t position[3];
 
+  GRIDSTRIDE_HOST_DEVICE std::int64_t offset_in(const PoolStrides& tensor) const {
+    return tensor.plane_offset(batch, channel) +
+           tensor.offset(position[0], position[1], position[2]);
+  }
+
   template <class T>
-  GRIDSTRIDE_HOST_DEVICE T& in(const PoolTensor& tensor) const {
-    return static_cast<T*>(tensor.data)[tensor.plane_offset(batch, channel) +
-                                        tensor.offset(position[0], position[1], position[2])];
+  GRIDSTRIDE_HOST_DEVICE const T& in(const PoolSource& tensor) const {
+    return static_cast<const T*>(tensor.data)[offset_in(tensor)];
+  }
+
+  template <class T>
+  GRIDSTRIDE_HOST_DEVICE T& in(const PoolDestination& tensor) const {
+    return static_cast<T*>(tensor.data)[offset_in(tensor)];
   }
 
   GRIDSTRIDE_HOST_DEVICE Point at(std::int64_t d, std::int64_t h, std::int64_t w) const {
@@ -102,7 +111,7 @@ GRIDSTRIDE_HOST_DEVICE T mean_gradient(const Pooling& pooling, const Point& inpu
   using Real = kit::Wide<T>;
   const Geometry& geometry = pooling.geometry;
   const Real sum = sum_over_reach<Real>(geometry, input, [&](const Point& output) {
-    const Real gradient = kit::widen(output.in<T>(pooling.output));
+    const Real gradient = kit::widen(output.in<T>(pooling.source));
     if (geometry.common_divisor != 0) return gradient;
     const auto& [d, h, w] = output.position;
     return Divider<Real>::by(geometry.divisor<Real>(d, h, w))(gradient);
@@ -130,7 +139,7 @@ GRIDSTRIDE_HOST_DEVICE T max_gradient(const Pooling& pooling, const Point& input
       code = code * pooling.radix(axis) + step;
     }
     if (code != stored_winner(pooling, output)) return Sum{0};
-    return static_cast<Sum>(kit::widen(output.in<T>(pooling.output)));
+    return static_cast<Sum>(kit::widen(output.in<T>(pooling.source)));
   };
   Sum sum = 0;
   if (few_overlaps) {
@@ -153,8 +162,8 @@ GRIDSTRIDE_HOST_DEVICE T max_gradient(const Pooling& pooling, const Point& input
 template <class Bits>
 GRIDSTRIDE_HOST_DEVICE bool select_winner(const Pooling& pooling, const Point& output) {
   const Winner winner = find_winner(pooling, output);
-  output.in<Bits>(pooling.output) =
-      winner.status == Winner::Status::found ? winner.point.in<Bits>(pooling.input) : Bits{};
+  output.in<Bits>(pooling.destination) =
+      winner.status == Winner::Status::found ? winner.point.in<Bits>(pooling.source) : Bits{};
   return winner.status != Winner::Status::invalid;
 }
 

@@ -15,11 +15,14 @@ std::int64_t stride_from_end(const ConstView& view, int back) {
   return axis >= 0 && view.shape()[axis] > 1 ? view.strides()[axis] : 0;
 }
 
-PoolTensor describe(const ConstView& view, int rank) {
-  PoolTensor tensor{const_cast<void*>(view.data()), stride_from_end(view, rank + 2),
-                    stride_from_end(view, rank + 1)};
+PoolStrides strides_of(const ConstView& view, int rank) {
+  PoolStrides tensor{stride_from_end(view, rank + 2), stride_from_end(view, rank + 1)};
   for (int back = 1; back <= rank; ++back) tensor.strides[3 - back] = stride_from_end(view, back);
   return tensor;
+}
+
+WinnerFormat format_of_winners(DType dtype) {
+  return dtype == byte_dtype ? WinnerFormat::offsets : WinnerFormat::indices;
 }
 
 Samples describe_samples(const FractionalWindows& windows, std::int64_t channels) {
@@ -49,14 +52,15 @@ void merge_planes(Pooling& pooling) {
     ((tensors.batch_stride = 0), ...);
     pooling.channels *= std::exchange(pooling.batches, 1);
   };
-  const std::int64_t* const strides = pooling.input.strides;
-  const std::int64_t channel_step = std::abs(pooling.input.channel_stride);
+  const std::int64_t* const strides = pooling.unpooled().strides;
+  const std::int64_t channel_step = std::abs(pooling.unpooled().channel_stride);
   pooling.channels_last =
       channel_step != 0 && std::all_of(strides, strides + 3, [&](std::int64_t stride) {
         return stride == 0 || std::abs(stride) > channel_step;
       });
   if (!pooling.channels_last)
-    merge_if_even(pooling.input, pooling.output, pooling.winners, pooling.samples);
+    merge_if_even(pooling.source, pooling.destination, pooling.winners, pooling.new_winners,
+                  pooling.samples);
 }
 
 std::string describe_sample(const BadData& data) {
@@ -91,17 +95,18 @@ void run_pooling(const Call& call, PoolPass pass, const Geometry& geometry, int 
     return fill(views.destination, 0, call.stream());
   }
   const ConstView destination = views.destination;
-  const ConstView& input = writes_input(pass) ? destination : views.source;
-  const ConstView& output = writes_input(pass) ? views.source : destination;
-  Pooling pooling{.pass = pass, .dtype = input.dtype(), .geometry = geometry};
-  pooling.batches = input.rank() == rank + 2 ? input.shape()[0] : 1;
-  pooling.channels = input.shape()[input.rank() - rank - 1];
-  pooling.input = describe(input, rank);
-  pooling.output = describe(output, rank);
-  if (const auto winners =
-          views.new_winners ? std::optional<ConstView>(*views.new_winners) : views.winners) {
-    pooling.format = winners->dtype() == byte_dtype ? WinnerFormat::offsets : WinnerFormat::indices;
-    pooling.winners = describe(*winners, rank);
+  const ConstView& unpooled = writes_input(pass) ? destination : views.source;
+  Pooling pooling{.pass = pass, .dtype = unpooled.dtype(), .geometry = geometry};
+  pooling.batches = unpooled.rank() == rank + 2 ? unpooled.shape()[0] : 1;
+  pooling.channels = unpooled.shape()[unpooled.rank() - rank - 1];
+  pooling.source = {strides_of(views.source, rank), views.source.data()};
+  pooling.destination = {strides_of(destination, rank), views.destination.data()};
+  if (views.new_winners) {
+    pooling.format = format_of_winners(views.new_winners->dtype());
+    pooling.new_winners = {strides_of(*views.new_winners, rank), views.new_winners->data()};
+  } else if (views.winners) {
+    pooling.format = format_of_winners(views.winners->dtype());
+    pooling.winners = {strides_of(*views.winners, rank), views.winners->data()};
   }
   if (views.fractional != nullptr) {
     pooling.samples = describe_samples(*views.fractional, pooling.channels);

@@ -1,12 +1,16 @@
 // A checked pooling, as the back ends see it: always batched and three-dimensional.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "gridstride/dtype.hpp"
 #include "ops/pool/axis_rule.hpp"
 
 namespace gridstride::detail {
+
+/// Selects the unpooled (`&AxisRule::input`) or the pooled (`&AxisRule::output`) size of an axis.
+using AxisSize = std::int64_t AxisRule::*;
 
 /// Axes are in the order D, H, W.
 struct Geometry {
@@ -44,9 +48,8 @@ struct Geometry {
   }
 };
 
-/// Strides count elements, and are 0 along an axis of size 1.
-struct PoolTensor {
-  void* data = nullptr;
+/// The strides of a tensor. They count elements, and are 0 along an axis of size 1.
+struct PoolStrides {
   std::int64_t batch_stride = 0;
   std::int64_t channel_stride = 0;
   std::int64_t strides[3] = {};
@@ -63,6 +66,24 @@ struct PoolTensor {
   }
 };
 
+/// A tensor that a pass reads.
+struct PoolSource : PoolStrides {
+  const void* data = nullptr;
+
+  const void* address(std::int64_t offset, std::int64_t element_bytes) const {
+    return static_cast<const std::byte*>(data) + offset * element_bytes;
+  }
+};
+
+/// A tensor that a pass writes.
+struct PoolDestination : PoolStrides {
+  void* data = nullptr;
+
+  void* address(std::int64_t offset, std::int64_t element_bytes) const {
+    return static_cast<std::byte*>(data) + offset * element_bytes;
+  }
+};
+
 /// How the tap that won each window is stored.
 enum class WinnerFormat : std::uint8_t {
   none,
@@ -71,6 +92,9 @@ enum class WinnerFormat : std::uint8_t {
   /// uint8: the same formula, from the first tap of the output's hull, with the spans for H and W.
   offsets,
 };
+
+/// The size of one stored winner.
+constexpr int winner_bytes(WinnerFormat format) { return format == WinnerFormat::offsets ? 1 : 8; }
 
 /// The random samples of a fractional pooling.
 struct Samples {
@@ -133,22 +157,35 @@ inline bool writes_input(PoolPass pass) {
          pass == PoolPass::unpool;
 }
 
-/// No tensor is empty. In the backward passes and in `unpool`, `output` is read and `input`
-/// written.
+/// One pass of a pooling, from `source` to `destination`. No tensor is empty. `writes_input(pass)`
+/// says which of the two has the unpooled size.
 struct Pooling {
   PoolPass pass = PoolPass::max;
   DType dtype = DType::float32;
   WinnerFormat format = WinnerFormat::none;
-  /// Whether `input` runs faster along its channels than along any spatial axis.
+  /// Whether the unpooled tensor runs faster along its channels than along any spatial axis.
   bool channels_last = false;
   /// Channels-first tensors that allow it are one batch of many channels.
   std::int64_t batches = 1;
   std::int64_t channels = 1;
   Geometry geometry;
-  PoolTensor input;
-  PoolTensor output;
-  PoolTensor winners;
+  PoolSource source;
+  PoolDestination destination;
+  /// The winners that the pass reads, and those that `PoolPass::max` writes. At most one is set.
+  PoolSource winners;
+  PoolDestination new_winners;
   Samples samples;
+
+  AxisSize source_size() const { return writes_input(pass) ? &AxisRule::output : &AxisRule::input; }
+  AxisSize destination_size() const {
+    return writes_input(pass) ? &AxisRule::input : &AxisRule::output;
+  }
+
+  /// The strides of whichever of `source` and `destination` has the unpooled size.
+  const PoolStrides& unpooled() const {
+    if (writes_input(pass)) return destination;
+    return source;
+  }
 
   GRIDSTRIDE_HOST_DEVICE bool is_fractional() const {
     return geometry.axes[2].kind == AxisRule::Kind::fractional;

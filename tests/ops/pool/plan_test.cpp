@@ -43,17 +43,21 @@ Pooling any_pooling(PoolPass pass, Random& random) {
                   .batches = shape[0],
                   .channels = shape[1],
                   .geometry = detail::make_geometry("test", is_mean, shape, windows)};
-  const auto lay_out = [&](const Dims& sizes) -> detail::PoolTensor {
-    static char origin;
+  const auto lay_out = [&](const Dims& sizes) -> detail::PoolStrides {
     const Dims steps =
         arrange(sizes, 3,
                 pooling.channels_last ? Arrangement::channels_last : Arrangement::channels_first,
                 random)
             .strides;
-    return {&origin, steps[0], steps[1], {steps[2], steps[3], steps[4]}};
+    return {steps[0], steps[1], {steps[2], steps[3], steps[4]}};
   };
-  pooling.input = lay_out(shape);
-  pooling.output = pooling.winners = lay_out(detail::output_shape(pooling.geometry, shape, 3));
+  static char origin;
+  const detail::PoolStrides unpooled = lay_out(shape);
+  const detail::PoolStrides pooled = lay_out(detail::output_shape(pooling.geometry, shape, 3));
+  pooling.source = {writes_input(pass) ? pooled : unpooled, &origin};
+  pooling.destination = {writes_input(pass) ? unpooled : pooled, &origin};
+  if (pass == PoolPass::max) pooling.new_winners = {pooled, &origin};
+  if (pass == PoolPass::max_backward) pooling.winners = {pooled, &origin};
   return pooling;
 }
 

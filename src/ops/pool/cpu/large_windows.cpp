@@ -63,7 +63,7 @@ class WindowReducer {
         origins_(plan.channels) {
     const AxisRule& rule = pooling.geometry.axes[2];
     dilation_ = std::min(rule.dilation, rule.input);
-    lines_.column_stride = dilation_ * pooling.input.strides[2];
+    lines_.column_stride = dilation_ * pooling.source.strides[2];
     lines_.element_codes = element_codes_.data();
   }
 
@@ -114,14 +114,14 @@ class WindowReducer {
       kernels_.divide(result.values, window_.channels, pooling_.geometry.divisor<Wide>(d, h, w),
                       nullptr);
     }
-    kernels_.store(
-        result.values, block_of(pooling_.output, 1, 1, window_.channels),
-        address(pooling_.output, offset_of(pooling_.output, output), size_of(pooling_.dtype)));
+    kernels_.store(result.values, block_of(pooling_.destination, 1, 1, window_.channels),
+                   pooling_.destination.address(output.offset_in(pooling_.destination),
+                                                size_of(pooling_.dtype)));
     if (pooling_.format == WinnerFormat::none) return;
     const auto& [d, h, w] = window_.hull_firsts;
     kernels_.store_winners(result.codes, origins_.data(), winner_base(pooling_, d, h, w),
-                           pooling_.format, block_of(pooling_.winners, 1, 1, window_.channels),
-                           winner_address(pooling_, output));
+                           pooling_.format, block_of(pooling_.new_winners, 1, 1, window_.channels),
+                           new_winner_address(pooling_, output));
   }
 
  private:
@@ -155,7 +155,7 @@ class WindowReducer {
           window_.runs[axis].first + taps[axis] * pooling_.geometry.axes[axis].dilation;
       steps[axis] = first.position[axis] - window_.hull_firsts[axis];
     }
-    lines_.offsets[line] = offset_of(pooling_.input, first);
+    lines_.offsets[line] = first.offset_in(pooling_.source);
     if (is_max_) lines_.codes[line] = line_code(pooling_, steps[0], steps[1]) + steps[2];
   }
 

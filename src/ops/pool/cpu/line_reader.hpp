@@ -39,25 +39,20 @@ class LineReader {
   static constexpr std::int64_t piece = 512 / sizeof(Wide);
   static constexpr std::int64_t scratch_bytes = most_lines * piece * sizeof(Wide);
 
-  /// It reads the pooling's input, or in the backward pass its output.
   LineReader(const Pooling& pooling, const Kernels<Wide>& kernels)
       : kernels_(kernels),
-        tensor_(pooling.pass == PoolPass::mean_backward ? pooling.output : pooling.input),
+        source_(pooling.source),
         element_bytes_(size_of(pooling.dtype)),
         copies_(most_lines * piece) {
-    const Size size =
-        pooling.pass == PoolPass::mean_backward ? &AxisRule::output : &AxisRule::input;
-    dense_end_ = dense_count(pooling, tensor_, size);
+    dense_end_ = dense_count(pooling, source_, pooling.source_size());
     for (int line = 0; line < most_lines; ++line) copy_offsets_[line] = line * piece;
   }
 
-  const PoolTensor& tensor() const { return tensor_; }
-
   void reduce(const LineSet<Wide>& set, Partials<Wide> leaves) {
-    Lines<Wide> lines{tensor_.data,      set.count,    set.offsets,        set.columns,
+    Lines<Wide> lines{source_.data,      set.count,    set.offsets,        set.columns,
                       set.column_stride, set.channels, set.codes,          set.element_codes,
                       set.skipped,       set.merges,   distance_ahead(set)};
-    const std::int64_t stride = set.channels == 1 ? set.column_stride : tensor_.channel_stride;
+    const std::int64_t stride = set.channels == 1 ? set.column_stride : source_.channel_stride;
     if (set.skipped == nullptr && set.column_stride == set.channels * stride)
       lines.length *= std::exchange(lines.runs, 1);
     const bool is_contiguous = stride == 1 || lines.length == 1;
@@ -72,7 +67,7 @@ class LineReader {
   /// Short lines lie together, so the fetch must pass them all. Long ones are streams that the
   /// hardware follows, and that would evict each other if they ran far ahead.
   std::int64_t distance_ahead(const LineSet<Wide>& set) const {
-    const std::int64_t pitch = std::abs(tensor_.strides[1]) * element_bytes_;
+    const std::int64_t pitch = std::abs(source_.strides[1]) * element_bytes_;
     if (pitch >= prefetch_distance) return 6 * cache_line_bytes;
     return std::max(set.count * pitch, prefetch_distance);
   }
@@ -98,7 +93,7 @@ class LineReader {
         for (int line = 0; line < set.count; ++line) {
           const std::int64_t offset = set.offsets[line] + run * lines.run_stride + first * stride;
           Wide* const copy = &copies_[line * piece];
-          kernels_.load(address(tensor_, offset, element_bytes_),
+          kernels_.load(source_.address(offset, element_bytes_),
                         {{1, copied.length, 1}, {0, stride, 0}}, copy);
           if (set.element_factors != nullptr)
             kernels_.divide(copy, copied.length, set.factors[line], set.element_factors + at);
@@ -110,7 +105,7 @@ class LineReader {
   }
 
   const Kernels<Wide>& kernels_;
-  const PoolTensor& tensor_;
+  const PoolSource& source_;
   std::int64_t element_bytes_;
   std::int64_t dense_end_;
   Buffer<Wide> copies_;

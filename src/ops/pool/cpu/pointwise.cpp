@@ -8,7 +8,7 @@ namespace {
 using Visit = FunctionRef<void(const Point&)>;
 
 /// Visits the points plane by plane, in row-major order. Threads take multiples of `grain`.
-void share_points(const Pooling& pooling, const Workers& workers, Size size, std::int64_t grain,
+void share_points(const Pooling& pooling, const Workers& workers, AxisSize size, std::int64_t grain,
                   Visit visit) {
   const AxisRule* const axes = pooling.geometry.axes;
   const std::int64_t width = axes[2].*size;
@@ -35,22 +35,22 @@ void write_max(const Pooling& pooling, const Point& output) {
         const Point tap =
             output.at(runs[0].first + d * axes[0].dilation, runs[1].first + h * axes[1].dilation,
                       runs[2].first + w * axes[2].dilation);
-        if (const auto value = kit::widen(tap.in<T>(pooling.input)); displaces(value, best)) {
+        if (const auto value = kit::widen(tap.in<T>(pooling.source)); displaces(value, best)) {
           best = value;
           winner = tap;
         }
       }
     }
   }
-  output.in<T>(pooling.output) = kit::narrow<T>(best);
+  output.in<T>(pooling.destination) = kit::narrow<T>(best);
   std::int64_t code = 0;
   for (int axis = 0; axis < 3; ++axis) {
     code = code * pooling.radix(axis) + winner.position[axis];
     if (pooling.format == WinnerFormat::offsets)
       code -= axes[axis].hull(output.position[axis]).first;
   }
-  if (pooling.format == WinnerFormat::indices) output.in<std::int64_t>(pooling.winners) = code;
-  if (pooling.format == WinnerFormat::offsets) output.in<std::uint8_t>(pooling.winners) = code;
+  if (pooling.format == WinnerFormat::indices) output.in<std::int64_t>(pooling.new_winners) = code;
+  if (pooling.format == WinnerFormat::offsets) output.in<std::uint8_t>(pooling.new_winners) = code;
 }
 
 template <class T>
@@ -62,21 +62,21 @@ void write_mean(const Pooling& pooling, const Point& output) {
                                  [&](std::int64_t d, std::int64_t h, std::int64_t w) {
                                    const Point tap = output.at(runs[0].first + d, runs[1].first + h,
                                                                runs[2].first + w);
-                                   return kit::widen(tap.in<T>(pooling.input));
+                                   return kit::widen(tap.in<T>(pooling.source));
                                  });
   const auto& [d, h, w] = output.position;
-  output.in<T>(pooling.output) =
+  output.in<T>(pooling.destination) =
       kit::narrow<T>(Divider<Real>::by(pooling.geometry.divisor<Real>(d, h, w))(sum));
 }
 
 template <class T>
 void run(const Call& call, const Pooling& pooling, const Workers& workers) {
-  constexpr Size inputs = &AxisRule::input;
-  constexpr Size outputs = &AxisRule::output;
+  constexpr AxisSize inputs = &AxisRule::input;
+  constexpr AxisSize outputs = &AxisRule::output;
   const auto expect = [&](bool valid, const Point& output) {
     if (!valid) raise_fault(call.name(), winner_fault(pooling.pass), bad_winner(pooling, output));
   };
-  const auto for_points = [&](Size size, Visit visit) {
+  const auto for_points = [&](AxisSize size, Visit visit) {
     share_points(pooling, workers, size, 1, visit);
   };
   const bool few_overlaps = pooling.geometry.has_few_overlaps();
@@ -85,15 +85,15 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
       return for_points(outputs, [&](const Point& at) { write_max<T>(pooling, at); });
     case PoolPass::max_backward:
       // Where windows overlap much, few positions win any. Mark those, and add only for them.
-      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
+      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.destination) = T{}; });
       share_points(pooling, workers, outputs, plane_size(pooling, outputs), [&](const Point& at) {
         const Winner winner = find_winner(pooling, at);
         expect(winner.status != Winner::Status::invalid, at);
         if (winner.status == Winner::Status::found)
-          winner.point.in<T>(pooling.input) = kit::narrow<T>(1);
+          winner.point.in<T>(pooling.destination) = kit::narrow<T>(1);
       });
       return for_points(inputs, [&](const Point& at) {
-        T& result = at.in<T>(pooling.input);
+        T& result = at.in<T>(pooling.destination);
         if (kit::widen(result) != 0) result = max_gradient<T>(pooling, at, few_overlaps);
       });
     case PoolPass::max_select:
@@ -101,13 +101,13 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
       return for_points(outputs,
                         [&](const Point& at) { expect(select_winner<T>(pooling, at), at); });
     case PoolPass::unpool:
-      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.input) = T{}; });
+      for_points(inputs, [&](const Point& at) { at.in<T>(pooling.destination) = T{}; });
       // The last value for an index wins, so a plane stays with one thread.
       return share_points(pooling, workers, outputs, plane_size(pooling, outputs),
                           [&](const Point& at) {
                             const Winner winner = find_winner(pooling, at);
                             expect(winner.status == Winner::Status::found, at);
-                            winner.point.in<T>(pooling.input) = at.in<T>(pooling.output);
+                            winner.point.in<T>(pooling.destination) = at.in<T>(pooling.source);
                           });
     case PoolPass::mean:
     case PoolPass::mean_backward:
@@ -115,7 +115,7 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
         if (pooling.pass == PoolPass::mean)
           return for_points(outputs, [&](const Point& at) { write_mean<T>(pooling, at); });
         for_points(inputs, [&](const Point& at) {
-          at.in<T>(pooling.input) = mean_gradient<T>(pooling, at);
+          at.in<T>(pooling.destination) = mean_gradient<T>(pooling, at);
         });
       }
   }

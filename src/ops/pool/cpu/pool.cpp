@@ -11,15 +11,13 @@ namespace {
 
 /// A large result is often memory that was never touched.
 void prepare_pages(const Pooling& pooling) {
-  const auto prepare = [&](const PoolTensor& tensor, Size size, std::int64_t element_bytes) {
+  const auto prepare = [&](const PoolDestination& tensor, AxisSize size,
+                           std::int64_t element_bytes) {
     ask_for_huge_pages(tensor.data, dense_count(pooling, tensor, size) * element_bytes);
   };
-  const PoolPass pass = pooling.pass;
-  if (pass == PoolPass::max_backward || pass == PoolPass::mean_backward || pass == PoolPass::unpool)
-    return prepare(pooling.input, &AxisRule::input, size_of(pooling.dtype));
-  prepare(pooling.output, &AxisRule::output, size_of(pooling.dtype));
-  if (pass == PoolPass::max && pooling.format != WinnerFormat::none)
-    prepare(pooling.winners, &AxisRule::output, winner_bytes(pooling));
+  prepare(pooling.destination, pooling.destination_size(), size_of(pooling.dtype));
+  if (pooling.new_winners.data != nullptr)
+    prepare(pooling.new_winners, &AxisRule::output, winner_bytes(pooling.format));
 }
 
 void check_samples(const Call& call, const Pooling& pooling) {

@@ -120,7 +120,7 @@ class TileScatter {
   }
 
  private:
-  Block block(const PoolTensor& tensor, std::int64_t rows, std::int64_t columns) const {
+  Block block(const PoolStrides& tensor, std::int64_t rows, std::int64_t columns) const {
     if (!plan_.is_stacked) return block_of(tensor, rows, columns, channels_);
     return {{channels_, rows, columns},
             {tensor.channel_stride, tensor.strides[1], tensor.strides[2]}};
@@ -144,11 +144,11 @@ class TileScatter {
         add_run(first, rows, next);
       }
     }
-    const PoolTensor& target = pooling_.input;
+    const PoolDestination& target = pooling_.destination;
     for (std::int64_t d = 0; d < depth; ++d) {
-      const std::int64_t offset = offset_of(target, corner) + d * target.strides[0];
+      const std::int64_t offset = corner.offset_in(target) + d * target.strides[0];
       kernels_.store(&sums_[d * sheet], block(target, height, width),
-                     address(target, offset, element_bytes_));
+                     target.address(offset, element_bytes_));
     }
   }
 
@@ -239,19 +239,20 @@ class TileScatter {
       limited_rows_ = {first.position[1], rows};
       set_limits(placement_.rows, 1, limited_rows_, columns * channels_);
     }
-    const PoolTensor& source = pooling_.output;
-    kernels_.load(address(source, offset_of(source, first), element_bytes_),
+    const PoolSource& source = pooling_.source;
+    const PoolSource& winners = pooling_.winners;
+    const std::int64_t bytes = winner_bytes(pooling_.format);
+    kernels_.load(source.address(first.offset_in(source), element_bytes_),
                   block(source, rows, columns), gradients_.data());
-    kernels_.load_winners(winner_address(pooling_, first), pooling_.format,
-                          block(pooling_.winners, rows, columns), places_.data());
+    kernels_.load_winners(winners.address(first.offset_in(winners), bytes), pooling_.format,
+                          block(winners, rows, columns), places_.data());
     if (!kernels_.place_winners(placement_, places_.data(), count)) raise_bad_winner(first, rows);
     constexpr std::int64_t group = 16;
-    const std::int64_t next_gradient = offset_of(source, next);
-    const std::int64_t next_winner = offset_of(pooling_.winners, next);
-    const std::int64_t bytes = winner_bytes(pooling_);
+    const std::int64_t next_gradient = next.offset_in(source);
+    const std::int64_t next_winner = next.offset_in(winners);
     for (std::int64_t done = 0; done < count; done += group) {
       prefetch(source.data, (next_gradient + done) * element_bytes_, group * sizeof(Wide));
-      prefetch(pooling_.winners.data, (next_winner + done) * bytes, group * sizeof(std::int64_t));
+      prefetch(winners.data, (next_winner + done) * bytes, group * sizeof(std::int64_t));
       if (done + group <= count) {
         add_terms(done, group);
       } else {

@@ -12,7 +12,7 @@ constexpr std::int64_t longest_row = 20;
 constexpr std::int64_t plane_multiple = most_vector_bytes / 4;
 
 /// The elements of a plane, padded so that a transposition can take them.
-std::int64_t padded_size(const Pooling& pooling, Size size) {
+std::int64_t padded_size(const Pooling& pooling, AxisSize size) {
   return round_up(plane_size(pooling, size), plane_multiple);
 }
 
@@ -32,8 +32,8 @@ class Regrouper {
         kernels_(kernels),
         planes_(planes),
         element_bytes_(size_of(pooling.dtype)),
-        inputs_(planes * padded_size(pooling, &AxisRule::input)),
-        outputs_(planes * padded_size(pooling, &AxisRule::output)),
+        sources_(planes * padded_size(pooling, pooling.source_size())),
+        results_(planes * padded_size(pooling, pooling.destination_size())),
         by_plane_(planes * std::max(padded_size(pooling, &AxisRule::input),
                                     padded_size(pooling, &AxisRule::output))),
         winners_(pooling.format == WinnerFormat::none
@@ -43,9 +43,9 @@ class Regrouper {
     part_.dtype = dtype_of<Wide>;
     part_.channels_last = true;
     part_.batches = 1;
-    part_.input = channels_last(&AxisRule::input, inputs_.data());
-    part_.output = channels_last(&AxisRule::output, outputs_.data());
-    part_.winners = channels_last(&AxisRule::output, winners_.data());
+    part_.source = {channels_last(pooling.source_size()), sources_.data()};
+    part_.destination = {channels_last(pooling.destination_size()), results_.data()};
+    part_.new_winners = {channels_last(&AxisRule::output), winners_.data()};
   }
 
   void run(const Call& call, const Workers& worker, std::int64_t block) {
@@ -55,36 +55,32 @@ class Regrouper {
     const Samples& samples = pooling_.samples;
     part_.samples.origin = samples.origin + first_.batch * samples.batch_stride +
                            first_.channel * samples.channel_stride;
-    if (pooling_.pass == PoolPass::mean_backward) {
-      load(pooling_.output, &AxisRule::output, outputs_.data());
-      run_pooling(call, part_, worker);
-      return store(inputs_.data(), &AxisRule::input, pooling_.input);
-    }
-    load(pooling_.input, &AxisRule::input, inputs_.data());
+    load(pooling_.source, pooling_.source_size(), sources_.data());
     run_pooling(call, part_, worker);
-    store(outputs_.data(), &AxisRule::output, pooling_.output);
+    store(results_.data(), pooling_.destination_size(), pooling_.destination);
     if (pooling_.format == WinnerFormat::indices) store_winners<std::int64_t>();
     if (pooling_.format == WinnerFormat::offsets) store_winners<std::uint8_t>();
   }
 
  private:
-  PoolTensor channels_last(Size size, void* data) const {
+  PoolStrides channels_last(AxisSize size) const {
     const std::int64_t row = pooling_.geometry.axes[2].*size * planes_;
-    return {data, 0, 1, {pooling_.geometry.axes[1].*size * row, row, planes_}};
+    return {0, 1, {pooling_.geometry.axes[1].*size * row, row, planes_}};
   }
 
-  Block whole_plane(const PoolTensor& tensor, Size size) const {
+  Block whole_plane(const PoolStrides& tensor, AxisSize size) const {
     const AxisRule* const axes = pooling_.geometry.axes;
     return {{axes[0].*size, axes[1].*size, axes[2].*size},
             {tensor.strides[0], tensor.strides[1], tensor.strides[2]}};
   }
 
-  void* plane_address(const PoolTensor& tensor, std::int64_t plane, std::int64_t bytes) const {
-    return address(tensor, tensor.plane_offset(first_.batch, first_.channel + plane), bytes);
+  template <class Side>
+  auto* plane_address(const Side& tensor, std::int64_t plane, std::int64_t bytes) const {
+    return tensor.address(tensor.plane_offset(first_.batch, first_.channel + plane), bytes);
   }
 
   /// Planes lie in scratch with no padding, so that contiguous ones are copied as one run.
-  void load(const PoolTensor& tensor, Size size, Wide* values) {
+  void load(const PoolSource& tensor, AxisSize size, Wide* values) {
     const std::int64_t pitch = plane_size(pooling_, size);
     Block block = whole_plane(tensor, size);
     const std::int64_t together = block.counts[0] == 1 ? part_.channels : 1;
@@ -97,7 +93,7 @@ class Regrouper {
     kernels_.transpose({by_plane_.data(), nullptr}, planes_, pitch, {values, nullptr});
   }
 
-  void store(Wide* values, Size size, const PoolTensor& tensor) {
+  void store(Wide* values, AxisSize size, const PoolDestination& tensor) {
     const std::int64_t pitch = padded_size(pooling_, size);
     const Block block = whole_plane(tensor, size);
     kernels_.transpose({values, nullptr}, pitch, planes_, {by_plane_.data(), nullptr});
@@ -108,12 +104,12 @@ class Regrouper {
 
   template <class Stored>
   void store_winners() const {
-    const Block block = whole_plane(pooling_.winners, &AxisRule::output);
+    const Block block = whole_plane(pooling_.new_winners, &AxisRule::output);
     const std::int64_t planes = planes_;
-    const auto* const source = static_cast<const Stored*>(part_.winners.data);
+    const auto* const source = static_cast<const Stored*>(part_.new_winners.data);
     for (std::int64_t plane = 0; plane < part_.channels; ++plane) {
       auto* const target =
-          static_cast<Stored*>(plane_address(pooling_.winners, plane, sizeof(Stored)));
+          static_cast<Stored*>(plane_address(pooling_.new_winners, plane, sizeof(Stored)));
       for_runs(block,
                [=](std::int64_t to, std::int64_t from, std::int64_t count, std::int64_t stride) {
                  for (std::int64_t i = 0; i < count; ++i)
@@ -126,8 +122,8 @@ class Regrouper {
   const Kernels<Wide>& kernels_;
   const std::int64_t planes_;
   const std::int64_t element_bytes_;
-  Buffer<Wide> inputs_;
-  Buffer<Wide> outputs_;
+  Buffer<Wide> sources_;
+  Buffer<Wide> results_;
   Buffer<Wide> by_plane_;
   Buffer<std::int64_t> winners_;
   /// The pooling of the block in scratch, and where the block begins.

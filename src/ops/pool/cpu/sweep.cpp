@@ -45,7 +45,7 @@ class Sweep {
         element_codes_(is_max_ ? capacity_ : 0),
         origins_(is_max_ ? capacity_ : 0),
         factors_(has_factors_ ? capacity_ : 0) {
-    lines_.column_stride = reader_.tensor().strides[2];
+    lines_.column_stride = pooling.source.strides[2];
     lines_.element_codes = element_codes_.data();
     lines_.element_factors = is_backward_ ? factors_.data() : nullptr;
   }
@@ -187,8 +187,8 @@ class Sweep {
     Run<std::int64_t> runs[] = {hulls[0], hulls[1]};
     if (pooling_.is_fractional()) samples_.begin_row(index, row.point, runs);
     row.winner_base = winner_base(pooling_, hulls[0].first, hulls[1].first, segment_.terms.first);
-    const PoolTensor& source = reader_.tensor();
-    const std::int64_t origin = offset_of(source, row.point.at(0, 0, segment_.terms.first));
+    const PoolSource& source = pooling_.source;
+    const std::int64_t origin = row.point.at(0, 0, segment_.terms.first).offset_in(source);
     std::int64_t layer = 0;
     const auto flush = [&] {
       lines_.merges = layer > 0;
@@ -222,18 +222,18 @@ class Sweep {
       const Wide factor = mean_size(0, point.position[0]) * mean_size(1, point.position[1]);
       kernels_.divide(results.values, length, factor, factors_.data());
     }
-    const auto block = [&](const PoolTensor& tensor) {
+    const auto block = [&](const PoolStrides& tensor) {
       return block_of(tensor, 1, segment_.results.count, segment_.channels);
     };
-    const PoolTensor& target = is_backward_ ? pooling_.input : pooling_.output;
-    const std::int64_t offset = offset_of(target, point);
+    const PoolDestination& target = pooling_.destination;
+    const std::int64_t offset = point.offset_in(target);
     for (std::int64_t copy = 0; copy < row.copies; ++copy) {
       kernels_.store(results.values, block(target),
-                     address(target, offset + copy * target.strides[1], element_bytes_));
+                     target.address(offset + copy * target.strides[1], element_bytes_));
     }
     if (pooling_.format == WinnerFormat::none) return;
     kernels_.store_winners(results.codes, origins_.data(), row.winner_base, pooling_.format,
-                           block(pooling_.winners), winner_address(pooling_, point));
+                           block(pooling_.new_winners), new_winner_address(pooling_, point));
   }
 
   const Pooling& pooling_;

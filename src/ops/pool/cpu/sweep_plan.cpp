@@ -62,8 +62,7 @@ std::optional<SweepPlan> plan_sweep(const Pooling& pooling, const Workers& worke
   const std::int64_t lines = bounds.terms[0] * bounds.terms[1];
   if (may_fold(pooling, bounds) && (lines > 1 || bounds.terms[2] > most_folded)) return {};
 
-  SweepPlan plan{.size = is_backward ? &AxisRule::input : &AxisRule::output,
-                 .has_single_lines = lines == 1};
+  SweepPlan plan{.size = pooling.destination_size(), .has_single_lines = lines == 1};
   plan.layers = pooling.pass == PoolPass::max ? 1 : kit::ceil_div<std::int64_t>(lines, most_lines);
   if (plan.layers > workers.bytes()) return {};
   const std::int64_t whole_row = std::max(axes[2].input, axes[2].output);

@@ -11,7 +11,7 @@ namespace gridstride::detail::cpu {
 /// A tile is `rows` rows of results, over a segment of the columns and a block of channels.
 struct SweepPlan {
   /// The size of the tensor that is written.
-  Size size;
+  AxisSize size;
   std::int64_t channels;
   /// 1, or a vector's lanes where the channels alone would not fill them.
   std::int64_t rows;

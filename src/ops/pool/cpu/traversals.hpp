@@ -68,7 +68,7 @@ inline std::int64_t channel_block(const Pooling& pooling, std::int64_t most) {
 }
 
 /// Point number `index`, in the order batch, block of `channels` channels, D, H, W.
-inline Point point_at(const Pooling& pooling, Size size, std::int64_t channels,
+inline Point point_at(const Pooling& pooling, AxisSize size, std::int64_t channels,
                       std::int64_t index) {
   Point point{};
   for (int axis = 2; axis >= 0; --axis) {
@@ -83,7 +83,7 @@ inline Point point_at(const Pooling& pooling, Size size, std::int64_t channels,
 
 /// Moves `point` to the next place in that order, by `steps` along the first `Axes` axes.
 template <int Axes>
-void advance(const Pooling& pooling, Size size, std::int64_t channels,
+void advance(const Pooling& pooling, AxisSize size, std::int64_t channels,
              const std::int64_t (&steps)[Axes], Point& point) {
   for (int axis = Axes - 1; axis >= 0; --axis) {
     point.position[axis] += steps[axis];
@@ -102,7 +102,7 @@ inline std::int64_t block_count(const Pooling& pooling, std::int64_t channels) {
 }
 
 /// The element count of a tensor that runs forward from its data with no gaps, and otherwise 0.
-inline std::int64_t dense_count(const Pooling& pooling, const PoolTensor& tensor, Size size) {
+inline std::int64_t dense_count(const Pooling& pooling, const PoolStrides& tensor, AxisSize size) {
   const AxisRule* const axes = pooling.geometry.axes;
   std::pair<std::int64_t, std::int64_t> steps[] = {{tensor.batch_stride, pooling.batches},
                                                    {tensor.channel_stride, pooling.channels},
@@ -117,24 +117,13 @@ inline std::int64_t dense_count(const Pooling& pooling, const PoolTensor& tensor
   return dense;
 }
 
-inline std::int64_t offset_of(const PoolTensor& tensor, const Point& point) {
-  const auto& [d, h, w] = point.position;
-  return tensor.plane_offset(point.batch, point.channel) + tensor.offset(d, h, w);
+/// Where a max stores the winner of `output`.
+inline void* new_winner_address(const Pooling& pooling, const Point& output) {
+  const PoolDestination& winners = pooling.new_winners;
+  return winners.address(output.offset_in(winners), winner_bytes(pooling.format));
 }
 
-inline void* address(const PoolTensor& tensor, std::int64_t offset, std::int64_t element_bytes) {
-  return static_cast<std::byte*>(tensor.data) + offset * element_bytes;
-}
-
-inline std::int64_t winner_bytes(const Pooling& pooling) {
-  return pooling.format == WinnerFormat::offsets ? 1 : 8;
-}
-
-inline void* winner_address(const Pooling& pooling, const Point& output) {
-  return address(pooling.winners, offset_of(pooling.winners, output), winner_bytes(pooling));
-}
-
-inline Block block_of(const PoolTensor& tensor, std::int64_t rows, std::int64_t columns,
+inline Block block_of(const PoolStrides& tensor, std::int64_t rows, std::int64_t columns,
                       std::int64_t channels) {
   return {{rows, columns, channels}, {tensor.strides[1], tensor.strides[2], tensor.channel_stride}};
 }

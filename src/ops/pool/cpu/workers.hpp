@@ -11,15 +11,12 @@
 
 namespace gridstride::detail::cpu {
 
-/// The input's or the output's size along an axis.
-using Size = std::int64_t AxisRule::*;
-
-inline std::int64_t plane_size(const Pooling& pooling, Size size) {
+inline std::int64_t plane_size(const Pooling& pooling, AxisSize size) {
   const AxisRule* const axes = pooling.geometry.axes;
   return axes[0].*size * axes[1].*size * axes[2].*size;
 }
 
-inline std::int64_t element_count(const Pooling& pooling, Size size) {
+inline std::int64_t element_count(const Pooling& pooling, AxisSize size) {
   return pooling.batches * pooling.channels * plane_size(pooling, size);
 }
 

@@ -20,7 +20,7 @@ __device__ ItemWindows common_windows(const Pooling& pooling, const Site<int>& s
   const Run<int> d = axes[0].hull(site.d);
   const Run<int> h = axes[1].hull(site.h);
   const Run<int> w = axes[2].hull(site.w);
-  const int start = opaque(pooling.input.offset(d.first, h.first, w.first));
+  const int start = opaque(pooling.source.offset(d.first, h.first, w.first));
   const std::int64_t code = pooling.format == WinnerFormat::indices
                                 ? winner_code<std::int64_t>(pooling, d.first, h.first, w.first)
                                 : 0;
@@ -45,7 +45,7 @@ __device__ ItemWindows fractional_windows(const Pooling& pooling,
 #pragma unroll
     for (int item = 0; item < pool_items; ++item) {
       const int h = start(1, items.row(item));
-      windows.starts[item] = pooling.input.offset(d, h, w);
+      windows.starts[item] = pooling.source.offset(d, h, w);
       windows.codes[item] =
           static_cast<unsigned>(winner_code(pooling, d, h, w) - code_origins[item]);
     }
@@ -123,9 +123,9 @@ __global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
   ItemSites<Kind, pool_items> items(pooling, plan, site);
   const TapSteps<int> steps(pooling);
-  const int input_origin = items.origin(pooling.input, 0, 0, 0);
-  const int output_origin = items.origin(pooling.output);
-  const int winner_origin = items.origin(pooling.winners);
+  const int input_origin = items.origin(pooling.source, 0, 0, 0);
+  const int output_origin = items.origin(pooling.destination);
+  const int winner_origin = items.origin(pooling.new_winners);
   ItemWindows windows;
   int code_origins[pool_items] = {};
   if constexpr (!fractional) {
@@ -144,20 +144,20 @@ __global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
   do {
     if constexpr (fractional) windows = fractional_windows(pooling, items, code_origins, fault);
 
-    const Reader read(pooling.input.data, [&](int item) {
-      return items.offset(input_origin + windows.starts[item], plan.input, item);
+    const Reader read(pooling.source.data, [&](int item) {
+      return items.offset(input_origin + windows.starts[item], plan.source, item);
     });
     const auto maxima = find_maxima<kit::Wide<T>, Side, Adjacent, (fractional && Side > 0)>(
         read, square, windows.counts, steps);
-    items.template store<T>(pooling.output, plan.output, output_origin,
+    items.template store<T>(pooling.destination, plan.destination, output_origin,
                             [&](int item) { return maxima.best[item]; });
     const auto winner = [&](int item) {
       return windows.codes[item] + static_cast<unsigned>(maxima.winners[item]);
     };
     if (pooling.format == WinnerFormat::indices) {
-      items.template store<std::int64_t>(pooling.winners, plan.winners, winner_origin, winner);
+      items.template store<std::int64_t>(pooling.new_winners, plan.winners, winner_origin, winner);
     } else if (pooling.format == WinnerFormat::offsets) {
-      items.template store<std::uint8_t>(pooling.winners, plan.winners, winner_origin, winner);
+      items.template store<std::uint8_t>(pooling.new_winners, plan.winners, winner_origin, winner);
     }
   } while (items.advance());
 }

@@ -72,7 +72,7 @@ class BoxAdder {
   }
 
   template <class Sum, bool Adjacent, class Reader, class Square>
-  __device__ Sum sum(const PoolTensor& source, Reader read, Square& square) const {
+  __device__ Sum sum(const PoolStrides& source, Reader read, Square& square) const {
     if constexpr (Side == 0) {
       return add_columns<direct_columns, Sum>(0, runs_[2].count, [&](int w) {
         Sum leaf;
@@ -143,24 +143,22 @@ __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, co
   const auto divide =
       Divider<Real>::by(Mean == MeanKind::mean ? geometry.divisor<Real>(site.d, site.h, site.w)
                                                : static_cast<Real>(geometry.common_divisor));
-  const PoolTensor& source = Mean == MeanKind::mean ? pooling.input : pooling.output;
-  const PoolTensor& destination = Mean == MeanKind::mean ? pooling.output : pooling.input;
-  const ItemSteps& source_steps = Mean == MeanKind::mean ? plan.input : plan.output;
-  const ItemSteps& destination_steps = Mean == MeanKind::mean ? plan.output : plan.input;
+  const PoolSource& source = pooling.source;
+  const PoolDestination& destination = pooling.destination;
   ItemSites<Kind, item_count> items(pooling, plan, site);
   const int start = items.origin(source, runs[0].first, runs[1].first, runs[2].first);
   const int origin = items.origin(destination);
   typename Reader::template Square<Side> square(0);
   do {
     const Reader read(source.data,
-                      [&](int item) { return items.offset(start, source_steps, item); });
+                      [&](int item) { return items.offset(start, plan.source, item); });
     // Windows that overlap this much have too few new bytes in flight to keep the memory busy.
-    if constexpr (Side == 3) items.template prefetch<T>(source, source_steps, start);
+    if constexpr (Side == 3) items.template prefetch<T>(source, plan.source, start);
     const auto sum = box.template sum<ItemSums<Real, item_count>, Adjacent>(source, read, square);
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
       items.template store<T>(
-          destination, destination_steps, origin + destination.offset(0, row, 0), [&](int item) {
+          destination, plan.destination, origin + destination.offset(0, row, 0), [&](int item) {
             return Mean == MeanKind::weighted_gradient ? sum.items[item] : divide(sum.items[item]);
           });
     }

@@ -115,12 +115,12 @@ class ItemSites {
 
   /// Of (d, h, w) in item 0's plane. Call it on the first iteration; `offset` moves it to the
   /// others.
-  __device__ int origin(const PoolTensor& tensor, int d, int h, int w) const {
+  __device__ int origin(const PoolStrides& tensor, int d, int h, int w) const {
     const int channel = site_.group * (Kind == ItemKind::packed ? Items : 1);
     return opaque(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
   }
 
-  __device__ int origin(const PoolTensor& tensor) const {
+  __device__ int origin(const PoolStrides& tensor) const {
     return origin(tensor, site_.d, row(0), site_.w);
   }
 
@@ -133,7 +133,7 @@ class ItemSites {
   /// Asks the second-level cache for `origin` in one of the next iteration's planes. Neighbouring
   /// threads pick different items, so a warp covers them all.
   template <class T>
-  __device__ void prefetch(const PoolTensor& tensor, const ItemSteps& steps, int origin) const {
+  __device__ void prefetch(const PoolSource& tensor, const ItemSteps& steps, int origin) const {
     ItemSites next = *this;
     if (!next.advance()) return;
     const T* const address =
@@ -143,7 +143,7 @@ class ItemSites {
 
   /// Stores `value(item)`, a `kit::Wide<T>`, at each item's site.
   template <class T, class Value>
-  __device__ void store(const PoolTensor& tensor, const ItemSteps& steps, int origin,
+  __device__ void store(const PoolDestination& tensor, const ItemSteps& steps, int origin,
                         Value value) const {
     T* const first = opaque(static_cast<T*>(tensor.data) + offset(origin, steps));
     if constexpr (Kind != ItemKind::packed) {
@@ -212,7 +212,7 @@ struct TapSteps {
 #pragma unroll
     for (int axis = 2; axis >= 0; --axis) {
       const auto dilation = static_cast<Int>(pooling.geometry.axes[axis].dilation);
-      offsets[axis] = dilation * static_cast<Int>(pooling.input.strides[axis]);
+      offsets[axis] = dilation * static_cast<Int>(pooling.source.strides[axis]);
       codes[axis] = dilation * weight;
       weight *= static_cast<Int>(pooling.radix(axis));
     }

@@ -9,11 +9,9 @@
 namespace gridstride::detail {
 namespace {
 
-int winner_size(const Pooling& pooling) { return pooling.format == WinnerFormat::offsets ? 1 : 8; }
-
 /// Whether 32 bits can index this many of the planes.
 bool is_small(const Pooling& pooling, std::int64_t batches, std::int64_t channels) {
-  const auto fits = [&](const PoolTensor& tensor, std::int64_t AxisRule::*size) {
+  const auto fits = [&](const PoolStrides& tensor, AxisSize size) {
     std::int64_t count = batches * channels;
     std::int64_t reach = std::abs(tensor.batch_stride) * (batches - 1) +
                          std::abs(tensor.channel_stride) * (channels - 1);
@@ -23,18 +21,21 @@ bool is_small(const Pooling& pooling, std::int64_t batches, std::int64_t channel
     }
     return count <= std::int64_t{1} << 30 && reach < std::int64_t{1} << 31;
   };
-  return fits(pooling.input, &AxisRule::input) && fits(pooling.output, &AxisRule::output) &&
-         fits(pooling.winners, &AxisRule::output);
+  return fits(pooling.source, pooling.source_size()) &&
+         fits(pooling.destination, pooling.destination_size()) &&
+         (pooling.pass == PoolPass::max ? fits(pooling.new_winners, &AxisRule::output)
+                                        : fits(pooling.winners, &AxisRule::output));
 }
 
 /// Moves to the planes from (batch, channel) on.
 void advance(Pooling& pooling, std::int64_t batch, std::int64_t channel) {
-  const auto move = [&](PoolTensor& tensor, int size) {
-    tensor.data = static_cast<std::byte*>(tensor.data) + tensor.plane_offset(batch, channel) * size;
+  const auto move = [&](auto& tensor, int size) {
+    tensor.data = tensor.address(tensor.plane_offset(batch, channel), size);
   };
-  move(pooling.input, size_of(pooling.dtype));
-  move(pooling.output, size_of(pooling.dtype));
-  move(pooling.winners, winner_size(pooling));
+  move(pooling.source, size_of(pooling.dtype));
+  move(pooling.destination, size_of(pooling.dtype));
+  move(pooling.winners, winner_bytes(pooling.format));
+  move(pooling.new_winners, winner_bytes(pooling.format));
   Samples& samples = pooling.samples;
   samples.origin += batch * samples.batch_stride + channel * samples.channel_stride;
   pooling.batches -= batch;
@@ -43,7 +44,7 @@ void advance(Pooling& pooling, std::int64_t batch, std::int64_t channel) {
 
 /// Whether every tensor holds each group of `width` channels as aligned packs.
 bool has_packs(const Pooling& pooling, int width) {
-  const auto packed = [&](const PoolTensor& tensor, int size) {
+  const auto packed = [&](const auto& tensor, int size) {
     const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
     const std::int64_t strides =
         tensor.batch_stride | tensor.strides[0] | tensor.strides[1] | tensor.strides[2];
@@ -51,9 +52,9 @@ bool has_packs(const Pooling& pooling, int width) {
                             address % std::min(width * size, 16) == 0);
   };
   return is_tuned(pooling.dtype) && pooling.channels_last && pooling.channels % width == 0 &&
-         packed(pooling.input, size_of(pooling.dtype)) &&
-         packed(pooling.output, size_of(pooling.dtype)) &&
-         packed(pooling.winners, winner_size(pooling));
+         packed(pooling.source, size_of(pooling.dtype)) &&
+         packed(pooling.destination, size_of(pooling.dtype)) &&
+         packed(pooling.new_winners, winner_bytes(pooling.format));
 }
 
 /// Shares `count` channels or rows out among items, and returns the number of groups.
@@ -126,7 +127,7 @@ int choose_side(const Pooling& pooling, Extents window) {
 }
 
 std::int64_t row_bytes(const Pooling& pooling) {
-  return std::abs(pooling.input.strides[1]) * size_of(pooling.dtype);
+  return std::abs(pooling.unpooled().strides[1]) * size_of(pooling.dtype);
 }
 
 /// A thread that goes down the rows saves work, but its warp's stores then split at each row's
@@ -142,7 +143,7 @@ int choose_site_rows(const Pooling& pooling) {
   return static_cast<int>(kit::ceil_div(step, kit::ceil_div(step, most_rows)));
 }
 
-ItemSteps item_steps(const DirectPlan& plan, const PoolTensor& tensor) {
+ItemSteps item_steps(const DirectPlan& plan, const PoolStrides& tensor) {
   // Packs lie in channels-last, where iterations go through the batches.
   ItemSteps steps{.iteration = static_cast<int>(
                       tensor.plane_offset<std::int64_t>(plan.batch_advance, plan.group_advance))};
@@ -176,7 +177,7 @@ void for_each_part(const Pooling& pooling, FunctionRef<void(const Pooling&)> vis
   for_each_part(back, visit);
 }
 
-Sites<std::int64_t> number_points(const Pooling& pooling, std::int64_t AxisRule::*size) {
+Sites<std::int64_t> number_points(const Pooling& pooling, AxisSize size) {
   return number_sites<std::int64_t>(
       pooling, pooling.batches, pooling.channels,
       extents_of(pooling.geometry, [&](const AxisRule& axis) { return axis.*size; }));
@@ -196,7 +197,7 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
 
   DirectPlan plan;
   plan.side = choose_side(pooling, window);
-  plan.adjacent_taps = (backward ? pooling.output : pooling.input).strides[2] * row.dilation == 1;
+  plan.adjacent_taps = pooling.source.strides[2] * row.dilation == 1;
   Extents size = results_of(pooling);
   if (backward && shares_rows(plan.side)) plan.site_rows = choose_site_rows(pooling);
   size.rows = kit::ceil_div<std::int64_t>(size.rows, plan.site_rows);
@@ -231,9 +232,9 @@ std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceL
   std::int64_t& iterated = pooling.channels_last ? batches : groups;
   iterated = kit::ceil_div(iterated, iterations);
   (pooling.channels_last ? plan.batch_advance : plan.group_advance) = static_cast<int>(iterated);
-  plan.input = item_steps(plan, pooling.input);
-  plan.output = item_steps(plan, pooling.output);
-  plan.winners = item_steps(plan, pooling.winners);
+  plan.source = item_steps(plan, pooling.source);
+  plan.destination = item_steps(plan, pooling.destination);
+  plan.winners = item_steps(plan, pooling.new_winners);
 
   const bool overlaps = geometry.most_overlaps() > 1;
   const bool has_bands = overlaps && plan.site_rows == 1 && plan.item_kind != ItemKind::rows;

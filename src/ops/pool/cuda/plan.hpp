@@ -18,7 +18,7 @@ bool has_small_planes(const Pooling& pooling);
 void for_each_part(const Pooling& pooling, FunctionRef<void(const Pooling&)> visit);
 
 /// One site for each element of the input, or of the output.
-Sites<std::int64_t> number_points(const Pooling& pooling, std::int64_t AxisRule::*size);
+Sites<std::int64_t> number_points(const Pooling& pooling, AxisSize size);
 
 /// Only the common types get packed and unrolled kernels, which bounds the build time.
 constexpr bool is_tuned(DType dtype) { return dtype <= DType::float32; }
@@ -63,8 +63,8 @@ struct DirectPlan {
   int batch_advance = 0;
   int group_advance = 0;
   int groups = 1;
-  ItemSteps input;
-  ItemSteps output;
+  ItemSteps source;
+  ItemSteps destination;
   ItemSteps winners;
 
   /// The rows of a mean's gradient that one site stands for.

@@ -139,7 +139,7 @@ class TilePlanner {
   }
 
   void plan_runs() {
-    const PoolTensor& tensor = pooling_.input;
+    const PoolDestination& tensor = pooling_.destination;
     const auto stride = [&](int place) {
       return axis(place) == channel_axis ? tensor.channel_stride : tensor.strides[axis(place)];
     };
@@ -203,8 +203,9 @@ Pooling swap_axes(Pooling pooling) {
   if (!pooling.channels_last || axes[0].input > 1 || axes[0].output > 1 || axes[0].span > 1)
     return pooling;
   std::swap(axes[0], axes[1]);
-  for (PoolTensor* tensor : {&pooling.input, &pooling.output, &pooling.winners}) {
-    std::swap(tensor->strides[0], tensor->strides[1]);
+  for (std::int64_t* strides :
+       {pooling.source.strides, pooling.destination.strides, pooling.winners.strides}) {
+    std::swap(strides[0], strides[1]);
   }
   return pooling;
 }

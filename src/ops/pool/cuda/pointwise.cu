@@ -21,7 +21,7 @@ __global__ void at_every_point(const __grid_constant__ Pooling pooling,
 template <class T>
 struct MeanGradient {
   __device__ void operator()(const Pooling& pooling, const Point& input) const {
-    input.in<T>(pooling.input) = mean_gradient<T>(pooling, input);
+    input.in<T>(pooling.destination) = mean_gradient<T>(pooling, input);
   }
 };
 
@@ -29,7 +29,7 @@ template <class T>
 struct MaxGradient {
   bool few_overlaps;
   __device__ void operator()(const Pooling& pooling, const Point& input) const {
-    input.in<T>(pooling.input) = max_gradient<T>(pooling, input, few_overlaps);
+    input.in<T>(pooling.destination) = max_gradient<T>(pooling, input, few_overlaps);
   }
 };
 
@@ -53,7 +53,7 @@ struct SelectWinner {
 /// row-major numbers from 1. `claims` lies in the memory order of the unpooled tensor.
 template <class Claim>
 struct ClaimPosition {
-  PoolTensor claims;
+  PoolDestination claims;
   FaultReporter fault;
   __device__ void operator()(const Pooling& pooling, const Point& value) const {
     const AxisRule* const axes = pooling.geometry.axes;
@@ -69,7 +69,7 @@ struct ClaimPosition {
 
 template <class T, class Claim>
 struct TakeClaimedValue {
-  PoolTensor claims;
+  PoolDestination claims;
   kit::Divisor<Claim> columns;
   kit::Divisor<Claim> rows;
   __device__ void operator()(const Pooling& pooling, const Point& position) const {
@@ -78,9 +78,9 @@ struct TakeClaimedValue {
       const auto [rest, w] = columns.divmod(claim - 1);
       const auto [d, h] = rows.divmod(rest);
       const Point source = position.at(d, h, w);
-      value = source.in<T>(pooling.output);
+      value = source.in<T>(pooling.source);
     }
-    position.in<T>(pooling.input) = value;
+    position.in<T>(pooling.destination) = value;
   }
 };
 
@@ -109,7 +109,7 @@ class Launcher {
 
  private:
   template <class Work>
-  void over(std::int64_t AxisRule::*size, const Work& work) const {
+  void over(AxisSize size, const Work& work) const {
     const Sites<std::int64_t> sites = number_points(launch_.pooling, size);
     kit::launch(launch_.call.name(), at_every_point<Work>,
                 kit::plan_grid_stride(sites.count, device_), launch_.call.stream().handle,
@@ -120,7 +120,7 @@ class Launcher {
   void unpool() const {
     const Pooling& pooling = launch_.pooling;
     const AxisRule* const axes = pooling.geometry.axes;
-    PoolTensor claims;
+    PoolDestination claims;
     std::int64_t stride = pooling.channels_last ? pooling.channels : 1;
     for (int axis = 2; axis >= 0; stride *= axes[axis--].input) claims.strides[axis] = stride;
     claims.channel_stride = pooling.channels_last ? 1 : stride;

@@ -22,7 +22,7 @@ struct PartialMean {
   __device__ void store(const Pooling& pooling, const Point& output, std::int64_t) const {
     const auto at = [&](int axis) { return static_cast<Int>(output.position[axis]); };
     const auto divide = Divider<Real>::by(pooling.geometry.divisor<Real>(at(0), at(1), at(2)));
-    output.in<T>(pooling.output) = kit::narrow<T>(divide(sum));
+    output.in<T>(pooling.destination) = kit::narrow<T>(divide(sum));
   }
 };
 
@@ -52,10 +52,12 @@ struct PartialMax {
   /// `first_code` is what would be stored for the window's first tap.
   __device__ void store(const Pooling& pooling, const Point& output,
                         std::int64_t first_code) const {
-    output.in<T>(pooling.output) = kit::narrow<T>(best);
+    output.in<T>(pooling.destination) = kit::narrow<T>(best);
     const std::int64_t winner = first_code + (code == no_tap ? 0 : code);
-    if (pooling.format == WinnerFormat::indices) output.in<std::int64_t>(pooling.winners) = winner;
-    if (pooling.format == WinnerFormat::offsets) output.in<std::uint8_t>(pooling.winners) = winner;
+    if (pooling.format == WinnerFormat::indices)
+      output.in<std::int64_t>(pooling.new_winners) = winner;
+    if (pooling.format == WinnerFormat::offsets)
+      output.in<std::uint8_t>(pooling.new_winners) = winner;
   }
 };
 

@@ -52,13 +52,13 @@ class StripBlock {
     plan_.sites.locate(first_strip_ + strip, site);
     const Run<int> depths = run(0, site.d);
     const Run<int> rows = run(1, site.h);
-    const auto offset = [&](const PoolTensor& tensor, int d, int h) {
+    const auto offset = [&](const PoolStrides& tensor, int d, int h) {
       return tensor.plane_offset(site.batch, site.group) + tensor.offset(d, h, 0);
     };
     return {site.d,
             site.h,
             offset(destination(), site.d, site.h),
-            offset(pooling_.winners, site.d, site.h),
+            offset(pooling_.new_winners, site.d, site.h),
             depths.first,
             rows.first,
             depths.count * rows.count > 0 ? offset(source(), depths.first, rows.first) : 0,
@@ -128,11 +128,11 @@ class StripBlock {
         }
       }
       stored = kit::narrow<T>(best.best);
-      const int at = strip.winner_offset + pooling_.winners.offset(0, 0, w);
+      const int at = strip.winner_offset + pooling_.new_winners.offset(0, 0, w);
       if (pooling_.format == WinnerFormat::offsets) {
-        static_cast<std::uint8_t*>(pooling_.winners.data)[at] = best.code;
+        static_cast<std::uint8_t*>(pooling_.new_winners.data)[at] = best.code;
       } else if (pooling_.format == WinnerFormat::indices) {
-        static_cast<std::int64_t*>(pooling_.winners.data)[at] =
+        static_cast<std::int64_t*>(pooling_.new_winners.data)[at] =
             winner_code(pooling_, strip.first_d, strip.first_h, columns.first) + best.code;
       }
     } else {
@@ -147,12 +147,8 @@ class StripBlock {
   __device__ bool is_gradient() const {
     return !is_max && pooling_.pass == PoolPass::mean_backward;
   }
-  __device__ const PoolTensor& source() const {
-    return is_gradient() ? pooling_.output : pooling_.input;
-  }
-  __device__ const PoolTensor& destination() const {
-    return is_gradient() ? pooling_.input : pooling_.output;
-  }
+  __device__ const PoolSource& source() const { return pooling_.source; }
+  __device__ const PoolDestination& destination() const { return pooling_.destination; }
   __device__ Run<int> run(int axis, int at) const {
     const AxisRule& rule = pooling_.geometry.axes[axis];
     return is_gradient() ? rule.reach(at) : rule.hull(at);

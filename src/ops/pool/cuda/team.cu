@@ -146,10 +146,10 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
     return shared[item][thread + thread / kit::warp_size];
   };
   const TapSteps<Int> steps(pooling);
-  const ItemReader<T, Kind, items> read(pooling.input.data, [&](int item) {
+  const ItemReader<T, Kind, items> read(pooling.source.data, [&](int item) {
     const Int channel = kit::min<Int>(me.channel(plan, item), pooling.channels - 1);
-    return pooling.input.plane_offset(me.site.batch, channel) +
-           pooling.input.offset(me.first[0], me.first[1], me.first[2]);
+    return pooling.source.plane_offset(me.site.batch, channel) +
+           pooling.source.offset(me.first[0], me.first[1], me.first[2]);
   });
   const Int leaf_count = me.leaves.count();
   const int subtrees = kit::ceil_div(team_leaves, fan_in);

@@ -149,10 +149,10 @@ class GradientTile {
       output.lengths[i] = length_of(rule, hull);
     }
     if (output.lengths[1] == 0) output.lengths[0] = 0;
-    const auto offset = [&](const PoolTensor& tensor) {
+    const auto offset = [&](const PoolStrides& tensor) {
       return opaque(tensor.plane_offset(0, channel) + tensor.offset(0, positions[0], positions[1]));
     };
-    output.gradient_offset = offset(pooling_.output);
+    output.gradient_offset = offset(pooling_.source);
     output.winner_offset = offset(pooling_.winners);
     output.first_code = opaque(winner_code<unsigned>(pooling_, 0, firsts[0], firsts[1]));
     output.target =
@@ -162,13 +162,13 @@ class GradientTile {
 
   __device__ Loaded<T, Code> load(const ReachingOutput (&outputs)[tile_items], PlaneSet planes,
                                   int layer) const {
-    const auto start = [&]<class Value>(Value, const PoolTensor& tensor) {
+    const auto start = [&]<class Value>(Value, const PoolSource& tensor) {
       return opaque(static_cast<const Value*>(tensor.data) +
                     (tensor.plane_offset(planes.batch, planes.channel) +
                      tensor.offset(place_.first_outputs[0] + layer, 0, 0)));
     };
     const Code* const codes = start(Code{}, pooling_.winners);
-    const T* const gradients = start(T{}, pooling_.output);
+    const T* const gradients = start(T{}, pooling_.source);
     Loaded<T, Code> loaded;
 #pragma unroll
     for (int item = 0; item < tile_items; ++item) {
@@ -255,7 +255,7 @@ class GradientTile {
   /// Writes one layer of the tile, and leaves its cells zero. A cell always has the same thread.
   __device__ void write(PlaneSet planes, int layer, int in_ring) const {
     constexpr int width = slot_width(sizeof(T));
-    const PoolTensor& tensor = pooling_.input;
+    const PoolDestination& tensor = pooling_.destination;
     T* const corner =
         opaque(static_cast<T*>(tensor.data) +
                (tensor.plane_offset(planes.batch, planes.channel) +
