@@ -82,6 +82,12 @@ class StripBlock {
     const auto code = [&](int depth, int row) {
       return depth * steps_.codes[0] + row * steps_.codes[1];
     };
+    // With the strides in ordinary registers, a mean's loop needs one instruction for each address.
+    const int strides[] = {is_max ? 0 : opaque(source().offset(1, 0, 0)),
+                           is_max ? 0 : opaque(source().offset(0, 1, 0))};
+    const auto line_offset = [&](int depth, int row) {
+      return is_max ? source().offset(depth, row, 0) : depth * strides[0] + row * strides[1];
+    };
     Partial partials[pool_items];
 #pragma unroll
     for (Partial& partial : partials) partial = Partial::start(code(d, h));
@@ -91,13 +97,14 @@ class StripBlock {
       left -= end - h;
 #pragma unroll(Weighted ? 1 : 4)
       for (; h < end; ++h) {
-        const auto taps = read(source().offset(d, h, 0));
+        const auto taps = read(line_offset(d, h));
 #pragma unroll
         for (int item = 0; item < pool_items; ++item) {
           Real value = taps[item];
           if constexpr (Weighted) {
+            // Without `opaque`, the compiler hoists parts of the divisors and spills registers.
             value = Divider<Real>::by(pooling_.geometry.divisor<Real>(
-                strip.first_d + d, strip.first_h + h, position(item)))(value);
+                strip.first_d + d, strip.first_h + h, opaque(position(item))))(value);
           }
           partials[item].take(value, code(d, h));
         }
