@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "ops/pool/check.hpp"
+#include "ops/pool/cuda/force_strategy.hpp"
 #include "support/backend.hpp"
 
 namespace gridstride::test {
@@ -197,6 +198,41 @@ TEST_P(PoolRandom, ManyChannelsOfSeveralTiles) {
            {{2, 700, 8, 8}, FractionalWindows{{2, 2}, {5, 5}}},
            {{2, 700, 7, 7}, AdaptiveWindows{{1, 1}}, DType::float16, true}}) {
     check_pooling(pooling, device(), random);
+    if (few_cases()) break;
+  }
+}
+
+/// Tuning gives each GPU strategy only some of the poolings that it can run. These tests give it
+/// the others too.
+class PoolForced : public OnGpu, public testing::WithParamInterface<detail::PoolStrategy> {
+  const detail::ForcePoolStrategy forced_{GetParam()};
+};
+
+INSTANTIATE_TEST_SUITE_P(, PoolForced, testing::ValuesIn(detail::pool_strategies),
+                         [](const auto& info) { return name_of(info.param); });
+
+TEST_P(PoolForced, RandomWindowsGiveTheDefinedBits) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t kernel = random.integer(1, random.pick(std::array{2, 3, 8, 20}));
+    return any_axis(random, random.integer(kernel / 2 + 1, kernel + 90 / rank / rank), kernel);
+  };
+  check_family({all_rules, 90, 8000, draw}, 10, device());
+}
+
+TEST_P(PoolForced, WindowsThatTuningGivesToOthersGiveTheDefinedBits) {
+  const std::vector<std::pair<Dims, Windows>> cases{
+      {{2, 8, 9, 40}, StridedWindows{{1, 1}, {2, 3}}},              // gaps between single taps
+      {{1, 8, 3, 1500}, StridedWindows{{2, 2}}},                    // several strips in a row
+      {{2, 16, 16, 48}, StridedWindows{{8, 8}}},                    // few and far apart
+      {{1, 8, 14, 30}, StridedWindows{{7, 7}, {1, 1}, {3, 3}}},     // much overlap
+      {{1, 3, 13, 14, 7}, StridedWindows{{12, 13, 2}, {1, 1, 1}}},  // ten leaves in a column
+      {{1, 5, 10, 700}, AdaptiveWindows{{3, 310}}}};
+  Random random(11);
+  for (const auto& [shape, windows] : cases) {
+    for (const bool is_mean : {false, true}) {
+      const DType dtype = random.one_in(2) ? DType::float32 : DType::bfloat16;
+      check_pooling({shape, windows, dtype, is_mean}, device(), random);
+    }
     if (few_cases()) break;
   }
 }

@@ -1,9 +1,9 @@
-// The pooling kernels' launchers, each in a file of its own so that they compile side by side.
+// Each strategy's launcher, which only carries out its plan. They are in separate files so that
+// they compile in parallel.
 #pragma once
 
 #include "gridstride/detail/call.hpp"
 #include "ops/pool/cuda/plan.hpp"
-#include "ops/pool/cuda/plan_tiles.hpp"
 #include "runtime/faults.hpp"
 
 namespace gridstride::detail {
@@ -19,9 +19,8 @@ void launch_direct_mean(const PoolLaunch& launch, const DirectPlan& plan);
 void launch_strips(const PoolLaunch& launch, const StripPlan& plan);
 template <class Int>
 void launch_teams(const PoolLaunch& launch, const TeamPlan<Int>& plan);
+/// If `plan.swaps_axes`, the pooling must be the result of `swap_axes`.
 void launch_tiles(const PoolLaunch& launch, const TilePlan& plan);
-
-/// Any pass but the two forward ones, at any size, a thread a result.
-void launch_pointwise(const PoolLaunch& launch, const kit::DeviceLimits& device);
+void launch_pointwise(const PoolLaunch& launch, const PointwisePlan& plan);
 
 }  // namespace gridstride::detail

@@ -1,6 +1,8 @@
-// Chooses the kernel for a pooling.
+// Runs a pooling on the GPU: cuts it into parts, plans each part, and launches that plan.
 #include "ops/pool/backends.hpp"
+#include "ops/pool/cuda/force_strategy.hpp"
 #include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/parts.hpp"
 #include "runtime/cuda.hpp"
 
 namespace gridstride::detail {
@@ -19,32 +21,24 @@ FaultReporter reporter_for(const Call& call, const Pooling& pooling) {
   }
 }
 
-bool is_forward(PoolPass pass) { return pass == PoolPass::max || pass == PoolPass::mean; }
-
-void launch_general(const PoolLaunch& launch, const kit::DeviceLimits& device) {
-  if (is_forward(launch.pooling.pass)) {
-    launch_teams(launch, plan_teams<std::int64_t>(launch.pooling, device));
-  } else {
-    launch_pointwise(launch, device);
-  }
+void execute(const PoolLaunch& launch, const DirectPlan& plan) {
+  (launch.pooling.pass == PoolPass::max ? launch_direct_max : launch_direct_mean)(launch, plan);
 }
 
-void launch_part(const PoolLaunch& launch, const kit::DeviceLimits& device) {
-  const Pooling& part = launch.pooling;
-  if (part.pass == PoolPass::max_backward) {
-    const Pooling swapped = swap_axes(part);
-    if (const auto plan = plan_tiles(swapped, device))
-      return launch_tiles({launch.call, swapped, launch.fault}, *plan);
-  } else if (is_forward(part.pass) || part.pass == PoolPass::mean_backward) {
-    if (const auto plan = plan_strips(part, device)) return launch_strips(launch, *plan);
-    if (const auto plan = plan_direct(part, device)) {
-      return (part.pass == PoolPass::max ? launch_direct_max : launch_direct_mean)(launch, *plan);
-    }
-    if (is_forward(part.pass) && !part.is_fractional()) {
-      return launch_teams(launch, plan_teams<std::int32_t>(part, device));
-    }
-  }
-  launch_general(launch, device);
+void execute(const PoolLaunch& launch, const StripPlan& plan) { launch_strips(launch, plan); }
+
+template <class Int>
+void execute(const PoolLaunch& launch, const TeamPlan<Int>& plan) {
+  launch_teams(launch, plan);
+}
+
+void execute(const PoolLaunch& launch, const TilePlan& plan) {
+  if (!plan.swaps_axes) return launch_tiles(launch, plan);
+  launch_tiles({launch.call, swap_axes(launch.pooling), launch.fault}, plan);
+}
+
+void execute(const PoolLaunch& launch, const PointwisePlan& plan) {
+  launch_pointwise(launch, plan);
 }
 
 }  // namespace
@@ -52,8 +46,11 @@ void launch_part(const PoolLaunch& launch, const kit::DeviceLimits& device) {
 void pool_cuda(const Call& call, const Pooling& pooling) {
   const FaultReporter fault = reporter_for(call, pooling);
   const kit::DeviceLimits device = cuda::limits();
-  if (!has_small_planes(pooling)) return launch_general({call, pooling, fault}, device);
-  for_each_part(pooling, [&](const Pooling& part) { launch_part({call, part, fault}, device); });
+  for_each_part(pooling, [&](const Pooling& part) {
+    const PoolLaunch launch{call, part, fault};
+    std::visit([&](const auto& plan) { execute(launch, plan); },
+               plan_pooling(part, device, ForcePoolStrategy::current()));
+  });
 }
 
 }  // namespace gridstride::detail

@@ -1,65 +1,50 @@
-// How a pooling runs on a GPU. Plain C++, so it can be tested without one.
+// How a pooling runs on a GPU: which of five strategies, and with what shape. Planning is plain C++
+// and launches nothing, so it can be tested without a GPU. Each strategy's algorithm is described
+// at the top of its .cu file.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <variant>
 
-#include "gridstride/detail/function_ref.hpp"
 #include "gridstride/kit/launch_plan.hpp"
+#include "ops/pool/cuda/plan_tiles.hpp"
 #include "ops/pool/cuda/sites.hpp"
+#include "ops/pool/cuda/tuning.hpp"
 #include "ops/pool/problem.hpp"
 
 namespace gridstride::detail {
 
-/// Whether 32 bits can index one plane.
-bool has_small_planes(const Pooling& pooling);
+enum class PoolStrategy : std::uint8_t { direct, strips, teams, tiles, pointwise };
 
-/// Cuts a pooling with small planes, by batches and channels, into parts that 32 bits can index.
-void for_each_part(const Pooling& pooling, FunctionRef<void(const Pooling&)> visit);
+inline constexpr std::array pool_strategies{PoolStrategy::direct, PoolStrategy::strips,
+                                            PoolStrategy::teams, PoolStrategy::tiles,
+                                            PoolStrategy::pointwise};
 
-/// One site for each element of the input, or of the output.
-Sites<std::int64_t> number_points(const Pooling& pooling, AxisSize size);
-
-/// Only the common types get packed and unrolled kernels, which bounds the build time.
-constexpr bool is_tuned(DType dtype) { return dtype <= DType::float32; }
-
-/// A store that covers only a part of one of these costs a read as well.
-inline constexpr int sector_bytes = 32;
-
-/// Items of a thread. More share more arithmetic; fewer take fewer registers.
-inline constexpr int pool_items = 4;
-/// A mean has registers to spare for a whole pack of 16-bit channels.
-GRIDSTRIDE_HOST_DEVICE constexpr int packed_mean_items(int element_size) {
-  return 16 / element_size;
-}
-
-inline constexpr int direct_threads = 256;
-/// The widest box whose column sums a thread keeps in registers.
-inline constexpr int direct_columns = 8;
-
-/// Whether a mean's gradient with squares of this side looks for rows that are alike.
-GRIDSTRIDE_HOST_DEVICE constexpr bool shares_rows(int side) { return side < 3; }
-
-/// What the other items, and each further iteration, add to an offset in one tensor.
+/// Offsets in one tensor: from a thread's first item to each other, and from one iteration to the
+/// next.
 struct ItemSteps {
   int items[pool_items] = {};
   int iteration = 0;
 };
 
-/// Small windows: a thread reads whole windows straight from memory. This also serves a mean's
-/// gradient, where the window of an input is the outputs that reach it.
+/// For small windows: a thread reads whole windows straight from global memory. This also serves a
+/// mean's gradient, where the window of an input is the outputs that reach it.
 struct DirectPlan {
   ItemKind item_kind = ItemKind::spread;
-  /// Each layer of a window is unrolled as a square of this side; 0 for plain loops.
+  /// Each layer of a window is unrolled as a square of this side. 0 means plain loops.
   int side = 0;
-  /// Whether the taps of a row are neighbours in memory, so that they share an address.
+  /// Whether the taps of a row are neighbours in memory, so that they share an address register.
   bool adjacent_taps = false;
   /// Item j of group g has channel (or row) min(g * group_step, last_first) + item_steps[j]. Where
-  /// they do not come out even, some items repeat others, which costs less than a test in each.
+  /// the count does not divide evenly some items repeat others, which costs less than bounds tests.
   int group_step = 1;
   int last_first = 0;
   int item_steps[pool_items] = {0, 1, 2, 3};
-  /// A thread keeps its window, and moves on by this many batches and groups until none are left.
+  /// After each iteration a thread keeps its window, and moves on by this many batches and groups
+  /// of channels until none are left. One of the two is 0.
   int batch_advance = 0;
   int group_advance = 0;
   int groups = 1;
@@ -67,8 +52,9 @@ struct DirectPlan {
   ItemSteps destination;
   ItemSteps winners;
 
-  /// The rows of a mean's gradient that one site stands for.
+  /// The rows of a mean's gradient that one thread writes.
   int site_rows = 1;
+  /// One site for each thread.
   Sites<std::int32_t> sites;
 
   kit::LaunchPlan launch() const {
@@ -77,35 +63,27 @@ struct DirectPlan {
   }
 };
 
-/// Needs a part. There is no plan for windows that are too large.
-std::optional<DirectPlan> plan_direct(const Pooling& pooling, const kit::DeviceLimits& device);
-
-inline constexpr int strip_threads = 256;
-/// What a block keeps in shared memory. More leaves have less halo; fewer leave room for more
-/// blocks.
-inline constexpr int most_strips = 128;
-inline constexpr int most_strip_leaves = 4096;
-
-/// Wide windows that overlap along a row. A strip is one row of results, or a part of one. This
-/// also serves a mean's gradient.
+/// For wide windows that overlap along a row, and the gradient of their mean. A strip is one row of
+/// results, or a piece of one.
 struct StripPlan {
-  /// One site for each row.
+  /// One site for each row of results.
   Sites<std::int32_t> sites;
-  /// The length of a row, and of the rows that it is made from.
+  /// The length of a row in the destination, and in the source.
   int row_results = 1;
   int row_columns = 1;
-  /// A block takes so many strips, of so many results.
+  /// A block takes `strips` strips of `results` results. A row is cut into `column_tiles` strips.
   int strips = 1;
   int results = 1;
   kit::Divisor<std::uint32_t> column_tiles;
-  /// The leaves of one column. A thread's items are columns `item_step` apart.
+  /// The most leaves in one column of a window. The block reduces one of them in each round.
   int rounds = 1;
+  /// A thread's items are columns that lie this far apart.
   int item_step = 1;
-  /// Between leaves in shared memory.
+  /// The strides of the leaves in shared memory.
   int strip_step = 1;
   int round_step = 1;
   int column_step = 1;
-  /// The lengths of the faster axis of a block's two loops.
+  /// The length of the inner axis of the block's loop over leaves, and of its loop over results.
   kit::Divisor<std::uint32_t> leaf_loop;
   kit::Divisor<std::uint32_t> result_loop;
 
@@ -115,26 +93,22 @@ struct StripPlan {
   }
 };
 
-/// Needs a part. There is a plan only where it pays.
-std::optional<StripPlan> plan_strips(const Pooling& pooling, const kit::DeviceLimits& device);
-
-inline constexpr int team_threads = 256;
-/// Each takes up to 16 bytes of scratch memory.
-inline constexpr int most_split_results = 1 << 15;
-
-/// Large windows: a team of threads takes one leaf each in every round, and adds them as a tree.
+/// For large windows: a team of threads shares one window, and each thread reduces one leaf in each
+/// round. With 64-bit indices it runs any max or mean.
 template <class Int>
 struct TeamPlan {
   ItemKind item_kind = ItemKind::spread;
+  /// With `ItemKind::spread`, a thread's items are channels that lie this far apart.
   Int item_step = 1;
-  /// A block's threads are teams x leaves x breadth. `breadth` channel groups lie side by side.
+  /// A block has teams x leaves x breadth threads, the last running fastest. A team takes `leaves`
+  /// leaves in each round, for each of `breadth` neighbouring groups of channels.
   int teams = 1;
   kit::Divisor<std::uint32_t> leaves;
   kit::Divisor<std::uint32_t> breadth;
-  /// With few windows, this many blocks share each one, and a second kernel adds their results.
+  /// With few windows, this many blocks share each one, and a second kernel joins their results.
   int splits = 1;
   Int rounds = 1;
-  /// One site a team.
+  /// One site for each team.
   Sites<Int> sites;
 
   /// The partial results that pass through scratch memory.
@@ -150,8 +124,35 @@ struct TeamPlan {
   }
 };
 
-/// With std::int32_t it needs a part, and strided or adaptive windows.
-template <class Int>
-TeamPlan<Int> plan_teams(const Pooling& pooling, const kit::DeviceLimits& device);
+/// A grid-stride loop over the elements of one tensor.
+struct PointLoop {
+  Sites<std::int64_t> sites;
+  kit::LaunchPlan launch;
+};
+
+/// For every pass but a max or a mean, at any size: a thread computes one result at a time.
+struct PointwisePlan {
+  /// A pass runs the first loop and then the second. One that it does not need has no blocks.
+  PointLoop pooled;
+  PointLoop unpooled;
+  /// Whether unpooling needs 64 bits to number the values of a plane.
+  bool wide_claims = false;
+};
+
+using PoolPlan = std::variant<DirectPlan, StripPlan, TeamPlan<std::int32_t>, TeamPlan<std::int64_t>,
+                              TilePlan, PointwisePlan>;
+
+/// The plan for one pooling. It uses `forced` if that strategy can run the pooling, and otherwise
+/// the one that should be fastest. Any pooling has a plan, but the fast ones need 32-bit indices:
+/// see `for_each_part`.
+PoolPlan plan_pooling(const Pooling& pooling, const kit::DeviceLimits& device,
+                      std::optional<PoolStrategy> forced = {});
+
+PoolStrategy strategy_of(const PoolPlan& plan);
+
+const char* name_of(PoolStrategy strategy);
+
+/// One line that gives the strategy, its launch and its shape.
+std::string to_string(const PoolPlan& plan);
 
 }  // namespace gridstride::detail

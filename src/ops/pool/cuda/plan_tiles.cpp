@@ -1,24 +1,31 @@
+// Plans the kernel in tiles.cu.
 #include "ops/pool/cuda/plan_tiles.hpp"
 
 #include <algorithm>
 
-#include "ops/pool/cuda/plan.hpp"
+#include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {
 namespace {
 
-/// Blocks that one multiprocessor should hold, so that one's barriers hide behind another's work.
-constexpr int resident_blocks = 2;
+using Tuning = PoolTuning::Tiles;
+
+/// A cell holds a sum of at least 32 bits, and the kernel clears and reads 16 bytes of cells at
+/// once.
+constexpr int least_cell_bytes = 4;
+constexpr int layer_multiple = widest_access_bytes / least_cell_bytes;
 
 class TilePlanner {
  public:
-  TilePlanner(const Pooling& pooling, const kit::DeviceLimits& device)
-      : pooling_(pooling), device_(device) {}
+  TilePlanner(const Pooling& pooling, const kit::DeviceLimits& device, bool swaps_axes)
+      : pooling_(pooling), device_(device), plan_{.swaps_axes = swaps_axes} {}
 
+  /// Returns nothing if not even a tile of one cell fits.
   std::optional<TilePlan> plan() {
     const AxisRule* const axes = pooling_.geometry.axes;
-    plan_.row_phases = static_cast<int>(axes[2].most_reached());
-    plan_.phases = plan_.row_phases * static_cast<int>(axes[1].most_reached());
+    for (const int along : {1, 2}) overlaps_[along] = static_cast<int>(axes[along].most_reached());
+    plan_.row_phases = overlaps_[2];
+    plan_.phases = overlaps_[1] * overlaps_[2];
     for (int along = 0; along < 3; ++along) {
       plan_.dilated |= axes[along].dilation > 1;
       plan_.dilations[along] = kit::Divisor<std::uint32_t>(axes[along].dilation);
@@ -27,16 +34,17 @@ class TilePlanner {
     plan_.radix_w = kit::Divisor<std::uint32_t>(pooling_.radix(2));
 
     // A ring holds a whole window. If that is very deep, tiles are no deeper than their ring.
-    constexpr std::int64_t longest_ring = 16;
-    constexpr std::int64_t deepest_tile = 128;
-    resize(0, even_share(0, axes[0].span > longest_ring ? longest_ring / 2 : deepest_tile));
+    const bool is_deep = axes[0].span > Tuning::longest_ring;
+    resize(0, even_extent(0, is_deep ? Tuning::shallow_tile : Tuning::deepest_tile));
     plan_.ring = static_cast<int>(std::min<std::int64_t>(axes[0].span, plan_.extents[0]));
 
     // A small tensor gets small tiles, which spread it over the GPU.
-    const std::int64_t most_bytes = device_.shared_bytes_per_block / resident_blocks - 2048;
+    const std::int64_t most_bytes =
+        device_.shared_bytes_per_block / Tuning::resident_blocks - Tuning::reserved_shared_bytes;
     const std::int64_t cells = pooling_.batches * size(0) * size(1) * size(2) * size(3);
     budget_ = std::min<std::int64_t>(
-        std::max<std::int64_t>(cells * cell_bytes() / device_.multiprocessors, 8 << 10),
+        std::max<std::int64_t>(cells * cell_bytes() / device_.multiprocessors,
+                               Tuning::least_shared_bytes),
         most_bytes);
     if (!shape_layer()) return {};
     lay_out_layer();
@@ -47,7 +55,7 @@ class TilePlanner {
 
  private:
   int axis(int place) const { return axis_at(place, pooling_.channels_last); }
-  int cell_bytes() const { return std::max(size_of(pooling_.dtype), 4); }
+  int cell_bytes() const { return std::max(size_of(pooling_.dtype), least_cell_bytes); }
 
   std::int64_t size(int axis) const {
     return axis == channel_axis ? pooling_.channels : pooling_.geometry.axes[axis].input;
@@ -63,7 +71,8 @@ class TilePlanner {
     plan_.reached[axis] = static_cast<int>(
         axis == channel_axis ? extent : pooling_.geometry.axes[axis].most_reached(extent));
     plan_.layer_cells =
-        kit::ceil_div(plan_.extents[1] * plan_.extents[2] * plan_.extents[3], 4) * 4;
+        kit::ceil_div(plan_.extents[1] * plan_.extents[2] * plan_.extents[3], layer_multiple) *
+        layer_multiple;
   }
 
   std::int64_t shared_bytes() const {
@@ -77,18 +86,26 @@ class TilePlanner {
            plan_.reached[1] * plan_.reached[2] * plan_.reached[3] <= tile_items * tile_threads;
   }
 
+  /// The extent along the fastest axis that a tile starts with.
+  int first_run() const {
+    if (pooling_.channels_last) {
+      const bool has_row_halo = plan_.phases > plan_.row_phases;
+      const Tuning::ChannelRun run =
+          has_row_halo ? Tuning::channels_with_row_halo : Tuning::channels_without_row_halo;
+      const bool splits_sectors =
+          pooling_.channels * size_of(pooling_.dtype) % PoolTuning::sector_bytes != 0;
+      return splits_sectors ? run.split_sectors : run.whole_sectors;
+    }
+    if (plan_.phases > Tuning::many_phases) return Tuning::columns_with_many_phases;
+    return plan_.phases > 1 ? Tuning::columns_with_overlap : Tuning::columns_without_overlap;
+  }
+
   /// Grows a layer as far as it fits, towards the shape that fewest outputs reach.
   bool shape_layer() {
     for (int place = 0; place < 3; ++place) resize(axis(place), 1);
-    // The fastest axis comes first: its runs must be long for the writes to be efficient. Channels
-    // stop early where they would leave little but halo. Runs that end inside a sector cost most.
-    const bool splits_sectors = pooling_.channels * size_of(pooling_.dtype) % sector_bytes != 0;
-    const bool wide_halo = plan_.phases > plan_.row_phases;
-    const std::int64_t channels =
-        (wide_halo ? 16 : 64) * (splits_sectors ? (wide_halo ? 3 : 2) : 1);
-    const std::int64_t columns = plan_.phases > 32 ? 32 : plan_.phases > 1 ? 128 : 1024;
-    std::int64_t run = pooling_.channels_last ? channels : columns;
-    for (resize(axis(0), even_share(axis(0), run)); !fits(); resize(axis(0), run)) {
+    // The fastest axis comes first, because writes are efficient only in long runs.
+    std::int64_t run = first_run();
+    for (resize(axis(0), even_extent(axis(0), run)); !fits(); resize(axis(0), run)) {
       if (run == 1) return false;
       run /= 2;
     }
@@ -103,7 +120,8 @@ class TilePlanner {
       // The least step that saves tiles, unless that is a tiny one.
       const std::int64_t before = plan_.extents[chosen];
       const std::int64_t fewer =
-          std::min(tiles(chosen) - 1, kit::ceil_div(size(chosen), before + before / 8 + 1));
+          std::min(tiles(chosen) - 1,
+                   kit::ceil_div(size(chosen), before + before / Tuning::growth_divisor + 1));
       resize(chosen, round_up(chosen, kit::ceil_div(size(chosen), fewer)));
       stuck[chosen] = !fits();
       if (stuck[chosen]) resize(chosen, before);
@@ -113,19 +131,21 @@ class TilePlanner {
   /// Tiles hold whole sectors of memory, and begin where windows do.
   std::int64_t round_up(int along, std::int64_t extent) const {
     const std::int64_t stride = along == channel_axis ? 1 : pooling_.geometry.axes[along].stride;
-    const std::int64_t unit = along == axis(0) ? 8 : stride <= 4 ? stride : 1;
+    const std::int64_t unit = along == axis(0)                           ? Tuning::run_multiple
+                              : stride <= Tuning::largest_aligned_stride ? stride
+                                                                         : 1;
     return kit::ceil_div(extent, unit) * unit;
   }
 
   /// The least extent that needs no more tiles than `most` does.
-  std::int64_t even_share(int axis, std::int64_t most) const {
+  std::int64_t even_extent(int axis, std::int64_t most) const {
     return std::min(most,
                     round_up(axis, kit::ceil_div(size(axis), kit::ceil_div(size(axis), most))));
   }
 
   /// How much of the work along this axis is done by the neighbouring tile too.
   double halo(int axis) const {
-    if (axis == channel_axis || pooling_.geometry.axes[axis].most_reached() == 1) return 0;
+    if (overlaps_[axis] == 1) return 0;
     return static_cast<double>(pooling_.geometry.axes[axis].span - 1) / plan_.extents[axis];
   }
 
@@ -169,12 +189,13 @@ class TilePlanner {
 
   /// Longer sweeps share a block's tables; shorter ones balance the multiprocessors.
   void plan_blocks() {
-    const std::int64_t wanted = std::int64_t{4} * resident_blocks * device_.multiprocessors;
+    const std::int64_t wanted =
+        std::int64_t{Tuning::waves} * Tuning::resident_blocks * device_.multiprocessors;
     const auto sweeps = [&] {
       return pooling_.batches * tiles(0) * tiles(1) * tiles(2) * tiles(3);
     };
-    while (sweeps() < wanted && plan_.extents[0] >= 8 * plan_.ring) {
-      resize(0, even_share(0, (plan_.extents[0] + 1) / 2));
+    while (sweeps() < wanted && plan_.extents[0] >= Tuning::least_rings_to_halve * plan_.ring) {
+      resize(0, even_extent(0, (plan_.extents[0] + 1) / 2));
     }
     plan_.batch_sets =
         kit::Divisor<std::uint32_t>(pooling_.channels_last ? 1 : tiles(channel_axis));
@@ -184,35 +205,51 @@ class TilePlanner {
     plan_.repeats =
         kit::ceil_div<int>(plan_.sets, std::max<std::int64_t>(wanted / plan_.blocks.count(), 1));
     plan_.blocks.add_axis(kit::ceil_div(plan_.sets, plan_.repeats));
-    const int writers = kit::ceil_div(plan_.layer_slots, 4 * kit::warp_size) * kit::warp_size;
-    plan_.launch = {.blocks = plan_.blocks.count(),
-                    .threads = std::clamp(std::max(plan_.workers, writers), 128, tile_threads),
-                    .shared_bytes = static_cast<std::size_t>(shared_bytes())};
+    const int writers =
+        kit::ceil_div(plan_.layer_slots, Tuning::slots_per_writer * kit::warp_size) *
+        kit::warp_size;
+    plan_.launch = {
+        .blocks = plan_.blocks.count(),
+        .threads = std::clamp(std::max(plan_.workers, writers), least_tile_threads, tile_threads),
+        .shared_bytes = static_cast<std::size_t>(shared_bytes())};
   }
 
   const Pooling& pooling_;
   const kit::DeviceLimits& device_;
+  /// The shared memory that a block may use.
   std::int64_t budget_ = 0;
+  /// Along each axis of a layer, the most outputs that reach one position.
+  int overlaps_[4] = {1, 1, 1, 1};
   TilePlan plan_;
 };
 
-}  // namespace
-
-Pooling swap_axes(Pooling pooling) {
-  AxisRule* const axes = pooling.geometry.axes;
-  if (!pooling.channels_last || axes[0].input > 1 || axes[0].output > 1 || axes[0].span > 1)
-    return pooling;
-  std::swap(axes[0], axes[1]);
-  for (std::int64_t* strides :
-       {pooling.source.strides, pooling.destination.strides, pooling.winners.strides}) {
-    std::swap(strides[0], strides[1]);
-  }
-  return pooling;
+/// A channels-last tile holds many channels, and so few positions. If an image's rows are its
+/// layers, the ring takes care of H, and only W is left with a halo.
+bool should_swap_axes(const Pooling& pooling) {
+  const AxisRule& depth = pooling.geometry.axes[0];
+  return pooling.channels_last && depth.input <= 1 && depth.output <= 1 && depth.span <= 1;
 }
 
-std::optional<TilePlan> plan_tiles(const Pooling& pooling, const kit::DeviceLimits& device) {
-  if (!pooling.geometry.has_few_overlaps()) return {};
-  return TilePlanner(pooling, device).plan();
+}  // namespace
+
+Pooling swap_axes(const Pooling& pooling) {
+  Pooling swapped = pooling;
+  std::swap(swapped.geometry.axes[0], swapped.geometry.axes[1]);
+  for (std::int64_t* strides :
+       {swapped.source.strides, swapped.destination.strides, swapped.winners.strides}) {
+    std::swap(strides[0], strides[1]);
+  }
+  return swapped;
+}
+
+std::optional<TilePlan> plan_tiles(const PoolPlanning& planning) {
+  const Pooling& pooling = planning.pooling;
+  // The kernel adds in a plain sequence, which is the defined order only for few overlaps.
+  if (pooling.pass != PoolPass::max_backward || !planning.is_32_bit ||
+      !pooling.geometry.has_few_overlaps())
+    return {};
+  if (!should_swap_axes(pooling)) return TilePlanner(pooling, planning.device, false).plan();
+  return TilePlanner(swap_axes(pooling), planning.device, true).plan();
 }
 
 }  // namespace gridstride::detail

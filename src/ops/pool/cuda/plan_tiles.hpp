@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "gridstride/kit/index_space.hpp"
 #include "gridstride/kit/launch_plan.hpp"
+#include "ops/pool/cuda/tuning.hpp"
 #include "ops/pool/problem.hpp"
 
 namespace gridstride::detail {
@@ -13,9 +13,8 @@ namespace gridstride::detail {
 /// A tile is a box of four axes: D, H, W and channels. Its layers are its slices along D.
 inline constexpr int channel_axis = 3;
 
-/// Outputs of one layer that a thread takes. More make a tile wider; fewer take fewer registers.
-inline constexpr int tile_items = 4;
-inline constexpr int tile_threads = 384;
+/// The kernel's setup gives each of a tile's four axes a warp.
+inline constexpr int least_tile_threads = 4 * kit::warp_size;
 
 /// Neighbouring cells that a thread writes at once.
 GRIDSTRIDE_HOST_DEVICE constexpr int slot_width(int element_size) {
@@ -76,14 +75,14 @@ struct TilePlan {
   kit::Divisor<std::uint32_t> batch_sets;
   int sets = 1;
   int repeats = 1;
+
+  /// Whether all of the above describes `swap_axes(pooling)`, and not the pooling itself.
+  bool swaps_axes = false;
   kit::LaunchPlan launch;
 };
 
-/// The same pooling, with the rows of channels-last images as its layers. Their tiles, which hold
-/// many channels and so few positions, then have a halo on one axis only.
-Pooling swap_axes(Pooling pooling);
-
-/// Needs a part. There is no plan for many overlaps.
-std::optional<TilePlan> plan_tiles(const Pooling& pooling, const kit::DeviceLimits& device);
+/// Exchanges D and H, so that the rows of an image become its layers. The pooling's D must have
+/// size 1.
+Pooling swap_axes(const Pooling& pooling);
 
 }  // namespace gridstride::detail

@@ -86,21 +86,19 @@ struct TakeClaimedValue {
 
 class Launcher {
  public:
-  Launcher(const PoolLaunch& launch, const kit::DeviceLimits& device)
-      : launch_(launch), device_(device) {}
+  Launcher(const PoolLaunch& launch, const PointwisePlan& plan) : launch_(launch), plan_(plan) {}
 
   template <class T>
   void run() const {
     const Pooling& pooling = launch_.pooling;
-    const AxisRule* const axes = pooling.geometry.axes;
     if (pooling.pass == PoolPass::max_backward) {
-      over(&AxisRule::output, CheckWinner{launch_.fault});
-      over(&AxisRule::input, MaxGradient<T>{pooling.geometry.has_few_overlaps()});
+      over(plan_.pooled, CheckWinner{launch_.fault});
+      over(plan_.unpooled, MaxGradient<T>{pooling.geometry.has_few_overlaps()});
     } else if (pooling.pass == PoolPass::mean_backward) {
-      if constexpr (kit::is_float<T>) over(&AxisRule::input, MeanGradient<T>{});
+      if constexpr (kit::is_float<T>) over(plan_.unpooled, MeanGradient<T>{});
     } else if (pooling.pass != PoolPass::unpool) {
-      over(&AxisRule::output, SelectWinner<T>{launch_.fault});
-    } else if (axes[0].output * axes[1].output * axes[2].output < std::int64_t{1} << 32) {
+      over(plan_.pooled, SelectWinner<T>{launch_.fault});
+    } else if (!plan_.wide_claims) {
       unpool<T, unsigned>();
     } else {
       unpool<T, unsigned long long>();
@@ -109,11 +107,9 @@ class Launcher {
 
  private:
   template <class Work>
-  void over(AxisSize size, const Work& work) const {
-    const Sites<std::int64_t> sites = number_points(launch_.pooling, size);
-    kit::launch(launch_.call.name(), at_every_point<Work>,
-                kit::plan_grid_stride(sites.count, device_), launch_.call.stream().handle,
-                launch_.pooling, sites, work);
+  void over(const PointLoop& loop, const Work& work) const {
+    kit::launch(launch_.call.name(), at_every_point<Work>, loop.launch,
+                launch_.call.stream().handle, launch_.pooling, loop.sites, work);
   }
 
   template <class T, class Claim>
@@ -129,19 +125,19 @@ class Launcher {
     const Scratch scratch(launch_.call, bytes);
     claims.data = scratch.as<Claim>();
     cuda::clear(claims.data, bytes, launch_.call);
-    over(&AxisRule::output, ClaimPosition<Claim>{claims, launch_.fault});
-    over(&AxisRule::input, TakeClaimedValue<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
-                                                      kit::Divisor<Claim>(axes[1].output)});
+    over(plan_.pooled, ClaimPosition<Claim>{claims, launch_.fault});
+    over(plan_.unpooled, TakeClaimedValue<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
+                                                    kit::Divisor<Claim>(axes[1].output)});
   }
 
   const PoolLaunch& launch_;
-  const kit::DeviceLimits& device_;
+  const PointwisePlan& plan_;
 };
 
 }  // namespace
 
-void launch_pointwise(const PoolLaunch& launch, const kit::DeviceLimits& device) {
-  dispatch(launch.pooling.dtype, [&]<class T>(T) { Launcher(launch, device).run<T>(); });
+void launch_pointwise(const PoolLaunch& launch, const PointwisePlan& plan) {
+  dispatch(launch.pooling.dtype, [&]<class T>(T) { Launcher(launch, plan).run<T>(); });
 }
 
 }  // namespace gridstride::detail
