@@ -1,17 +1,21 @@
 // The arithmetic of pooling, and the one order of its additions. Every back end gives these bits.
 //
-// A *box* of terms (depth, height, width) is summed so. Its (d, h) pairs, in row-major order, are
-// its lines. A *leaf* is up to 16 consecutive lines of one column, added in order. Leaves are
-// numbered column by column within the first 16 lines, then within the next 16, and so on, and
-// `TreeSum` adds them. A single line of more than 64 terms is first folded into lines of 64. Every
-// sum starts from +0, so terms that are +0 can be put in or left out at the end of a leaf or a
-// tree.
+// A *box* of terms (depth, height, width) is summed in three steps:
+// 1. Its (d, h) pairs, in row-major order, are its *lines*. A box that is a single line of more
+//    than 64 terms is first *folded* into lines of 64.
+// 2. A *leaf* is up to 16 consecutive lines of one column, added in order.
+// 3. `TreeSum` adds the leaves. They are numbered column by column within the first 16 lines, then
+//    within the next 16, and so on.
+//
+// Every sum starts from +0, so terms that are +0 can be put in or left out at the end of a leaf or
+// a tree.
 //
 // - A mean is the box sum of its window's taps, divided once.
 // - Its gradient is the box sum over the outputs that reach a position. If all windows have one
 //   divisor, that sum is divided once; if not, each term is divided by its own.
 // - A max's gradient adds its terms in the row-major order of their outputs. Where
-//   `Geometry::has_few_overlaps()` is false it is a box sum, with +0 for outputs that chose others.
+//   `Geometry::has_few_overlaps()` is false it is a box sum, with +0 for outputs that chose other
+//   taps.
 #pragma once
 
 #include <cmath>
@@ -35,13 +39,14 @@ inline constexpr Number lowest_value = std::numeric_limits<Number>::has_infinity
                                            ? -std::numeric_limits<Number>::infinity()
                                            : std::numeric_limits<Number>::lowest();
 
-/// What sums of T are held in. Integers wrap.
+/// The type that holds sums of T. Integers are added unsigned, so that they wrap.
 template <class T>
 using SumOf = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
                                           std::type_identity<kit::Wide<T>>>::type;
 
-/// Divides many values by one. The remainder of the first quotient corrects it (Markstein), which
-/// gives the correctly rounded result short of underflow, without a division's cost or branches.
+/// Divides many values by the same divisor. It multiplies by the reciprocal, and corrects that
+/// quotient with its remainder (Markstein's method). Unless a step underflows, this gives the
+/// correctly rounded result, without a division's cost or branches.
 template <class Real>
 struct Divider {
   Real divisor;
@@ -68,7 +73,7 @@ class TreeSum {
     pending_[depth_++] = value;
   }
 
-  /// Needs at least one value.
+  /// At least one value must have been added.
   GRIDSTRIDE_HOST_DEVICE Value total() const {
     Value value = pending_[depth_ - 1];
     for (int level = depth_ - 2; level >= 0; --level) value = pending_[level] + value;
@@ -106,7 +111,8 @@ struct Leaves {
   Int height;
   Int width;
 
-  /// It starts at (d, h, w). Each next term is one line on or, if folded, `fold_columns` along w.
+  /// A leaf starts at (d, h, w). Each further term is on the next line or, in a folded box,
+  /// `fold_columns` further along w.
   struct Leaf {
     Int d;
     Int h;

@@ -37,7 +37,7 @@ class Ratio {
   }
 
  private:
-  /// Not inlined: it is long, and hardly ever runs.
+  /// It is not inlined, because 128-bit division is long and hardly ever runs.
   [[gnu::noinline]] GRIDSTRIDE_HOST_DEVICE static std::int64_t scale_widest(
       std::int64_t x, std::int64_t numerator, std::int64_t bias, std::uint64_t denominator) {
     return static_cast<std::int64_t>((static_cast<__uint128_t>(x) * numerator + bias) /
@@ -49,11 +49,13 @@ class Ratio {
   int bits_ = 32;
 };
 
-/// A new rule is a case in `hull`, in `reach` and in its factory's bounds.
+/// The windows along one axis. The back ends ask two questions: which taps an output can have (its
+/// `hull`), and which outputs can have a position as a tap (its `reach`). A new kind of window
+/// needs a factory that sets the bounds, and a case in each of those two functions.
 struct AxisRule {
   enum class Kind : std::uint8_t { strided, adaptive, fractional };
 
-  /// The arguments are checked already. The default is an axis of size 1.
+  /// The caller has checked the arguments. A default-constructed rule is an axis of size 1.
   static AxisRule strided(std::int64_t input, std::int64_t output, std::int64_t kernel,
                           std::int64_t stride, std::int64_t padding, std::int64_t dilation);
   static AxisRule adaptive(std::int64_t input, std::int64_t output);
@@ -70,11 +72,12 @@ struct AxisRule {
   /// The most positions from the first tap of a hull to its last.
   std::int64_t span = 1;
 
-  /// From outputs to inputs, and back.
+  /// These scale an output position to an input position, and an input position to an output one.
   Ratio forward;
   Ratio backward;
 
-  /// Fractional: the step between starts, and fixed-point bounds on it that cover every rounding.
+  /// For fractional windows: alpha is the step between their starts. The integers are fixed-point
+  /// bounds on it, with `alpha_shift` fraction bits, that allow for every floating-point rounding.
   float alpha32 = 0;
   double alpha64 = 0;
   std::int64_t alpha_low = 0;
@@ -82,6 +85,7 @@ struct AxisRule {
   std::int64_t alpha_slack = 0;
   int alpha_shift = 0;
 
+  /// Whether 32-bit arithmetic is safe for every position along this axis.
   bool is_small() const;
 
   /// The most taps of one window that lie inside the input.
@@ -133,7 +137,7 @@ struct AxisRule {
     return o == static_cast<Int>(output) - 1 ? last : kit::min(kit::max<Int>(start, 0), last);
   }
 
-  /// The outputs whose hulls span position `x`. Both ends never decrease with `x`.
+  /// The outputs whose hulls span position `x`. Neither end of the run decreases as `x` grows.
   template <class Int>
   GRIDSTRIDE_HOST_DEVICE Run<Int> reach(Int x) const {
     const auto outputs = static_cast<Int>(output);
@@ -162,7 +166,8 @@ struct AxisRule {
   }
 
  private:
-  /// [floor(i * ratio), ceil((i + 1) * ratio)). The adaptive rule is its own transpose.
+  /// [floor(i * ratio), ceil((i + 1) * ratio)). With the inverse ratio, the adaptive rule's hull
+  /// becomes its reach.
   template <class Int>
   GRIDSTRIDE_HOST_DEVICE static Run<Int> scaled_range(const Ratio& ratio, Int i, Int denominator) {
     const Int first = ratio.scale(i);

@@ -24,16 +24,16 @@ struct PoolViews {
 void run_pooling(const Call& call, PoolPass pass, const Geometry& geometry, int rank,
                  const PoolViews& views);
 
-/// Its value is the bits of a float64.
+/// The fault for a sample outside [0, 1]. Its value holds the bits of the sample as a float64.
 extern const FaultKind bad_sample;
 
-/// For the winners that a pass reads. `bad_winner` in pointwise.hpp gives the data.
+/// The fault for an invalid winner. `bad_winner` in pointwise.hpp gives its data.
 const FaultKind& winner_fault(PoolPass pass);
 
 /// Throws `ValueError` for a bad sample, before it writes, and `IndexError` for a bad index.
 void pool_cpu(const Call& call, const Pooling& pooling);
 
-/// Records the same faults, for a later call to raise.
+/// Records the same faults on the device, and a later call raises them.
 void pool_cuda(const Call& call, const Pooling& pooling);
 
 }  // namespace gridstride::detail

@@ -49,7 +49,7 @@ GRIDSTRIDE_HOST_DEVICE inline std::int64_t stored_winner(const Pooling& pooling,
                                                  : output.in<std::int64_t>(pooling.winners);
 }
 
-/// Where the winner of `output` may lie along one axis: its hull, or for unpooling the plane.
+/// Where the winner of `output` may lie along one axis: in its hull, or for unpooling anywhere.
 GRIDSTRIDE_HOST_DEVICE inline Run<std::int64_t> allowed_taps(const Pooling& pooling,
                                                              const Point& output, int axis) {
   const AxisRule& rule = pooling.geometry.axes[axis];
@@ -57,7 +57,7 @@ GRIDSTRIDE_HOST_DEVICE inline Run<std::int64_t> allowed_taps(const Pooling& pool
                                     : rule.hull(output.position[axis]);
 }
 
-/// The winner of `output`, which must be one of its `allowed_taps`.
+/// Decodes the stored winner of `output`, and checks that it is one of the `allowed_taps`.
 GRIDSTRIDE_HOST_DEVICE inline Winner find_winner(const Pooling& pooling, const Point& output) {
   auto code = static_cast<std::uint64_t>(stored_winner(pooling, output));
   Winner winner{Winner::Status::found, output};
@@ -79,7 +79,7 @@ GRIDSTRIDE_HOST_DEVICE inline Winner find_winner(const Pooling& pooling, const P
   return winner;
 }
 
-/// An invalid winner, with the first and the last that `output` could have had.
+/// What to report for an invalid winner: its value, and the least and greatest that are valid.
 GRIDSTRIDE_HOST_DEVICE inline BadData bad_winner(const Pooling& pooling, const Point& output) {
   BadData data{stored_winner(pooling, output)};
   GRIDSTRIDE_UNROLL
@@ -120,7 +120,7 @@ GRIDSTRIDE_HOST_DEVICE T mean_gradient(const Pooling& pooling, const Point& inpu
   return kit::narrow<T>(Divider<Real>::by(static_cast<Real>(geometry.common_divisor))(sum));
 }
 
-/// It does not look for invalid winners: `find_winner` does.
+/// One element of a max's gradient. Invalid winners add nothing here; `find_winner` detects them.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE T max_gradient(const Pooling& pooling, const Point& input,
                                       bool few_overlaps) {

@@ -9,7 +9,7 @@
 namespace gridstride::detail {
 namespace {
 
-/// The stride of the axis that is `back` from the end; 0 if it has size 1, or is not there.
+/// The stride of the `back`-th axis from the end, or 0 if that axis is missing or has size 1.
 std::int64_t stride_from_end(const ConstView& view, int back) {
   const int axis = view.rank() - back;
   return axis >= 0 && view.shape()[axis] > 1 ? view.strides()[axis] : 0;

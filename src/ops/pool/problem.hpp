@@ -1,4 +1,8 @@
 // A checked pooling, as the back ends see it: always batched and three-dimensional.
+//
+// A *plane* is the D x H x W elements of one batch and channel, and a *layer* is a plane's slice at
+// one depth. *Input* and *output* mean the unpooled and the pooled side, whichever way a pass runs.
+// A *tap* is an input element in a window, and a max's *winner* is the tap that it chose.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +16,7 @@ namespace gridstride::detail {
 /// Selects the unpooled (`&AxisRule::input`) or the pooled (`&AxisRule::output`) size of an axis.
 using AxisSize = std::int64_t AxisRule::*;
 
-/// Axes are in the order D, H, W.
+/// Where the windows lie. The axes are in the order D, H, W.
 struct Geometry {
   AxisRule axes[3];
   bool count_padding = false;
@@ -27,7 +31,7 @@ struct Geometry {
     return product;
   }
 
-  /// Whether a max's gradient may be added in a plain sequence.
+  /// Whether a max's gradient is defined as a plain sequence of additions. See arithmetic.hpp.
   bool has_few_overlaps() const { return most_overlaps() <= 256; }
 
   /// Whether one byte can name a tap of any hull.
@@ -102,7 +106,7 @@ struct Samples {
   const void* data = nullptr;
   DType dtype = DType::float32;
   std::uint64_t seed = 0;
-  /// With a seed, these number the counters in the same way.
+  /// A sample's place in `data`, or its counter for the seed, is the sum of these offsets.
   std::int64_t origin = 0;
   std::int64_t batch_stride = 0;
   std::int64_t channel_stride = 0;
@@ -138,11 +142,12 @@ struct Samples {
 enum class PoolPass : std::uint8_t {
   max,
   max_backward,
-  /// output = input at each winner, and 0 for a window with no tap: the gradient of max_backward.
+  /// Copies the input at each winner to its output, or 0 for a window with no tap. This is the
+  /// gradient of `max_backward`.
   max_select,
   mean,
   mean_backward,
-  /// For these two, `input` is the large tensor and only the sizes of the geometry matter.
+  /// For these two, the geometry holds only the sizes of the axes.
   unpool,
   unpool_backward,
 };
@@ -165,7 +170,7 @@ struct Pooling {
   WinnerFormat format = WinnerFormat::none;
   /// Whether the unpooled tensor runs faster along its channels than along any spatial axis.
   bool channels_last = false;
-  /// Channels-first tensors that allow it are one batch of many channels.
+  /// Channels-first tensors are seen as one batch of many channels, if their strides allow it.
   std::int64_t batches = 1;
   std::int64_t channels = 1;
   Geometry geometry;
@@ -191,7 +196,7 @@ struct Pooling {
     return geometry.axes[2].kind == AxisRule::Kind::fractional;
   }
 
-  /// The radix of `axis`, H or W, in a stored winner.
+  /// A stored winner is a number whose three digits are D, H and W. This is the base of H or of W.
   GRIDSTRIDE_HOST_DEVICE std::int64_t radix(int axis) const {
     return format == WinnerFormat::offsets ? geometry.axes[axis].span : geometry.axes[axis].input;
   }

@@ -69,7 +69,8 @@ class Trial {
     const auto* const fractional = std::get_if<FractionalWindows>(&pooling.windows);
     const bool seeded = fractional != nullptr && pooling.samples.empty();
     cut_axis_ = pooling.is_batched() && random.one_in(2) ? 1 : 0;
-    // A seed numbers the planes of one call.
+    // Seeded samples depend on the numbering of the planes within a call, so such a call is not
+    // cut.
     if (!seeded && random.one_in(4)) cut_ = random.integer(0, pooling.shape[cut_axis_]);
   }
 
@@ -115,7 +116,7 @@ class Trial {
     synchronize(device_);
   }
 
-  /// What a failure needs to be understood.
+  /// Describes the trial, for the message of a failure.
   std::string story() const {
     std::string text = "; cut at " + std::to_string(cut_) + " on axis " +
                        std::to_string(cut_axis_) + "; " + std::to_string(num_threads()) +

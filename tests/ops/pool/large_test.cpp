@@ -1,5 +1,5 @@
-// Poolings large enough that GPU threads take several iterations, and blocks several tiles. The
-// naive references are too slow for them, so the GPU must give the CPU's bits.
+// Poolings so large that GPU threads iterate over several planes, and blocks take several tiles.
+// The naive references are too slow for them, so the GPU must give the CPU's bits.
 #include "ops/pool/layouts.hpp"
 #include "ops/pool/reference.hpp"
 #include "ops/pool/run_pass.hpp"

@@ -1,4 +1,4 @@
-// Seeded random poolings, in families that each lean on another part of the back ends.
+// Seeded random poolings, in families that each exercise a different part of the back ends.
 #include <algorithm>
 #include <functional>
 
@@ -143,7 +143,7 @@ TEST_P(PoolRandom, SingleLinesThatFold) {
 }
 
 TEST_P(PoolRandom, ManyOverlaps) {
-  // Their products lie on both sides of 32, of 64 and of 256.
+  // The numbers of overlapping windows lie on both sides of 32, of 64 and of 256.
   const std::array<std::vector<int>, 3> kernels{
       {{5, 31, 33, 64, 65, 100, 256, 257}, {4, 5, 6, 7, 8, 9, 13, 16, 17, 20}, {2, 3, 4, 4, 5}}};
   const auto draw = [&](Random& random, int rank, int) {

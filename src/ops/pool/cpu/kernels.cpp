@@ -147,7 +147,8 @@ void find_starts(const AxisRule& rule, Run<std::int64_t> outputs, const double* 
   sample_type == DType::float64 ? find_in(double{}) : find_in(float{});
 }
 
-/// Its loop has no branch, so that the compiler vectorises it, and short chains of dependencies.
+/// Turns winners into places. The loop has no branches, so that the compiler vectorises it, and its
+/// chains of dependencies are short.
 template <bool IsDeep, bool IsDilated>
 bool place_all(const Placement in, std::uint32_t* HWY_RESTRICT winners, std::uint32_t count) {
   const std::uint32_t relative = in.is_relative ? ~0U : 0;

@@ -1,8 +1,9 @@
 // The vector loops of pooling on the CPU. They are compiled for each instruction set, and the
-// traversals that call them only once. `Wide` is the type that arithmetic is done in.
+// traversals that call them only once. `Wide` is the type that arithmetic is done in, and a lane is
+// one element of a SIMD vector.
 //
-// A loop may read and write up to a vector past the end of its data in scratch, never in a tensor
-// unless it says so.
+// A loop may read and write up to a vector past the end of its data in scratch. It never does so in
+// a tensor, unless its comment says so.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +22,9 @@ inline constexpr int fold_columns = Leaves<int>::fold_columns;
 /// The longest line that folds into one leaf a column.
 inline constexpr int most_folded = most_lines * fold_columns;
 
-/// Numbers the taps of a window in row-major order. It is as wide as a value, so that one mask
-/// selects both. A NaN's code is complemented: then the lesser code wins every tie, with NaN too.
+/// A code numbers the taps of a window in row-major order. It is as wide as a value, so that one
+/// mask selects both. The first of equal taps wins, but the last NaN does. So a NaN's code is
+/// complemented, and then the lesser code wins every tie.
 template <class Wide>
 using Code = std::conditional_t<sizeof(Wide) == 4, std::int32_t, std::int64_t>;
 
@@ -45,7 +47,8 @@ struct Block {
   std::int64_t strides[3];
 };
 
-/// Calls `move(tensor_offset, scratch_offset, count, stride)` on runs that are as long as can be.
+/// Calls `move(tensor_offset, scratch_offset, count, stride)` on the longest possible runs of a
+/// block.
 template <class Move>
 [[gnu::always_inline]] inline void for_runs(const Block& block, Move move) {
   std::int64_t rows = block.counts[0];
@@ -81,7 +84,7 @@ struct Lines {
   const Code<Wide>* skipped;
   /// Whether the results compete with the maxima that are there already.
   bool merges;
-  /// How many bytes on from each line to prefetch.
+  /// The prefetch distance, in bytes ahead of each line.
   std::int64_t ahead;
 };
 
@@ -113,9 +116,11 @@ struct Limits {
 
 /// How to turn a run of stored winners into places in a tile of the input.
 struct Placement {
-  /// Winners outside the tile go to this many places after it. Additions to one would queue.
+  /// Winners outside the tile go to spare places after it. There are several, because additions to
+  /// a single one would wait for each other.
   static constexpr std::uint32_t spare_places = 16;
 
+  /// Whether winners are offsets, which count from the start of their hull.
   bool is_relative;
   bool is_dilated;
   /// Whether the input has more than one depth.
@@ -124,7 +129,7 @@ struct Placement {
   kit::Divisor<std::uint32_t> sheet;
   kit::Divisor<std::uint32_t> row;
   kit::Divisor<std::uint32_t> dilations[3];
-  /// One depth serves the whole run.
+  /// All outputs of a run have the same depth, and so the same limits along D.
   std::uint32_t first_depth;
   std::uint32_t depth_slack;
   Limits rows;
@@ -141,30 +146,32 @@ template <class Wide>
 struct Kernels {
   int lanes;
 
-  /// Between a tensor and scratch.
+  /// These copy between a tensor and scratch, and convert between its type and `Wide`.
   void (*load)(const void* source, const Block& block, Wide* values);
   void (*store)(const Wide* values, const Block& block, void* destination);
-  /// Winners that 31 bits cannot hold become the greatest that they can.
+  /// A winner that does not fit in 31 bits is loaded as 2^31 - 1, which is invalid.
   void (*load_winners)(const void* source, WinnerFormat format, const Block& block,
                        std::uint32_t* winners);
   /// Stores `base + code - origin` for each code.
   void (*store_winners)(const Code<Wide>* codes, const Code<Wide>* origins, std::int64_t base,
                         WinnerFormat format, const Block& block, void* destination);
 
-  /// The first reads the tensors' type, and the second `Wide`.
+  /// `reduce_lines` reads the tensors' own type, and `reduce_wide_lines` reads `Wide`.
   void (*reduce_lines)(const Lines<Wide>& lines, Partials<Wide> results);
   void (*reduce_wide_lines)(const Lines<Wide>& lines, Partials<Wide> results);
   void (*reduce_columns)(Partials<Wide> leaves, const Columns<Wide>& columns,
                          Partials<Wide> results);
 
-  /// `rows` is a multiple of `lanes`. The destination has room as if `columns` were one too.
+  /// `rows` must be a multiple of `lanes`. The destination needs room for `columns` rounded up
+  /// likewise.
   void (*transpose)(Partials<Wide> source, std::int64_t rows, std::int64_t columns,
                     Partials<Wide> destination);
 
-  /// Divides each value by `factor`, times its own of `factors` unless that is null.
+  /// Divides value i by `factor * factors[i]`, or by `factor` alone if `factors` is null.
   void (*divide)(Wide* values, std::int64_t count, Wide factor, const Wide* factors);
 
-  /// For each of `outputs` and each sample, the start of a fractional window less `origin`.
+  /// Writes the start of the fractional window, minus `origin`, for each of `outputs` and each
+  /// sample.
   void (*find_starts)(const AxisRule& rule, Run<std::int64_t> outputs, const double* samples,
                       std::int64_t count, DType sample_type, std::int64_t origin,
                       Code<Wide>* starts);
@@ -176,7 +183,7 @@ struct Kernels {
 using AnyKernels =
     std::variant<Kernels<float>, Kernels<double>, Kernels<std::int32_t>, Kernels<std::int64_t>>;
 
-/// For the best instruction set of this machine.
+/// The loops for the best instruction set of this machine.
 AnyKernels kernels_for(DType dtype);
 
 }  // namespace gridstride::detail::cpu

@@ -1,5 +1,5 @@
-// Pooling of windows that are too large or too few for a sweep. A window's leaves are halved as its
-// tree is, until they fit in scratch, and threads can take its subtrees.
+// Pooling of windows that are too large or too few for a sweep. A window's leaves are halved, as
+// the tree of its sum is, until they fit in scratch. Different threads can take its subtrees.
 #include <algorithm>
 #include <bit>
 
@@ -86,7 +86,8 @@ class WindowReducer {
     return window_;
   }
 
-  /// Reduces the leaves of a subtree. The result lasts until the next call at that level or below.
+  /// Reduces the leaves of a subtree. The result is valid until the next call with this `level` or
+  /// a lower one.
   Partials<Wide> reduce(std::int64_t first, std::int64_t count, int level = 0) {
     const Partials<Wide> result = subtrees_.at(level * window_.channels);
     if (count <= plan_.group) {
@@ -197,7 +198,8 @@ void reduce_windows(const Pooling& pooling, const Kernels<Wide>& kernels, const 
     }
   });
   if (plan.parts == 1) return;
-  // No traffic means this thread, but in the default float environment.
+  // With no traffic, `parallel_for` stays on this thread. It still sets the default float
+  // environment.
   parallel_for(plan.windows, 0, [&](std::int64_t begin, std::int64_t end) {
     WindowReducer<Wide> reducer(pooling, kernels, plan);
     for (std::int64_t index = begin; index < end; ++index) {

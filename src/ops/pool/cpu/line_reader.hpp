@@ -20,7 +20,7 @@ struct LineSet {
   std::int64_t column_stride = 0;
   std::int64_t channels = 1;
 
-  /// As in `Lines`. With `skipped`, each column is a run.
+  /// These are as in `Lines`. If `skipped` is set, each column is a run of its own.
   Code<Wide> codes[most_lines];
   const Code<Wide>* element_codes = nullptr;
   const Code<Wide>* skipped = nullptr;
@@ -64,15 +64,17 @@ class LineReader {
   }
 
  private:
-  /// Short lines lie together, so the fetch must pass them all. Long ones are streams that the
-  /// hardware follows, and that would evict each other if they ran far ahead.
+  /// The prefetch distance. Short lines are adjacent in memory, so a prefetch must jump past all of
+  /// them. Long lines are separate streams that the hardware follows, and they would evict each
+  /// other if they ran far ahead.
   std::int64_t distance_ahead(const LineSet<Wide>& set) const {
     const std::int64_t pitch = std::abs(source_.strides[1]) * element_bytes_;
     if (pitch >= prefetch_distance) return 6 * cache_line_bytes;
     return std::max(set.count * pitch, prefetch_distance);
   }
 
-  /// Whether the whole vectors that short runs are read as lie within the tensor.
+  /// A run that is shorter than a vector is read as a whole one. This says whether that stays
+  /// inside the tensor.
   bool stays_inside(const Lines<Wide>& lines) const {
     if (lines.length >= kernels_.lanes || lines.count == 0) return true;
     const std::int64_t farthest = *std::max_element(lines.offsets, lines.offsets + lines.count);
@@ -112,7 +114,7 @@ class LineReader {
   std::int64_t copy_offsets_[most_lines];
 };
 
-/// Gives each of `channels` elements of each column the value of `of(column)`.
+/// Sets all `channels` elements of each column of a table to `of(column)`.
 template <class T, class Of>
 void fill_columns(T* table, std::int64_t columns, std::int64_t channels, Of of) {
   for (std::int64_t column = 0; column < columns; ++column)
@@ -124,7 +126,7 @@ inline std::int64_t line_code(const Pooling& pooling, std::int64_t d, std::int64
   return (d * pooling.radix(1) + h) * pooling.radix(2);
 }
 
-/// What turns codes that count from input (d, h, w) into stored winners.
+/// What to add to codes that count from input (d, h, w), to make them stored winners.
 inline std::int64_t winner_base(const Pooling& pooling, std::int64_t d, std::int64_t h,
                                 std::int64_t w) {
   return pooling.format == WinnerFormat::indices ? line_code(pooling, d, h) + w : 0;

@@ -84,7 +84,8 @@ void run(const Call& call, const Pooling& pooling, const Workers& workers) {
     case PoolPass::max:
       return for_points(outputs, [&](const Point& at) { write_max<T>(pooling, at); });
     case PoolPass::max_backward:
-      // Where windows overlap much, few positions win any. Mark those, and add only for them.
+      // Where many windows overlap, few inputs win any of them. Mark the winners with a 1, and sum
+      // only for those.
       for_points(inputs, [&](const Point& at) { at.in<T>(pooling.destination) = T{}; });
       share_points(pooling, workers, outputs, plane_size(pooling, outputs), [&](const Point& at) {
         const Winner winner = find_winner(pooling, at);

@@ -9,7 +9,8 @@ namespace gridstride::detail {
 namespace cpu {
 namespace {
 
-/// A large result is often memory that was never touched.
+/// A large result often lies in memory that was never touched, and huge pages save most of its
+/// faults.
 void prepare_pages(const Pooling& pooling) {
   const auto prepare = [&](const PoolDestination& tensor, AxisSize size,
                            std::int64_t element_bytes) {

@@ -68,14 +68,15 @@ struct Best {
     }
   }
 
-  /// For taps in any order, once the codes of NaNs are complemented.
+  /// The lanes in which this wins. The taps can be in any order, if the codes of NaNs are
+  /// complemented.
   HWY_INLINE Mask beats(const Best& other) const {
     const Mask is_first = hn::RebindMask(Values(), hn::Lt(code, other.code));
     return hn::Or(hn::Gt(value, other.value), hn::AndNot(hn::Lt(value, other.value), is_first));
   }
 };
 
-/// Reduces lines into sums, or into maxima. A call does one vector of one run, or two.
+/// Reduces lines into sums, or into maxima. Each step takes one vector of a run, or two if `Twice`.
 template <class T, bool IsMax, bool Skips>
 struct LineReducer {
   using Wide = kit::Wide<T>;
@@ -105,8 +106,8 @@ struct LineReducer {
     if constexpr (Twice) hn::StoreU(second, Values(), results.values + at + lanes);
   }
 
-  /// Lines come last to first, so that the first tap of a window displaces `none()` even when it
-  /// is the lowest value, and the last NaN stays.
+  /// Lines are visited from last to first, and a tie goes to the one visited later. So the first
+  /// tap displaces `none()` even if it is the lowest value, and the last NaN stays.
   HWY_INLINE void visit(Best<Wide>& best, const T* source, std::int64_t element, int line) const {
     Best<Wide> tap{load_wide(Values(), source + element + lines.offsets[line]),
                    hn::Set(Codes(), lines.line_codes[line])};

@@ -1,5 +1,6 @@
-// Fractional windows in a sweep. Each plane has its own, so the lanes of a vector go through the
-// hull that holds them all, and each skips what lies outside its window.
+// Fractional windows in a sweep. Each plane has its own windows, so the lanes of a vector disagree
+// on their taps. All lanes therefore visit the hull, which holds every possible window, and each
+// skips the taps outside its own.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 
 namespace gridstride::detail::cpu {
 
-/// For other rules it holds nothing, and its tables are null.
+/// For windows that are not fractional it holds nothing, and its tables are null.
 template <class Wide>
 class SampleLanes {
  public:
@@ -26,7 +27,7 @@ class SampleLanes {
         column_starts_(pooling.is_fractional() ? rows * capacity : 0),
         skipped_(most_channels_ > 1 ? most_lines * channels : 0) {}
 
-  /// Column starts count from `origin`.
+  /// Sets the columns of the next tiles. The starts of their windows will count from `origin`.
   void set_segment(Run<std::int64_t> outputs, std::int64_t origin, std::int64_t channels) {
     outputs_ = outputs;
     origin_ = origin;
@@ -34,7 +35,8 @@ class SampleLanes {
     is_stale_ = true;
   }
 
-  /// Row `index` of the tile is at `point`. With one channel, the hulls shrink to its windows.
+  /// Begins row `index` of the tile, which is at `point`. With a single channel no lane needs to
+  /// skip lines, and `hulls` shrink to the windows themselves.
   void begin_row(std::int64_t index, const Point& point, Run<std::int64_t> (&hulls)[2]) {
     if (point.batch != batch_ || point.channel != channel_) read_samples(point);
     for (std::int64_t channel = 0; channel < channels_; ++channel) {
@@ -54,7 +56,8 @@ class SampleLanes {
     }
   }
 
-  /// Marks the channels of the row that skip line number `line`, at (d, h). Returns all masks.
+  /// Marks the channels whose windows do not hold line number `line`, at (d, h). Returns the masks
+  /// of all lines.
   const Code<Wide>* mask_line(int line, std::int64_t d, std::int64_t h) {
     if (most_channels_ <= 1) return nullptr;
     using Unsigned = std::make_unsigned_t<Code<Wide>>;
@@ -71,7 +74,8 @@ class SampleLanes {
     return skipped_.data();
   }
 
-  /// For each output of the segment and each lane, once all rows of the tile have begun.
+  /// Where each lane's window starts, for each output of the segment. Call it once all rows of the
+  /// tile have begun.
   const Code<Wide>* column_starts() {
     if (most_channels_ > 0 && std::exchange(is_stale_, false)) {
       kernels_.find_starts(pooling_.geometry.axes[2], outputs_, lane_samples_.data(),

@@ -1,5 +1,6 @@
-// The gradient of a max. A thread holds a tile of it in scratch, adds in row-major order the
-// gradients of the outputs that can reach the tile, and writes it once.
+// The gradient of a max. A thread holds a tile of it in scratch. It visits the outputs that can
+// reach the tile in row-major order, adds each one's gradient at its winner's *place* in the tile,
+// and then writes the tile once.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -17,9 +18,11 @@ struct TileScatterPlan {
   /// The size of a tile, and the tiles along each axis.
   std::int64_t sizes[3];
   std::int64_t counts[3];
-  /// The most outputs that are placed at once. They are whole rows of those that reach a tile.
+  /// The most outputs whose places are found at once. A run is whole rows of those that reach a
+  /// tile.
   std::int64_t run;
-  /// Whether channels lie outermost in scratch. Then a tile is whole 2-D planes, and one run.
+  /// Whether channels lie outermost in scratch. Then a tile is several whole 2-D planes, and takes
+  /// one run.
   bool is_stacked;
 
   std::int64_t tile_elements() const { return channels * sizes[0] * sizes[1] * sizes[2]; }
@@ -152,7 +155,7 @@ class TileScatter {
     }
   }
 
-  /// Works out again only what differs from the last tile: small planes all have the same one.
+  /// Moves to another tile, and recomputes only what changes. For small planes, that is nothing.
   void move_to(const Point& corner) {
     const std::int64_t channels = std::min(plan_.channels, pooling_.channels - corner.channel);
     const bool is_first = channels_ == 0;
@@ -208,7 +211,7 @@ class TileScatter {
     }
   }
 
-  /// Repeats the limits of each of `outputs` that many times.
+  /// Writes the limits of each of `outputs`, `repeats` times in a row.
   void set_limits(Limits limits, int axis, Run<std::int64_t> outputs, std::int64_t repeats) const {
     for (std::int64_t i = 0; i < outputs.count; ++i) {
       const Run<std::int64_t> hull = axes_[axis].hull(outputs.first + i);
@@ -230,7 +233,7 @@ class TileScatter {
     raise_fault(call_.name(), winner_fault(pooling_.pass), bad_winner(pooling_, output));
   }
 
-  /// Adds the gradients of some rows, and meanwhile fetches those from `next` on.
+  /// Adds the gradients of some rows, and meanwhile prefetches those from `next` on.
   void add_run(const Point& first, std::int64_t rows, const Point& next) {
     const std::int64_t columns = outputs_[2].count;
     const std::int64_t count = rows * columns * channels_;

@@ -7,7 +7,7 @@
 namespace gridstride::detail::cpu {
 namespace {
 
-/// Longer rows repay the work that a sweep does for each.
+/// For longer rows than this, a sweep is faster, because they repay its setup for each row.
 constexpr std::int64_t longest_row = 20;
 constexpr std::int64_t plane_multiple = most_vector_bytes / 4;
 

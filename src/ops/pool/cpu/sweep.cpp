@@ -1,6 +1,9 @@
-// Pooling by rows of results, in two steps. The lines of a row's windows are reduced into leaves,
-// along memory in either layout. Then the leaves of each window's columns are reduced, with a
-// channel in each lane. Where channels are few, a transposition gives each lane another row.
+// Pooling by rows of results, in two steps:
+// 1. Reduce the lines under a row's windows into one leaf for each column (see arithmetic.hpp).
+//    This runs along memory in either layout.
+// 2. Reduce each window's leaves, with one channel in each lane. Where the channels are too few to
+//    fill a vector, a transposition first gives each lane a different row.
+//
 // A mean's gradient is the same sum, over the outputs that reach each input.
 #include <algorithm>
 #include <limits>
@@ -12,11 +15,11 @@
 namespace gridstride::detail::cpu {
 namespace {
 
-/// The columns of a tile.
+/// The columns of a tile: those that it writes, and those that it reads.
 struct Segment {
   Run<std::int64_t> results{-1, 0};
   Run<std::int64_t> terms{0, 0};
-  /// What its tables were made for.
+  /// The arguments that the tables were made for, so that the next tile can reuse them.
   std::int64_t end = 0;
   std::int64_t channels = 0;
 };
@@ -50,7 +53,7 @@ class Sweep {
     lines_.element_factors = is_backward_ ? factors_.data() : nullptr;
   }
 
-  /// Writes the results of some rows, from one column to before `end`.
+  /// Writes the results of `rows`, in the columns from `column` up to `end`.
   void run(Run<std::int64_t> rows, std::int64_t column, std::int64_t end) {
     const std::int64_t width = geometry_.axes[2].*plan_.size;
     const Point first = point_at(pooling_, plan_.size, plan_.channels, rows.first * width);
@@ -58,7 +61,8 @@ class Sweep {
       Point row = first;
       row.position[2] = column;
       for (std::int64_t left = rows.count; left > 0;) {
-        // Tiles of several rows have blocks of one size.
+        // A tile has several rows only if all blocks of channels are equal, so any row gives their
+        // size.
         cut_segment(column, end, std::min(plan_.channels, pooling_.channels - row.channel));
         run_tile(row, left);
       }
@@ -83,13 +87,15 @@ class Sweep {
     return static_cast<Wide>(geometry_.axes[axis].mean_size(output, geometry_.count_padding));
   }
 
-  /// Takes as many columns as fit, and makes their tables unless they are there.
+  /// Takes as many columns as fit in scratch, and makes their tables unless the last tile had the
+  /// same.
   void cut_segment(std::int64_t first, std::int64_t end, std::int64_t channels) {
     if (segment_.results.first == first && segment_.end == end && segment_.channels == channels)
       return;
     const std::int64_t dilation = geometry_.axes[2].dilation;
     const std::int64_t anchor = terms_of(2, first).first;
-    // These count from the anchor. Padding lets a dilated window begin before the one before it.
+    // `low` and `high` count from the anchor. With padding, a dilated window can begin before its
+    // predecessor.
     std::int64_t low = 0;
     std::int64_t high = 0;
     std::int64_t count = 0;
@@ -124,11 +130,11 @@ class Sweep {
     }
   }
 
-  /// The input rows from `h` on, up to `most`, that just these outputs reach.
+  /// Counts the input rows from `h` on, up to `most`, that exactly these outputs reach.
   std::int64_t count_alike(std::int64_t h, Run<std::int64_t> outputs, std::int64_t most) const {
     const AxisRule& rule = geometry_.axes[1];
     const std::int64_t past = outputs.first + outputs.count;
-    // They end with the first window, or where another begins.
+    // Such rows end where the first of these windows ends, or where the next window begins.
     std::int64_t end = past < rule.output ? rule.hull(past).first : rule.input;
     if (outputs.count > 0) {
       const Run<std::int64_t> first = rule.hull(outputs.first);
@@ -137,7 +143,7 @@ class Sweep {
     return std::min(end - h, most);
   }
 
-  /// Takes rows from `next` on, and counts them off `left`.
+  /// Runs one tile. It takes rows from `next` on, advances `next`, and subtracts them from `left`.
   void run_tile(Point& next, std::int64_t& left) {
     const std::int64_t lanes = kernels_.lanes;
     const std::int64_t pitch = (segment_.terms.count * segment_.channels + lanes - 1) & -lanes;
@@ -180,7 +186,8 @@ class Sweep {
     for (std::int64_t i = 0; i < rows; ++i) store(rows_[i], results_.at(i * result_pitch), length);
   }
 
-  /// Makes the leaves of row `index` of the tile. Layers that it has no lines for are +0.
+  /// Makes the leaves of row `index` of the tile. Layers of leaves for which it has no lines are
+  /// +0.
   void reduce_lines(std::int64_t index, const Run<std::int64_t> (&hulls)[2], Partials<Wide> leaves,
                     std::int64_t layer_pitch) {
     Row& row = rows_[index];
@@ -267,7 +274,8 @@ class Sweep {
 
 template <class Wide>
 bool sweep(const Pooling& pooling, const Kernels<Wide>& kernels, const Workers& workers) {
-  // More tiles with one segment spread the cost of its tables; fewer stay closer in memory.
+  // The tiles that run with one segment before the next. More share the cost of its tables; fewer
+  // stay closer in memory.
   constexpr std::int64_t band = 32;
   using Reader = LineReader<Wide>;
   const std::optional<SweepPlan> planned = plan_sweep(

@@ -32,7 +32,8 @@ TermBounds term_bounds(const Pooling& pooling) {
 /// Whether some sum may be a single line so long that it is folded.
 bool may_fold(const Pooling& pooling, const TermBounds& bounds) {
   if (pooling.pass == PoolPass::max || bounds.terms[2] <= fold_columns) return false;
-  const auto has_single_tap = [](const AxisRule& rule) {  // if any window has, an outer one has
+  const auto has_single_tap = [](const AxisRule& rule) {
+    // If any window has a single tap, then the first or the last has.
     return std::min(rule.hull(std::int64_t{0}).count, rule.hull(rule.output - 1).count) == 1;
   };
   return pooling.pass == PoolPass::mean_backward ||
@@ -46,7 +47,8 @@ std::int64_t affordable_columns(const Pooling& pooling, const SweepPlan& plan,
                                 (pooling.pass == PoolPass::max ? 2 : 1);
   const std::int64_t tables = 2 + (pooling.is_fractional() ? plan.rows : 0);
   const std::int64_t element_bytes = (partials + tables) * limits.lane_bytes;
-  // Masks take as much as the reader's copies, and samples less.
+  // Fractional windows add masks, which are as large as the reader's copies, and samples, which are
+  // smaller.
   bytes -=
       limits.reader_bytes * (pooling.is_fractional() ? 3 : 1) + 2 * limits.lanes * element_bytes;
   return bytes / (element_bytes * plan.channels + std::int64_t{sizeof(Run<std::int32_t>)});

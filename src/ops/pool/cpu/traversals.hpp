@@ -1,4 +1,5 @@
-// The ways to go through a pooling on the CPU. Those that return false have declined it untouched.
+// The ways to traverse a pooling on the CPU. One that returns false does not suit the pooling, and
+// has written nothing.
 #pragma once
 
 #include <algorithm>
@@ -12,28 +13,29 @@
 
 namespace gridstride::detail::cpu {
 
-/// Picks one of the others.
+/// Chooses one of the traversals below, and runs it.
 void run_pooling(const Call& call, const Pooling& pooling, const Workers& workers);
 
-/// `max`, `mean` and `mean_backward`, by making small channels-first planes channels-last.
+/// Runs `max`, `mean` or `mean_backward` on small channels-first planes, by making them
+/// channels-last.
 bool regroup_small_planes(const Call& call, const Pooling& pooling, const AnyKernels& kernels,
                           const Workers& workers);
 
-/// The same passes, by whole rows of results.
+/// Runs `max`, `mean` or `mean_backward` by whole rows of results.
 bool sweep_rows(const Pooling& pooling, const AnyKernels& kernels, const Workers& workers);
 
-/// `max` and `mean`, a window at a time. Threads can share one window.
+/// Runs `max` or `mean` one window at a time. Several threads can share a window.
 void reduce_large_windows(const Pooling& pooling, const AnyKernels& kernels,
                           const Workers& workers);
 
-/// `max_backward`, by tiles of the input's gradient.
+/// Runs `max_backward` by tiles of the input's gradient.
 bool scatter_gradients(const Call& call, const Pooling& pooling, const AnyKernels& kernels,
                        const Workers& workers);
 
-/// Any pass, a result at a time.
+/// Runs any pass, one result at a time.
 void run_pointwise(const Call& call, const Pooling& pooling, const Workers& workers);
 
-/// Exact, whatever its type.
+/// Reads a sample as a double, which holds every sample type exactly.
 inline double read_sample(const Samples& samples, std::int64_t batch, std::int64_t channel,
                           int axis) {
   return samples.dtype == DType::float64 ? samples.read<double>(batch, channel, axis)
@@ -57,8 +59,8 @@ inline Run<std::int64_t> window(const Pooling& pooling, const Point& output, int
                            read_sample(pooling.samples, output.batch, output.channel, axis));
 }
 
-/// How many channels to take at once, at most `most`: blocks are about equal, and whole vectors
-/// where they can be.
+/// How many channels to take at once, up to `most`. The blocks are about equal, and fill whole
+/// vectors where they can.
 inline std::int64_t channel_block(const Pooling& pooling, std::int64_t most) {
   constexpr std::int64_t vector = most_vector_bytes / 4;
   if (!pooling.channels_last) return 1;
@@ -67,7 +69,7 @@ inline std::int64_t channel_block(const Pooling& pooling, std::int64_t most) {
   return round_up(kit::ceil_div(pooling.channels, blocks), vector);
 }
 
-/// Point number `index`, in the order batch, block of `channels` channels, D, H, W.
+/// The point with number `index`, counting by batch, block of `channels` channels, D, H and W.
 inline Point point_at(const Pooling& pooling, AxisSize size, std::int64_t channels,
                       std::int64_t index) {
   Point point{};
@@ -81,7 +83,7 @@ inline Point point_at(const Pooling& pooling, AxisSize size, std::int64_t channe
   return point;
 }
 
-/// Moves `point` to the next place in that order, by `steps` along the first `Axes` axes.
+/// Moves `point` on in the order of `point_at`, taking `steps` along the first `Axes` axes.
 template <int Axes>
 void advance(const Pooling& pooling, AxisSize size, std::int64_t channels,
              const std::int64_t (&steps)[Axes], Point& point) {
@@ -101,7 +103,7 @@ inline std::int64_t block_count(const Pooling& pooling, std::int64_t channels) {
   return pooling.batches * kit::ceil_div(pooling.channels, channels);
 }
 
-/// The element count of a tensor that runs forward from its data with no gaps, and otherwise 0.
+/// The element count of a tensor that has positive strides and no gaps. For any other it is 0.
 inline std::int64_t dense_count(const Pooling& pooling, const PoolStrides& tensor, AxisSize size) {
   const AxisRule* const axes = pooling.geometry.axes;
   std::pair<std::int64_t, std::int64_t> steps[] = {{tensor.batch_stride, pooling.batches},

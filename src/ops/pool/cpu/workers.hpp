@@ -24,13 +24,14 @@ inline std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return kit::ceil_div(value, multiple) * multiple;
 }
 
-/// Together they hold at most 1% of the input, or 1 MiB if that is more.
+/// Decides how many threads a pooling uses, and how much scratch each gets. All the scratch
+/// together is at most 1% of the input, or 1 MiB if that is more.
 class Workers {
  public:
   explicit Workers(const Pooling& pooling) {
     const auto inputs = static_cast<double>(element_count(pooling, &AxisRule::input));
     const auto outputs = static_cast<double>(element_count(pooling, &AxisRule::output));
-    // The rest is for padding, and for what threads hand to each other.
+    // The last eighth is kept for padding, and for partial results that pass between threads.
     const double total = 0.875 * std::max(inputs * size_of(pooling.dtype) / 100, 0x1p20);
     const double useful = (inputs + outputs) * effort_per_element / bytes_per_thread;
     count_ = static_cast<std::int64_t>(
@@ -39,10 +40,10 @@ class Workers {
   }
 
   std::int64_t count() const { return count_; }
-  /// The scratch of each.
+  /// The scratch bytes of each thread.
   std::int64_t bytes() const { return bytes_; }
 
-  /// One of them, with the scratch that it has left for a pooling within its own task.
+  /// A single worker with part of its scratch, for a task that runs a smaller pooling of its own.
   Workers one_with_less() const {
     Workers one = *this;
     one.count_ = 1;
@@ -61,7 +62,8 @@ class Workers {
  private:
   /// An element takes about as long as moving this many bytes, whatever its type.
   static constexpr double effort_per_element = 8;
-  /// Less makes tiles too small to pay, and more than this spills from the second-level cache.
+  /// Bounds on a thread's scratch. Less makes tiles too small to repay their setup, and more spills
+  /// from the second-level cache.
   static constexpr double least_bytes = 48 << 10;
   static constexpr double most_bytes = 256 << 10;
 

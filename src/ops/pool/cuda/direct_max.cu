@@ -1,4 +1,12 @@
-// The max of small windows.
+// The max of small windows, read straight from global memory.
+//
+// A thread owns one output position, and works out its window once. It then uses that window for
+// four items at a time, which are usually channels, and iterates over further planes. Windows of up
+// to 3 x 3 taps a layer are unrolled, so that all of a layer's loads are in flight together. There
+// is no shared memory: the caches serve the taps that windows have in common.
+//
+// Fractional windows differ from plane to plane. There the items are four rows of one plane, and
+// each iteration finds their windows anew.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/items.cuh"
@@ -7,10 +15,10 @@
 namespace gridstride::detail {
 namespace {
 
-/// The windows of a thread's items. They have one shape.
+/// The windows of a thread's items. They all have `counts` taps along the three axes.
 struct ItemWindows {
   int counts[3];
-  /// Of each window's first tap: its offset in the plane, and what is stored if it wins.
+  /// For each window's first tap: its offset in the plane, and the winner to store if it wins.
   int starts[pool_items];
   std::int64_t codes[pool_items];
 };
@@ -53,7 +61,7 @@ __device__ ItemWindows fractional_windows(const Pooling& pooling,
   return windows;
 }
 
-/// The best tap so far in each item.
+/// Each item's best tap so far, and that tap's code relative to the first of its window.
 template <class Number>
 struct Maxima {
   Number best[pool_items] = {lowest_value<Number>, lowest_value<Number>, lowest_value<Number>,
@@ -71,7 +79,7 @@ struct Maxima {
   }
 };
 
-/// `Whole` promises that a layer has all of its Side by Side taps.
+/// Scans the windows in row-major order. `Whole` promises that each layer has all Side x Side taps.
 template <class Number, int Side, bool Adjacent, bool Whole, class Reader, class Square>
 __device__ Maxima<Number> find_maxima(Reader read, Square& square, const int (&counts)[3],
                                       const TapSteps<int>& steps) {
@@ -82,8 +90,8 @@ __device__ Maxima<Number> find_maxima(Reader read, Square& square, const int (&c
     return d * steps.codes[0] + h * steps.codes[1] + w * steps.codes[2];
   };
   if constexpr (Side > 0) {
-    // A layer is compared on the round after its loads. Within one round, the compiler would save
-    // registers by waiting for each load before it issues the next.
+    // A layer is compared one iteration after it is loaded. If both were in the same iteration, the
+    // compiler would save registers by waiting for each load before it issued the next.
 #pragma unroll 1
     for (int d = opaque(-1);; d = opaque(d + 1)) {
       if (d >= 0) {
@@ -119,6 +127,8 @@ __global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
     direct_max(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan,
                FaultReporter fault) {
   constexpr bool fractional = Kind == ItemKind::rows;
+
+  // 1. Find this thread's output position, and what is the same in all of its planes.
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
   ItemSites<Kind, pool_items> items(pooling, plan, site);
@@ -144,11 +154,14 @@ __global__ void __launch_bounds__(direct_threads, Side == 3 ? 3 : 4)
   do {
     if constexpr (fractional) windows = fractional_windows(pooling, items, code_origins, fault);
 
+    // 2. Load each item's window, and keep its best tap.
     const Reader read(pooling.source.data, [&](int item) {
       return items.offset(input_origin + windows.starts[item], plan.source, item);
     });
     const auto maxima = find_maxima<kit::Wide<T>, Side, Adjacent, (fractional && Side > 0)>(
         read, square, windows.counts, steps);
+
+    // 3. Store the maxima and their winners, and move on to the next planes.
     items.template store<T>(pooling.destination, plan.destination, output_origin,
                             [&](int item) { return maxima.best[item]; });
     const auto winner = [&](int item) {

@@ -1,4 +1,13 @@
-// The mean of small windows, and its gradient. Both are sums of boxes with one leaf a column.
+// The mean of small windows, and its gradient, read straight from global memory.
+//
+// Either result is the sum of a small box: of a window's taps, or of the gradients of the outputs
+// that reach an input. The gradient thus gathers, and needs neither atomics nor a cleared
+// destination.
+//
+// A thread owns one position, and works out its box once. It then sums that box in several channels
+// at a time, and iterates over further planes. A box has at most 16 lines, so each column is one
+// leaf of the sum that arithmetic.hpp defines, and the thread adds the columns as a tree. Boxes of
+// up to 3 x 3 terms a layer are unrolled, so that all of a layer's loads are in flight together.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/items.cuh"
@@ -7,7 +16,7 @@
 namespace gridstride::detail {
 namespace {
 
-/// One number a item.
+/// One sum for each item.
 template <class Real, int Items>
 struct ItemSums {
   Real items[Items] = {};
@@ -26,7 +35,7 @@ struct ItemSums {
   }
 };
 
-/// The same sum as `add_subtree`, as loops, so that `column` is compiled once.
+/// The same tree as `add_subtree`, but written as loops, so that `column` is compiled only once.
 template <int Width, class Sum, class Column>
 __device__ Sum add_columns(int first, int end, Column column) {
   if constexpr (Width == 1) {
@@ -43,12 +52,13 @@ __device__ Sum add_columns(int first, int end, Column column) {
 
 enum class MeanKind {
   mean,
+  /// All windows have one divisor, so a sum is divided once.
   gradient,
   /// Windows differ in their divisors, so each term is divided by its own.
   weighted_gradient,
 };
 
-/// The box that one thread sums, in plane after plane.
+/// Sums the same box in plane after plane. For a weighted gradient it also keeps the divisors.
 template <class Real, int Side, MeanKind Mean>
 class BoxAdder {
   static constexpr bool weighted = Mean == MeanKind::weighted_gradient;
@@ -98,7 +108,8 @@ class BoxAdder {
         for (int tap = 0; tap < Side * Side; ++tap) {
           const int h = tap / Side;
           const int w = tap % Side;
-          // A missing tap adds +0, which is cheaper than a branch unless it is divided.
+          // A missing term is +0. Adding it is cheaper than a branch, unless it must first be
+          // divided.
           if (weighted && (h >= runs_[1].count || w >= runs_[2].count)) continue;
           add(leaves[w], square.taps[h][w], [&] {
             const Real divisor = depth * sizes_[1][h] * sizes_[2][w];
@@ -126,7 +137,8 @@ class BoxAdder {
 
   const Geometry& geometry_;
   Run<int> runs_[3];
-  /// For weights: each output's factors of its divisor, and the first layer's reciprocals.
+  /// For a weighted gradient: each output's factor of its divisor along each axis, and the
+  /// reciprocals of the first layer's divisors.
   Real sizes_[3][kit::max(Side, 1)];
   Real reciprocals_[kit::max(Side * Side, 1)];
 };
@@ -150,11 +162,15 @@ __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, co
   const int origin = items.origin(destination);
   typename Reader::template Square<Side> square(0);
   do {
+    // 2. Load and sum the box in each item's plane.
     const Reader read(source.data,
                       [&](int item) { return items.offset(start, plan.source, item); });
-    // Windows that overlap this much have too few new bytes in flight to keep the memory busy.
+    // Most loads of 3 x 3 boxes hit the cache, so too few new bytes are in flight to keep memory
+    // busy without a prefetch.
     if constexpr (Side == 3) items.template prefetch<T>(source, plan.source, start);
     const auto sum = box.template sum<ItemSums<Real, item_count>, Adjacent>(source, read, square);
+
+    // 3. Divide, store, and move on to the next planes.
 #pragma unroll 1
     for (int row = 0; row < rows; ++row) {
       items.template store<T>(
@@ -165,7 +181,8 @@ __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, co
   } while (items.advance());
 }
 
-/// A small square has few loads in flight, so it needs many threads; a large one needs registers.
+/// The blocks that a multiprocessor should hold. A small square has few loads in flight, so it
+/// needs many threads; a large one needs registers.
 template <ItemKind Kind, int Side, MeanKind Mean>
 constexpr int resident_blocks() {
 #if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900  // these hold 2048 threads
@@ -177,6 +194,7 @@ constexpr int resident_blocks() {
 template <class T, ItemKind Kind, int Side, bool Adjacent, MeanKind Mean>
 __global__ void __launch_bounds__(direct_threads, resident_blocks<Kind, Side, Mean>())
     direct_mean(const __grid_constant__ Pooling pooling, const __grid_constant__ DirectPlan plan) {
+  // 1. Find this thread's position and its box. `sum_in_planes` does the rest.
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * direct_threads + threadIdx.x, site)) return;
   const AxisRule* const axes = pooling.geometry.axes;

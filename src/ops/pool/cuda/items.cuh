@@ -10,7 +10,8 @@
 
 namespace gridstride::detail {
 
-/// Reads one tap in each item.
+/// Reads the same tap of every item's window: with one load if the items are packed, and otherwise
+/// with one load each.
 template <class T, ItemKind Kind, int Items>
 class ItemReader {
   static constexpr bool packed = Kind == ItemKind::packed;
@@ -32,6 +33,7 @@ class ItemReader {
     for (int i = 0; i < loads; ++i) starts_[i] = opaque(static_cast<const T*>(data) + start(i));
   }
 
+  /// A reader whose windows start `offset` elements later.
   template <class Int>
   __device__ ItemReader moved(Int offset) const {
     ItemReader reader = *this;
@@ -41,7 +43,7 @@ class ItemReader {
     return reader;
   }
 
-  /// A constant `offset` costs nothing.
+  /// Loads the taps at `offset` from the starts. A constant offset becomes part of the instruction.
   template <class Int>
   __device__ Taps operator()(Int offset) const {
     Taps taps;
@@ -53,8 +55,9 @@ class ItemReader {
     return taps;
   }
 
-  /// One layer of a window. A thread's windows all lack the same taps, so those are set only once,
-  /// to a value that changes no result.
+  /// One layer of a window, in registers. A window at an edge lacks some taps, and lacks the same
+  /// ones in every layer and plane. So they are set once, to a `missing` value that changes no
+  /// result.
   template <int Side>
   struct Square {
     Taps taps[kit::max(Side, 1)][kit::max(Side, 1)];
@@ -86,7 +89,7 @@ class ItemReader {
   const T* starts_[loads];
 };
 
-/// Where the items of one thread of a `DirectPlan` lie.
+/// Tracks where a thread's items lie as it iterates over the planes of a `DirectPlan`.
 template <ItemKind Kind, int Items>
 class ItemSites {
  public:
@@ -113,8 +116,7 @@ class ItemSites {
            (item == 0 ? 0 : plan_.item_steps[item]);
   }
 
-  /// Of (d, h, w) in item 0's plane. Call it on the first iteration; `offset` moves it to the
-  /// others.
+  /// The offset of (d, h, w) in item 0's plane. Call it before the first `advance`.
   __device__ int origin(const PoolStrides& tensor, int d, int h, int w) const {
     const int channel = site_.group * (Kind == ItemKind::packed ? Items : 1);
     return opaque(tensor.plane_offset(site_.batch, channel) + tensor.offset(d, h, w));
@@ -124,14 +126,14 @@ class ItemSites {
     return origin(tensor, site_.d, row(0), site_.w);
   }
 
-  /// In one item's plane, on this iteration.
+  /// Moves an `origin` to one item's plane in the current iteration.
   __device__ int offset(int origin, const ItemSteps& steps, int item = 0) const {
     return origin + iteration_ * steps.iteration +
            (Kind == ItemKind::spread && item > 0 ? steps.items[item] : 0);
   }
 
-  /// Asks the second-level cache for `origin` in one of the next iteration's planes. Neighbouring
-  /// threads pick different items, so a warp covers them all.
+  /// Prefetches `origin` into the second-level cache, in one of the next iteration's planes.
+  /// Neighbouring threads pick different items, so a warp covers them all.
   template <class T>
   __device__ void prefetch(const PoolSource& tensor, const ItemSteps& steps, int origin) const {
     ItemSites next = *this;
@@ -165,7 +167,7 @@ class ItemSites {
  private:
   const DirectPlan& plan_;
   Site<int> site_;
-  /// Batches or groups, from the site's on.
+  /// The batches or groups that remain, counting the current one.
   int left_;
   int iteration_ = 0;
 };
@@ -201,7 +203,7 @@ __device__ void with_fractional_starts(const Pooling& pooling, Int batch, Int ch
   }
 }
 
-/// What a step of one tap along each axis adds: to an offset in the input, and to a stored winner.
+/// What moving by one tap along each axis adds to an offset in the source, and to a stored winner.
 template <class Int>
 struct TapSteps {
   Int offsets[3];
@@ -219,7 +221,8 @@ struct TapSteps {
   }
 };
 
-/// The stored winner for (d, h, w), which is a position, or for offsets a step within the hull.
+/// Encodes (d, h, w) as a stored winner. For indices it is a position in the plane; for offsets it
+/// counts from the start of the hull.
 template <class Int>
 __device__ Int winner_code(const Pooling& pooling, Int d, Int h, Int w) {
   return (d * static_cast<Int>(pooling.radix(1)) + h) * static_cast<Int>(pooling.radix(2)) + w;

@@ -33,7 +33,7 @@ class TilePlanner {
     plan_.radix_h = kit::Divisor<std::uint32_t>(pooling_.radix(1));
     plan_.radix_w = kit::Divisor<std::uint32_t>(pooling_.radix(2));
 
-    // A ring holds a whole window. If that is very deep, tiles are no deeper than their ring.
+    // The ring holds all layers of a window, or the whole tile if that is shallower.
     const bool is_deep = axes[0].span > Tuning::longest_ring;
     resize(0, even_extent(0, is_deep ? Tuning::shallow_tile : Tuning::deepest_tile));
     plan_.ring = static_cast<int>(std::min<std::int64_t>(axes[0].span, plan_.extents[0]));
@@ -100,7 +100,7 @@ class TilePlanner {
     return plan_.phases > 1 ? Tuning::columns_with_overlap : Tuning::columns_without_overlap;
   }
 
-  /// Grows a layer as far as it fits, towards the shape that fewest outputs reach.
+  /// Grows a layer until no more fits, always along the axis with the most halo.
   bool shape_layer() {
     for (int place = 0; place < 3; ++place) resize(axis(place), 1);
     // The fastest axis comes first, because writes are efficient only in long runs.
@@ -117,7 +117,7 @@ class TilePlanner {
         if (chosen < 0 || halo(axis(place)) > halo(chosen)) chosen = axis(place);
       }
       if (chosen < 0) return true;
-      // The least step that saves tiles, unless that is a tiny one.
+      // Grow just enough to save a tile along this axis, but not by a tiny step.
       const std::int64_t before = plan_.extents[chosen];
       const std::int64_t fewer =
           std::min(tiles(chosen) - 1,
@@ -128,7 +128,7 @@ class TilePlanner {
     }
   }
 
-  /// Tiles hold whole sectors of memory, and begin where windows do.
+  /// Rounds an extent up so that tiles hold whole sectors of memory, and begin where windows do.
   std::int64_t round_up(int along, std::int64_t extent) const {
     const std::int64_t stride = along == channel_axis ? 1 : pooling_.geometry.axes[along].stride;
     const std::int64_t unit = along == axis(0)                           ? Tuning::run_multiple
@@ -149,6 +149,7 @@ class TilePlanner {
     return static_cast<double>(pooling_.geometry.axes[axis].span - 1) / plan_.extents[axis];
   }
 
+  /// Numbers a layer's cells, and the outputs that reach it, in the order of global memory.
   void lay_out_layer() {
     for (int place = 0, step = 1; place < 3; step *= plan_.extents[axis(place++)]) {
       plan_.cell_steps[axis(place)] = step;
@@ -158,6 +159,7 @@ class TilePlanner {
         kit::ceil_div<int>(plan_.outputs.count(), tile_items * kit::warp_size) * kit::warp_size;
   }
 
+  /// Works out how a finished layer is written to the destination.
   void plan_runs() {
     const PoolDestination& tensor = pooling_.destination;
     const auto stride = [&](int place) {
@@ -187,7 +189,8 @@ class TilePlanner {
         reinterpret_cast<std::uintptr_t>(tensor.data) % (width * size_of(pooling_.dtype)) == 0;
   }
 
-  /// Longer sweeps share a block's tables; shorter ones balance the multiprocessors.
+  /// Cuts the work into blocks. Longer sweeps share the setup of a block; shorter ones balance the
+  /// multiprocessors.
   void plan_blocks() {
     const std::int64_t wanted =
         std::int64_t{Tuning::waves} * Tuning::resident_blocks * device_.multiprocessors;

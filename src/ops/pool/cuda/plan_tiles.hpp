@@ -1,4 +1,5 @@
-// How a max's gradient is cut into tiles. Plain C++, so it can be tested without a GPU.
+// How a max's gradient is cut into tiles. The top of tiles.cu describes the algorithm and its
+// words.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@ inline constexpr int channel_axis = 3;
 /// The kernel's setup gives each of a tile's four axes a warp.
 inline constexpr int least_tile_threads = 4 * kit::warp_size;
 
-/// Neighbouring cells that a thread writes at once.
+/// A *slot* is the cells that a thread writes at once: 16 bytes of shared memory.
 GRIDSTRIDE_HOST_DEVICE constexpr int slot_width(int element_size) {
   return element_size == 8 ? 2 : 4;
 }
@@ -28,20 +29,23 @@ GRIDSTRIDE_HOST_DEVICE constexpr int axis_at(int place, bool channels_last) {
 
 /// What a block works out once about each layer of the outputs that reach its tile.
 struct OutputLayer {
-  /// The layer's share of its first tap's stored winner.
+  /// What the layer's depth adds to the stored winner of a window's first tap.
   std::uint32_t first_code;
-  /// Its hull: where it starts in the tile and in the ring, and its length.
+  /// Its hull along D: where it starts in the tile and in the ring, and its length.
   int start;
   int ring_start;
   std::uint32_t length;
-  /// Neither it nor a later layer reaches the tile's layers before this one.
+  /// The tile's layers before this one are complete: neither these outputs nor later ones reach
+  /// them.
   int complete;
 };
 
 struct TilePlan {
-  /// Of every tile. The last along an axis is moved back to fit, and so repeats some results.
+  /// The size of every tile. The last tile along an axis is moved back to fit, and so writes some
+  /// results of its neighbour again.
   int extents[4] = {1, 1, 1, 1};
-  /// Shared memory holds a ring of this many layers, each in memory order.
+  /// Shared memory holds `ring` layers of `layer_cells` cells. A layer's axes are in the order of
+  /// global memory, with strides `cell_steps`.
   int ring = 1;
   int layer_cells = 1;
   int cell_steps[4] = {};
@@ -49,18 +53,20 @@ struct TilePlan {
   /// Bounds on the outputs that reach a tile along each axis, and a numbering of one layer of them.
   int reached[4] = {1, 1, 1, 1};
   kit::IndexSpace<std::uint32_t, 3> outputs;
-  /// The threads that take outputs.
+  /// The threads that load and add outputs. All threads write.
   int workers = 1;
-  /// Bounds on the outputs that reach one position: in a row, and in a layer.
+  /// The most outputs that reach one position: from one row of outputs, and from one layer.
   int row_phases = 1;
   int phases = 1;
+  /// These decode a stored winner, and check that it is a tap.
   bool dilated = false;
   kit::Divisor<std::uint32_t> dilations[3];
   kit::Divisor<std::uint32_t> radix_h;
   kit::Divisor<std::uint32_t> radix_w;
 
-  /// A layer is written as runs, which merge as many of its axes as they can. `packed` says that
-  /// each slot of a run is one aligned store.
+  /// A layer is written as runs of evenly spaced elements, which merge as many of its axes as they
+  /// can. `lines` and `line_strides` number the runs along the other axes. `packed` says that each
+  /// slot of a run is one aligned store.
   bool packed = false;
   int run = 1;
   int run_stride = 1;
@@ -69,8 +75,9 @@ struct TilePlan {
   kit::Divisor<std::uint32_t> lines;
   int line_strides[2] = {};
 
-  /// A block keeps to one place in the plane, and takes `repeats` sets of planes in turn. The axes
-  /// of `blocks` are channels (in channels-last; else the sets go through them), W, H, D and sets.
+  /// A block stays at one place in the plane, and sweeps `repeats` sets of planes, one after
+  /// another. The axes of `blocks` are channels, W, H, D and sets. In channels-first, the first has
+  /// size 1, and each batch has `batch_sets` sets that cover its channels.
   kit::IndexSpace<std::uint32_t, 5> blocks;
   kit::Divisor<std::uint32_t> batch_sets;
   int sets = 1;

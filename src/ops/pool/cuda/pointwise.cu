@@ -1,4 +1,12 @@
-// The passes that run a thread a result: unpooling, and the gradients of unusual geometries.
+// The passes in which a thread computes one result at a time, with 64-bit indices: unpooling,
+// second derivatives, and the gradients that no faster kernel can run. Each step is a grid-stride
+// loop that applies a functor to every element of the pooled or the unpooled tensor.
+//
+// - A gradient gathers, for each input, from the outputs that reach it.
+// - `max_select` and the gradient of unpooling gather, for each output, from its winner.
+// - Unpooling scatters, and where indices repeat the last value must win. So values first claim
+//   their positions with an integer atomic max, whose result does not depend on the order of the
+//   threads.
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "ops/pool/cuda/kernels.hpp"
@@ -49,8 +57,9 @@ struct SelectWinner {
   }
 };
 
-/// Unpooling first finds, for each position, the last value that claims it: an integer maximum of
-/// row-major numbers from 1. `claims` lies in the memory order of the unpooled tensor.
+/// Each value claims its position with its row-major number in the plane, counted from 1. The
+/// greatest claim stays, and 0 means none. `claims` is dense, in the memory order of the unpooled
+/// tensor.
 template <class Claim>
 struct ClaimPosition {
   PoolDestination claims;
@@ -61,12 +70,13 @@ struct ClaimPosition {
     const std::int64_t plane = axes[0].input * axes[1].input * axes[2].input;
     if (index < 0 || index >= plane) return fault.report({index, 0, plane - 1});
     const auto& [d, h, w] = value.position;
-    // The claims of a plane lie at even steps, so an index needs no division into coordinates.
+    // A plane's claims are evenly spaced, so an index needs no division into coordinates.
     atomicMax(&value.at(0, 0, index).in<Claim>(claims),
               (d * axes[1].output + h) * axes[2].output + w + 1);
   }
 };
 
+/// Writes the value that holds the claim on a position, or 0 if there is none.
 template <class T, class Claim>
 struct TakeClaimedValue {
   PoolDestination claims;
@@ -116,6 +126,8 @@ class Launcher {
   void unpool() const {
     const Pooling& pooling = launch_.pooling;
     const AxisRule* const axes = pooling.geometry.axes;
+
+    // 1. Clear one claim for each unpooled element.
     PoolDestination claims;
     std::int64_t stride = pooling.channels_last ? pooling.channels : 1;
     for (int axis = 2; axis >= 0; stride *= axes[axis--].input) claims.strides[axis] = stride;
@@ -125,7 +137,11 @@ class Launcher {
     const Scratch scratch(launch_.call, bytes);
     claims.data = scratch.as<Claim>();
     cuda::clear(claims.data, bytes, launch_.call);
+
+    // 2. Each value claims its position.
     over(plan_.pooled, ClaimPosition<Claim>{claims, launch_.fault});
+
+    // 3. Each position takes the value that holds its claim.
     over(plan_.unpooled, TakeClaimedValue<T, Claim>{claims, kit::Divisor<Claim>(axes[2].output),
                                                     kit::Divisor<Claim>(axes[1].output)});
   }

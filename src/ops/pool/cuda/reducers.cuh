@@ -1,4 +1,5 @@
-// A part of a window's max or mean, as teams of threads pass it on. `+` merges two parts.
+// The max or the sum of some of a window's taps, as threads pass it to each other. `take` adds one
+// tap, and `+` merges two partial results.
 #pragma once
 
 #include <limits>
@@ -26,7 +27,7 @@ struct PartialMean {
   }
 };
 
-/// `code` grows with a tap's row-major position, which settles ties in any order of merging.
+/// `code` grows with a tap's row-major position. It breaks ties, so merges can come in any order.
 template <class T, class Int>
 struct PartialMax {
   using Number = kit::Wide<T>;

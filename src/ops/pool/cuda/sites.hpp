@@ -8,16 +8,16 @@
 
 namespace gridstride::detail {
 
-/// A thread works on several results at once, its items. They share their index arithmetic, and
-/// their loads are in flight together.
+/// A thread computes several results at once, which are its *items*. They share their index
+/// arithmetic, and their loads are in flight together. This says how they lie.
 enum class ItemKind : std::uint8_t {
-  spread,  ///< channels far apart, so that neighbouring threads stay neighbours in memory
+  spread,  ///< channels far apart, so that the accesses of a warp still coalesce
   packed,  ///< neighbouring channels, moved as one pack
   rows,    ///< rows of one plane, since fractional windows differ from channel to channel
-  single,  ///< one item, and 64-bit indices
+  single,  ///< one result only, for the kernels with 64-bit indices
 };
 
-/// A position, in one group of channels.
+/// Where a thread or a team works: one position, in one group of channels.
 template <class Int>
 struct Site {
   Int batch;
@@ -38,15 +38,16 @@ struct Sites {
   kit::Divisor<Index> row_bands;
   kit::Divisor<Index> depth_bands;
   kit::Divisor<Index> outer_groups;
-  /// In channels-last the low bits of h and d run faster than w. A block then covers a box and not
-  /// a line, and finds the overlaps of its windows in the first-level cache.
+  /// In channels-last the low bits of h and d run faster than w, which cuts a plane into *bands*. A
+  /// block then covers a box and not a line, and finds its windows' overlap in the first-level
+  /// cache.
   int row_bits = 0;
   int depth_bits = 0;
   Int rows = 1;
   Int depths = 1;
   Index count = 0;
 
-  /// Returns false for an index that is past the end, or in the halo of a band.
+  /// Returns false for an index past the last site, or where the last band overhangs the plane.
   GRIDSTRIDE_HOST_DEVICE bool locate(Index index, Site<Int>& site) const {
     const bool inside = index < count;
     const auto take = [&](const kit::Divisor<Index>& size) {

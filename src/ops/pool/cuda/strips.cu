@@ -1,6 +1,23 @@
-// Wide windows that overlap along a row: their max, their mean, and the mean's gradient. A leaf is
-// part of one column, so the windows of a row share their leaves. A block reduces each leaf of its
-// strips once, into shared memory, and then joins those of each window.
+// Wide windows that overlap along a row: their max, their mean, and the mean's gradient.
+//
+// The windows of one row of results cover the same lines of the source, and differ only in their
+// columns. A leaf (see arithmetic.hpp) is up to 16 lines of one column, so those windows share
+// their leaves. A block takes several *strips*, each a row of results or a piece of one. It reduces
+// every leaf under them once, into shared memory, and then each window joins its own leaves. So a
+// result costs about its window's height plus its width in reads, and not their product. For 3 x 5
+// windows with stride 1:
+//
+//   source    x  x  x  x  x  x  x
+//             x  x  x  x  x  x  x
+//             x  x  x  x  x  x  x
+//             |  |  |  |  |  |  |    reduce each column once
+//   leaves    a  b  c  d  e  f  g    (shared memory)
+//             '-----------'          result 0 joins a to e
+//                '-----------'       result 1 joins b to f
+//                   '-----------'    result 2 joins c to g
+//
+// Windows of more than 16 lines have several leaves in a column, one for each *round*. In a mean's
+// gradient, the window of an input is the outputs that reach it.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
@@ -13,12 +30,13 @@ constexpr int leaf_lines = Leaves<int>::most_lines;
 
 /// What the windows of one row of results have in common.
 struct Strip {
-  /// Of the results.
+  /// Where the row lies, and the offsets of its start in the destination and in the winners.
   int d;
   int h;
   int result_offset;
   int winner_offset;
-  /// Of their taps.
+  /// The windows' first line and its offset in the source, their rows in a layer, and all their
+  /// lines.
   int first_d;
   int first_h;
   int source_offset;
@@ -26,7 +44,8 @@ struct Strip {
   int lines;
 };
 
-/// `Weighted` is for a mean's gradient whose windows differ in their divisors.
+/// One block's work. `Partial` is a max or a sum, from reducers.cuh. `Weighted` is for a mean's
+/// gradient whose windows differ in their divisors, so that each term is divided by its own.
 template <class T, class Partial, bool Weighted>
 class StripBlock {
   using Real = kit::Wide<T>;
@@ -66,7 +85,7 @@ class StripBlock {
             depths.count * rows.count};
   }
 
-  /// Reduces one leaf in each item's column.
+  /// Reduces one leaf in each item's column, for the block's strip number `place`.
   __device__ void reduce_leaves(const Strip& strip, int place, int round, int group) const {
     const auto column = [&](int item) { return group + item * plan_.item_step; };
     const auto position = [&](int item) {
@@ -156,6 +175,7 @@ class StripBlock {
   }
   __device__ const PoolSource& source() const { return pooling_.source; }
   __device__ const PoolDestination& destination() const { return pooling_.destination; }
+  /// The source positions that result `at` reads along one axis.
   __device__ Run<int> run(int axis, int at) const {
     const AxisRule& rule = pooling_.geometry.axes[axis];
     return is_gradient() ? rule.reach(at) : rule.hull(at);
@@ -165,6 +185,7 @@ class StripBlock {
                    column * plan_.column_step];
   }
 
+  /// The `TreeSum` of a window's leaves, in their defined order: round by round, then by column.
   template <class Leaf>
   __device__ static Real add_leaves(int rounds, int width, Leaf leaf) {
     constexpr int fan_in = 16;
@@ -202,10 +223,13 @@ __global__ void __launch_bounds__(strip_threads, 4)
   __shared__ Partial leaves[most_strip_leaves];
   const StripBlock<T, Partial, Weighted> block(pooling, plan, leaves);
   const int count = block.strips();
+
+  // 1. One thread for each strip works out where it lies.
   if (threadIdx.x < count) strips[threadIdx.x] = block.describe(static_cast<int>(threadIdx.x));
   __syncthreads();
 
-  // Whichever is nearer in memory, strips or columns, runs faster.
+  // Shares the pairs of a strip and a column out among the threads. Neighbouring threads are
+  // neighbours in memory: they take strips in channels-last, and columns in channels-first.
   const auto for_each = [&](const kit::Divisor<std::uint32_t>& inner, int outer, auto visit) {
 #pragma unroll 1
     for (unsigned index = threadIdx.x; index < inner.value() * outer; index += strip_threads) {
@@ -214,6 +238,8 @@ __global__ void __launch_bounds__(strip_threads, 4)
       if (place < count) visit(place, static_cast<int>(pooling.channels_last ? slow : fast));
     }
   };
+
+  // 2. Reduce every leaf under the strips into shared memory.
 #pragma unroll 1
   for (int round = 0; round < plan.rounds; ++round) {
     for_each(
@@ -221,6 +247,8 @@ __global__ void __launch_bounds__(strip_threads, 4)
         [&](int place, int group) { block.reduce_leaves(strips[place], place, round, group); });
   }
   __syncthreads();
+
+  // 3. Join each window's leaves, and store its result.
   for_each(plan.result_loop, pooling.channels_last ? block.results() : count,
            [&](int place, int result) {
              if (result < block.results()) block.join(strips[place], place, result);

@@ -1,5 +1,13 @@
-// The max or mean of large windows. In each round the threads of a team reduce one leaf each, and
-// then add their leaves as a tree in shared memory.
+// The max or mean of large windows.
+//
+// A *team* of threads shares one window, for several channels at a time. In each *round*, every
+// thread reduces one leaf (up to 16 lines of one column; see arithmetic.hpp), and the team adds
+// those leaves as a tree in shared memory. A team that needs several rounds has a power of two of
+// threads, so each round is a subtree of the defined sum, and the bits do not depend on the team's
+// size.
+//
+// If the windows are too few to fill the GPU, several blocks *split* the rounds of each. They write
+// partial results to scratch memory, and a second kernel joins those.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
@@ -9,7 +17,7 @@
 namespace gridstride::detail {
 namespace {
 
-/// Leaves that one thread adds as a subtree.
+/// The leaves that one thread adds as a subtree. Two such levels cover the largest team.
 constexpr int fan_in = 16;
 
 /// One thread's place in its team, and the team's window.
@@ -17,7 +25,8 @@ template <class Int, ItemKind Kind>
 struct TeamMember {
   static constexpr int items = Kind == ItemKind::single ? 1 : pool_items;
 
-  /// Among the team's leaves of a round. The first `items` of them also own one result each.
+  /// Which leaf of a round this thread takes. The first `items` places also own one item's result
+  /// each.
   int place;
   bool active;
   Site<Int> site;
@@ -70,7 +79,7 @@ struct TeamMember {
     result.store(pooling, {site.batch, channel(plan, place), {site.d, site.h, site.w}}, first_code);
   }
 
-  /// Where the split results of this thread's result lie in scratch memory.
+  /// Where the splits' partial results for this thread's item begin in scratch memory.
   __device__ std::size_t first_split(const TeamPlan<Int>& plan, unsigned block) const {
     const unsigned breadth = plan.breadth.value();
     const unsigned team = threadIdx.x / (breadth * plan.leaves.value());
@@ -79,6 +88,7 @@ struct TeamMember {
   }
 };
 
+/// Reduces leaf number `index` of each item's window. It loads several lines before it uses any.
 template <class T, class Partial, class Int, class Reader, int Items>
 __device__ void reduce_leaf(const Leaves<Int>& leaves, Int index, const TapSteps<Int>& steps,
                             const Reader& read, Partial (&partials)[Items]) {
@@ -86,7 +96,8 @@ __device__ void reduce_leaf(const Leaves<Int>& leaves, Int index, const TapSteps
   auto [d, h, w, terms] = leaves[index];
   if (terms == 0) return;
   const bool folded = leaves.is_folded();
-  // Walks one of the two sequences, offsets or codes, down the leaf.
+  // A tap's offset and its code each advance by `down` to the next line, or by `wrap` to the next
+  // layer.
   struct Walk {
     Int at, down, wrap;
   };
@@ -122,7 +133,7 @@ __device__ void reduce_leaf(const Leaves<Int>& leaves, Int index, const TapSteps
   }
 }
 
-/// As many blocks as a multiprocessor holds before the loop over a leaf spills registers.
+/// The most blocks that a multiprocessor can hold without the loop over a leaf spilling registers.
 template <class T, ItemKind Kind, class Partial>
 constexpr int resident_teams() {
   if (Kind == ItemKind::single || sizeof(T) == 8) return 2;
@@ -135,8 +146,11 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
                    const __grid_constant__ TeamPlan<Int> plan, FaultReporter fault,
                    Partial* split_results) {
   constexpr int items = TeamMember<Int, Kind>::items;
-  // One more slot in every 32 keeps the readers of neighbouring subtrees in different banks.
+  // One slot of padding after every 32 keeps the readers of neighbouring subtrees in different
+  // banks.
   __shared__ Partial shared[items][team_threads + team_threads / kit::warp_size + 1];
+
+  // 1. Find this thread's team, and the team's window.
   const unsigned block = blockIdx.x / plan.splits;
   const int split = blockIdx.x % plan.splits;
   const TeamMember<Int, Kind> me(pooling, plan, block, fault);
@@ -154,13 +168,14 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
   const Int leaf_count = me.leaves.count();
   const int subtrees = kit::ceil_div(team_leaves, fan_in);
 
-  // Every thread of the block must call it. The total is valid in the threads that own a result.
+  // Joins one partial result from each thread of the team. Every thread of the block must call it.
+  // The total is valid in the threads that own a result.
   const auto add_team = [&](const Partial(&partials)[items]) {
 #pragma unroll
     for (int item = 0; item < items; ++item) slot(item, me.place) = partials[item];
     __syncthreads();
 
-    // A subtree's sum replaces its first leaf.
+    // A thread adds one subtree of one item, and puts the sum in the place of its first leaf.
     const int item = me.place % items;
     const int first = me.place / items * fan_in;
     Partial sum = Partial::none();
@@ -169,7 +184,8 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
                                 [&](int place) { return slot(item, place); });
       slot(item, first) = sum;
     }
-    // Even for one subtree: nvcc 13.0 moves a conditional barrier here into the divergent branch.
+    // This barrier is needed only for several subtrees. It is unconditional because nvcc 13.0 would
+    // move a conditional one into the divergent branch above.
     __syncthreads();
     if (me.active && first == 0 && subtrees > 1) {
       sum = add_subtree<fan_in>(0, subtrees,
@@ -184,6 +200,8 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
     if (leaf < leaf_count) reduce_leaf<T>(me.leaves, leaf, steps, read, partials);
   };
 
+  // 2. Reduce a leaf in each round, and join the team's leaves. A max is joined once, at the end. A
+  //    sum is joined after every round, to keep its defined order.
   Partial partials[items];
   Partial result;
   if constexpr (Partial::merges_in_any_order) {
@@ -206,6 +224,8 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
     }
     if (plan.rounds > 1 && me.place < items) result = total.total();
   }
+
+  // 3. Store the result, or leave it for `join_splits`.
   if (!me.owns_result(pooling, plan)) return;
   if (plan.splits == 1) {
     me.store(pooling, plan, result);
@@ -214,6 +234,8 @@ __global__ void __launch_bounds__(team_threads, resident_teams<T, Kind, Partial>
   }
 }
 
+/// Joins the partial results of a window's splits as a tree, and stores the result. Its threads are
+/// laid out as those of `reduce_windows`, so the same one owns each result.
 template <class Int, ItemKind Kind, class Partial>
 __global__ void join_splits(const __grid_constant__ Pooling pooling,
                             const __grid_constant__ TeamPlan<Int> plan, FaultReporter fault,

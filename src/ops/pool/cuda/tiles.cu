@@ -1,10 +1,28 @@
-// A max's gradient, without float atomics or a zero-fill. A block owns a tile of it, and sweeps
-// through the layers of outputs that reach the tile. It adds them in a ring of layers in shared
-// memory, and writes each layer once, as soon as it is complete.
+// A max's gradient, in a fixed order, without float atomics and without clearing the destination.
 //
-// Within a layer, the outputs that reach one cell are ranked in row-major order. Outputs of one
-// phase never share a cell, so they are added together, and a barrier parts one phase from the
-// next.
+// A block owns a *tile* of the input's gradient, and accumulates it in *cells* in shared memory. It
+// reads every output whose window reaches the tile, including a *halo* that other blocks read too,
+// and adds the output's gradient to the cell of its winner if that lies in the tile.
+//
+// The block sweeps along D, one layer of outputs at a time. Only the layers under the current
+// windows are kept, in a *ring*. A layer that no later window reaches is written once, and its
+// cells are reused. For windows of depth 3 and stride 2:
+//
+//   input layer       0  1  2  3  4  5  6
+//   place in ring     0  1  2  0  1  2  0
+//   output layer 0   [-------]                then write layers 0 and 1
+//   output layer 1         [-------]          then write layers 2 and 3
+//   output layer 2               [-------]    then write the rest
+//
+// Outputs of one layer can share a winner, and must then be added in row-major order. So the
+// outputs that reach a cell are numbered in that order, and an output is added in the *phase* that
+// is its number at its winner. No two additions of one phase meet in a cell, and a barrier
+// separates the phases. For windows of width 3 and stride 1, the phase for each possible winner is:
+//
+//   cell        0  1  2  3  4
+//   output 0    0  0  0
+//   output 1       1  1  0
+//   output 2          2  1  0
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/pool/arithmetic.hpp"
@@ -15,11 +33,11 @@
 namespace gridstride::detail {
 namespace {
 
-/// A target is cell * 256 + phase, as a sum of one share from each axis. This share puts it outside
-/// the tile.
+/// A *target* packs where and when to add, as cell * 256 + phase. It is the sum of one part from
+/// each axis. This part marks a position outside the tile.
 constexpr std::uint32_t outside = 1U << 28;
 
-/// Where a block's tile lies.
+/// Where a block's tile begins along each axis, and which outputs reach it.
 struct TilePlace {
   int origins[4];
   int first_outputs[3];
@@ -29,7 +47,7 @@ struct TilePlace {
   int has_fault;
 };
 
-/// One of a thread's outputs, as far as it is the same in every layer and plane.
+/// What stays the same about one of a thread's outputs in every layer and plane.
 struct ReachingOutput {
   int gradient_offset = 0;
   int winner_offset = 0;
@@ -40,20 +58,23 @@ struct ReachingOutput {
   std::uint32_t target = 0;
 };
 
+/// A thread's gradients and stored winners for one layer.
 template <class T, class Code>
 struct Loaded {
   kit::Pack<T, 1> gradients[tile_items];
   std::conditional_t<sizeof(Code) == 1, std::uint32_t, Code> codes[tile_items];
 };
 
+/// One gradient, ready to be added.
 template <class Sum>
 struct Addend {
   int cell_offset = 0;  // in bytes
-  /// Negative if it is not for this tile.
+  /// Negative if the winner is not in this tile.
   int phase = -1;
   Sum value;
 };
 
+/// The first of the planes that a tile holds at one time.
 struct PlaneSet {
   int batch;
   int channel;
@@ -92,7 +113,8 @@ __device__ __noinline__ void check_winner(const Pooling& pooling, Point output,
     fault.report(bad_winner(pooling, output));
 }
 
-/// `Code` is the type of a stored winner.
+/// A block's tile in shared memory, and the steps of its sweep. `Code` is the type of a stored
+/// winner.
 template <class T, class Code>
 class GradientTile {
   using Sum = SumOf<T>;
@@ -126,7 +148,8 @@ class GradientTile {
                                                    static_cast<int>(pooling_.channels) - extent)};
   }
 
-  /// An output with no taps, or none in the tile's reach, has length 0 and can still be loaded.
+  /// Describes output `number` of a layer. One that has no taps, or is past those that reach the
+  /// tile, gets length 0 and offsets that are safe to load.
   __device__ ReachingOutput describe(unsigned number) const {
     int at[3];
     plan_.outputs.decompose(number, [&](int place, int index) { at[place] = index; });
@@ -179,14 +202,15 @@ class GradientTile {
     return loaded;
   }
 
-  /// Finds where each gradient goes. Returns false if a winner is no tap of its output's hull.
+  /// Finds the cell and the phase of each gradient. Returns false if a winner is not a tap of its
+  /// output's hull.
   __device__ bool decode(const ReachingOutput (&outputs)[tile_items], const OutputLayer layer,
                          const Loaded<T, Code>& loaded, Addend<Sum> (&addends)[tile_items]) const {
     bool faulty = false;
     const auto for_each_tap = [&](auto visit) {
 #pragma unroll
       for (int item = 0; item < tile_items; ++item) {
-        // From the hull's first tap, an index and an offset are both three digits.
+        // Counted from the hull's first tap, either kind of winner has the three digits d, h and w.
         auto tap = static_cast<std::uint32_t>(loaded.codes[item]);
         if constexpr (sizeof(Code) == 8) tap -= outputs[item].first_code + layer.first_code;
         const auto [rest, w] = plan_.radix_w.divmod_small(tap);
@@ -220,6 +244,7 @@ class GradientTile {
     return !faulty || layer.length == 0;
   }
 
+  /// Adds the gradients that belong to this phase.
   __device__ void add(int phase, const Addend<Sum> (&addends)[tile_items]) const {
     const auto cell = [&](int item) -> Sum& {
       return *reinterpret_cast<Sum*>(reinterpret_cast<char*>(cells_) + addends[item].cell_offset);
@@ -252,7 +277,8 @@ class GradientTile {
     }
   }
 
-  /// Writes one layer of the tile, and leaves its cells zero. A cell always has the same thread.
+  /// Writes one layer of the tile, and clears its cells for reuse. The thread that reads a cell
+  /// also clears it, so no barrier is needed in between.
   __device__ void write(PlaneSet planes, int layer, int in_ring) const {
     constexpr int width = slot_width(sizeof(T));
     const PoolDestination& tensor = pooling_.destination;
@@ -317,7 +343,8 @@ class GradientTile {
             static_cast<std::uint32_t>(length_of(rule, hull)), least - place_.origins[0]};
   }
 
-  /// The phase of an output at a position counts from the first output that reaches it.
+  /// What position `x` along H or W adds to a target. Phases count from the first output that
+  /// reaches the position.
   __device__ std::uint32_t target_part(int axis, int x) const {
     const int first = pooling_.geometry.axes[axis].reach(place_.origins[axis] + x).first -
                       place_.first_outputs[axis];
@@ -329,7 +356,8 @@ class GradientTile {
   const TilePlace& place_;
   Sum* cells_;
   OutputLayer* layers_;
-  /// For H and W: each position's share of a target, and one more for all outside the tile.
+  /// For H and W: `target_part` of each position, and then `outside` for all positions beyond the
+  /// tile.
   std::uint32_t* targets_[2];
 };
 
@@ -340,6 +368,8 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
                        const __grid_constant__ FaultReporter fault) {
   extern __shared__ uint4 memory[];
   __shared__ TilePlace place;
+
+  // 1. Locate the tile, clear its cells, fill its tables, and load the first layer of outputs.
   find_place(pooling, plan, place);
   __syncthreads();
   const GradientTile<T, Code> tile(pooling, plan, place, memory);
@@ -367,16 +397,21 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
       }
     };
     for (int index = 0; index < layers; ++index) {
+      // 2. Write the layers that neither these outputs nor later ones reach.
       write_up_to(tile.layer(index).complete);
+
+      // 3. Decode the winners into cells and phases.
       Addend<SumOf<T>> addends[tile_items];
       if (works) {
         if (!tile.decode(outputs, tile.layer(index), loaded, addends))
           atomicOr(&place.has_fault, 1);
-        // The next layer is on its way while this one is added and written.
+        // The next layer's loads are in flight while this one is added and written.
         const bool last = index + 1 == layers;
         if (!last || set + 1 < end_set)
           loaded = tile.load(outputs, last ? tile.planes(set + 1) : planes, last ? 0 : index + 1);
       }
+
+      // 4. Add the gradients, one phase at a time.
       for (int phase = 0; phase < plan.phases; ++phase) {
         __syncthreads();
         tile.add(phase, addends);
@@ -385,6 +420,8 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
     }
     write_up_to(plan.extents[0]);
   }
+
+  // 5. If a winner was invalid, find it and report it.
   if (place.has_fault == 0) return;
   for (int set = place.first_set; set < end_set; ++set)
     tile.report_winners(tile.planes(set), fault);
