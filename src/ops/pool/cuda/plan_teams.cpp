@@ -1,4 +1,4 @@
-// Plans the kernels in team.cu.
+// Plans the kernels in teams.cu.
 #include <algorithm>
 #include <bit>
 
