@@ -42,12 +42,26 @@ class FrameworkAllocator : public Allocator {
   std::vector<std::pair<void*, nb::object>> blocks_;
 };
 
+/// The items of a tuple or a list, without a call into Python for each.
+class Items {
+ public:
+  Items(nb::handle sequence) : held_(nb::steal(PySequence_Fast(sequence.ptr(), "no sequence"))) {
+    if (!held_.is_valid()) throw nb::python_error();
+  }
+
+  std::size_t size() const { return PySequence_Fast_GET_SIZE(held_.ptr()); }
+  nb::handle operator[](std::size_t k) const { return PySequence_Fast_ITEMS(held_.ptr())[k]; }
+
+ private:
+  nb::object held_;
+};
+
 /// The arguments of one call, converted from Python as the operator's signature says. It owns what
 /// the library's `Arguments` refer to.
 class Converted {
  public:
   /// The attributes come first, since the operator's name in messages may depend on them.
-  Converted(const Operator& callee, const nb::tuple& values) : signature_(callee.signature) {
+  Converted(const Operator& callee, const Items& values) : signature_(callee.signature) {
     expect(values.size() == signature_.attributes.size());
     attributes_.reserve(values.size());
     for (std::size_t k = 0; k < values.size(); ++k)
@@ -57,12 +71,12 @@ class Converted {
 
   /// `read(parameter, array)` gives an array's view.
   template <class Read>
-  void add_inputs(const nb::sequence& values, Read read) {
+  void add_inputs(const Items& values, Read read) {
     const std::size_t count = count_for(signature_.inputs, values);
     inputs_.resize(count);
     for (std::size_t k = 0; k < count; ++k) {
       const TensorParameter& parameter = signature_.inputs[k];
-      const nb::object value = values[k];
+      const nb::handle value = values[k];
       if (value.is_none()) continue;
       if (parameter.may_be_scalar && is_scalar(value)) {
         inputs_[k].scalar = keep(scalar_from(where(), parameter.name, value));
@@ -73,7 +87,7 @@ class Converted {
   }
 
   template <class Read>
-  void add_outputs(const nb::sequence& values, Read read) {
+  void add_outputs(const Items& values, Read read) {
     const std::size_t count = count_for(signature_.outputs, values);
     outputs_.resize(count);
     for (std::size_t k = 0; k < count; ++k)
@@ -91,8 +105,8 @@ class Converted {
   }
 
   std::size_t count_for(const detail::Parameters<TensorParameter>& parameters,
-                        const nb::sequence& values) const {
-    const std::size_t count = nb::len(values);
+                        const Items& values) const {
+    const std::size_t count = values.size();
     const bool repeats = parameters.size() > 0 && parameters[parameters.size() - 1].is_repeated;
     expect(count == parameters.size() || (repeats && count + 1 >= parameters.size()));
     return count;
@@ -148,8 +162,11 @@ class Converted {
 
 /// `stream` is a handle, or None for the current one of the arrays' framework. `allocate` is None
 /// for the library's own pool.
-void run(const Operator& callee, nb::handle stream, nb::handle allocate, const nb::sequence& inputs,
-         const nb::sequence& outputs, const nb::tuple& attributes) {
+///
+/// With `IsWary` it returns false, having done nothing, if a tensor may have no memory.
+template <bool IsWary>
+bool run(const Operator& callee, nb::handle stream, nb::handle allocate, nb::handle inputs,
+         nb::handle outputs, const nb::tuple& attributes) {
   Converted converted(callee, attributes);
   ArrayReader reader;
   const auto read = [&](const TensorParameter& parameter, nb::handle array) {
@@ -157,12 +174,14 @@ void run(const Operator& callee, nb::handle stream, nb::handle allocate, const n
   };
   converted.add_inputs(inputs, read);
   converted.add_outputs(outputs, read);
+  if (IsWary && reader.has_seen_low_address()) return false;
   FrameworkAllocator allocator(allocate);
   const Stream chosen(
       stream.is_none() ? reader.current_stream() : pointer_from<CUstream_st>(stream),
       allocate.is_none() ? nullptr : &allocator);
   const WithoutGil released;
   invoke(callee, converted.arguments(), chosen);
+  return true;
 }
 
 nb::object tuple_of(const Dims& dims) {
@@ -174,7 +193,7 @@ nb::object tuple_of(const Dims& dims) {
 
 /// The (shape, name of type) of each output, or None if any size or number is symbolic. An input is
 /// anything with a `shape` and a `dtype`, and `dtype_name` gives the name of the latter.
-nb::object infer(const Operator& callee, nb::handle dtype_name, const nb::sequence& inputs,
+nb::object infer(const Operator& callee, nb::handle dtype_name, nb::handle inputs,
                  const nb::tuple& attributes) try {
   static const nb::handle shape = PyUnicode_InternFromString("shape");
   static const nb::handle dtype = PyUnicode_InternFromString("dtype");
@@ -241,7 +260,8 @@ void define_operators(nb::module_& module) {
       .def_prop_ro("outputs", [](const Operator& self) { return tuple_of(self.signature.outputs); })
       .def_prop_ro("attributes",
                    [](const Operator& self) { return tuple_of(self.signature.attributes); })
-      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
+      .def("run", run<false>, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
+      .def("try_run", run<true>, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
       .def("infer", infer);
   const nb::dict operators;
   for (const Operator* const entry : detail::all_operators())

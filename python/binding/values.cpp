@@ -2,7 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include <array>
+#include <utility>
 
 #include "core/checks.hpp"
 
@@ -27,6 +27,9 @@ namespace {
 constexpr int dlpack_cpu = 1;
 constexpr int dlpack_cuda = 2;
 constexpr int dlpack_pinned = 3;
+
+/// No view starts this far into its tensor.
+constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
 
 void check_rank(const char* where, const char* name, std::size_t rank) {
   if (rank <= max_rank) return;
@@ -173,12 +176,19 @@ View view_of_spec(const char* where, const TensorParameter& parameter, nb::handl
 
 const ArrayReader::ExchangeApi* ArrayReader::exchange_api(nb::handle array) {
   static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  // The last class and its table. The class is kept alive, so that no other takes its address.
+  static nb::handle last_type;
+  static const ExchangeApi* last_api = nullptr;
+  if (array.type().is(last_type)) return last_api;
   const nb::object capsule = nb::getattr(array.type(), attribute, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
   const auto* api =
       static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   while (api != nullptr && api->major_version != 1) api = api->older;
-  return api != nullptr && api->describe != nullptr ? api : nullptr;
+  if (api == nullptr || api->describe == nullptr) return nullptr;
+  last_api = api;
+  std::exchange(last_type, array.type().inc_ref()).dec_ref();
+  return api;
 }
 
 View ArrayReader::read(const char* where, const TensorParameter& parameter, nb::handle array) {
@@ -203,6 +213,8 @@ View ArrayReader::read(const char* where, const TensorParameter& parameter, nb::
   }
   const View result = from_dlpack(where, parameter, tensor);
   device_ = result.device();
+  has_seen_low_address_ |=
+      reinterpret_cast<std::uintptr_t>(result.data()) < largest_offset && result.count() != 0;
   return result;
 }
 

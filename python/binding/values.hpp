@@ -48,6 +48,10 @@ class ArrayReader {
   /// The stream that the framework of those arrays now uses on their device.
   CUstream_st* current_stream() const;
 
+  /// Whether any of them has elements, and an address so low that it may be only an offset from
+  /// null. A view of a PyTorch tensor without memory has such an address.
+  bool has_seen_low_address() const { return has_seen_low_address_; }
+
  private:
   struct ExchangeApi;
 
@@ -55,6 +59,7 @@ class ArrayReader {
 
   const ExchangeApi* exchange_ = nullptr;
   Device device_;
+  bool has_seen_low_address_ = false;
 };
 
 }  // namespace gridstride::python

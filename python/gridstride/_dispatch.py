@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ._core.arguments import is_number, number
+import numpy as np
+
+from ._core.arguments import is_number, is_symbolic, number
 from ._core.framework import Framework
 from ._core.primitive import Array, Parameter, Primitive
 from ._core.public import FUNCTIONS
@@ -29,35 +31,48 @@ def bind(
 
 def admit(
     where: str, parameters: Sequence[Parameter], values: Sequence[Any], out: Array = None
-) -> tuple[Framework, list[Any]]:
+) -> tuple[Framework, Sequence[Any]]:
     """Return the one framework of the values and `out`, and the values ready for it.
 
     Lists become NumPy arrays. So do numbers, unless they may stand beside an array as scalars.
     """
+    # Nearly every call has arrays of one class that has been seen before.
+    kind = type(values[0] if out is None and values else out)
+    framework = BY_TYPE.get(kind)
+    for value in values:
+        if type(value) is not kind:
+            framework = None
+    if framework is None:
+        framework, values = _admit_mixed(where, parameters, values, out)
+    if framework.check_input is not None:
+        for parameter, value in zip(parameters, values, strict=True):
+            if type(value) is not float and type(value) is not int and not is_symbolic(value):
+                framework.check_input(where, parameter.name, value)
     if out is not None:
-        parameters, values = (*parameters, _OUT), (*values, out)
+        framework.check_out(where, out)
+    return framework, values
+
+
+def _admit_mixed(
+    where: str, parameters: Sequence[Parameter], values: Sequence[Any], out: Array
+) -> tuple[Framework, Sequence[Any]]:
+    count, admitted = len(values), list(values)
+    if out is not None:
+        parameters, admitted = (*parameters, _OUT), [*values, out]
     framework: Framework | None = None
-    admitted = []
-    all_arrays = True
-    for position, value in enumerate(values):
-        try:
-            own = BY_TYPE[type(value)]
-        except KeyError:
-            own = look_up(value)
+    plain = []
+    for position, value in enumerate(admitted):
+        own = BY_TYPE[type(value)] if type(value) in BY_TYPE else look_up(value)
         if own is None:
-            all_arrays = False
-        elif own is framework or framework is None:
-            framework, parameter = own, parameters[position]
-            value = own.admit(where, parameter.name, value, parameter is _OUT)
+            plain.append(position)
+        elif framework is None or own is framework:
+            framework = own
         else:
             raise other_kind(where, parameters[position].name, value, framework)
-        admitted.append(value)
     framework = framework or NUMPY
-    if not all_arrays:
-        _convert_plain_values(where, framework, parameters, admitted)
-    if out is not None:
-        admitted.pop()
-    return framework, admitted
+    if plain:
+        _convert_plain_values(where, framework, parameters, admitted, plain)
+    return framework, admitted[:count]
 
 
 def other_kind(where: str, name: str, value: object, framework: Framework) -> TypeError:
@@ -69,19 +84,22 @@ def other_kind(where: str, name: str, value: object, framework: Framework) -> Ty
 
 
 def _convert_plain_values(
-    where: str, framework: Framework, parameters: Sequence[Parameter], values: list[Any]
+    where: str,
+    framework: Framework,
+    parameters: Sequence[Parameter],
+    values: list[Any],
+    plain: Sequence[int],
 ) -> None:
-    """Replaces each value that is not an array. Lists of data take the type of the first array."""
-    has_array = any(
-        parameter is not _OUT and (BY_TYPE[type(value)] or not is_number(value))
-        for parameter, value in zip(parameters, values, strict=True)
-    )
-    model, lists = None, {}
-    for position, parameter in enumerate(parameters):
-        value = values[position]
-        if BY_TYPE[type(value)] is not None:
-            model = value if model is None and not parameter.holds_indices else model
-        elif parameter.may_be_scalar and has_array and is_number(value):
+    """Replaces the values that are not arrays. Lists of data take the type of the first array."""
+    lists = {}
+    for position in plain:
+        parameter, value = parameters[position], values[position]
+        # Of the two operands that may be scalars, one must be an array.
+        if (
+            parameter.may_be_scalar
+            and is_number(value)
+            and (1 - position not in plain or not is_number(values[1 - position]))
+        ):
             values[position] = number(where, parameter.name, value)
         elif framework is not NUMPY or parameter is _OUT:
             raise TypeError(
@@ -93,6 +111,8 @@ def _convert_plain_values(
         else:
             lists[position] = parameter.name
     if lists:
+        data = (x for p, x in zip(parameters, values, strict=True) if not p.holds_indices)
+        model = next((x for x in data if isinstance(x, np.ndarray)), None)
         arrays = from_python(where, {name: values[i] for i, name in lists.items()}, model)
         for position, array in zip(lists, arrays, strict=True):
             values[position] = array

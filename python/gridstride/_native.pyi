@@ -51,7 +51,16 @@ class Operator:
         outputs: Sequence[Any],
         attributes: tuple[Any, ...],
         /,
-    ) -> None: ...
+    ) -> bool: ...
+    def try_run(
+        self,
+        stream: None,
+        allocate: Callable[[int, int], tuple[object, int]],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        attributes: tuple[Any, ...],
+        /,
+    ) -> bool: ...
 
 operators: dict[str, Operator]
 version: str

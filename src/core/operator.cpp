@@ -58,7 +58,7 @@ void check_overlap(const Arguments& arguments) {
   for_each_output(arguments, [&](const TensorParameter& parameter, Argument output, std::size_t k) {
     if (!parameter.may_overlap_itself) check_elements_distinct(where, output);
     for_each_input(arguments, [&](const TensorParameter&, Argument input, std::size_t) {
-      if (allows_alias(parameter, input.name) && is_same_view(output.view, input.view)) return;
+      if (is_same_view(output.view, input.view) && allows_alias(parameter, input.name)) return;
       check_disjoint(where, output, input);
     });
     for_each_tensor(where, arguments.signature.outputs, arguments.outputs.first(k),

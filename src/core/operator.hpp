@@ -61,10 +61,10 @@ struct Attributes {
 
   /// T is the alternative of `Attribute` that the attribute's kind calls for.
   template <class T>
-  const T& get(std::string_view name) const {
+  const T& get(const char* name) const {
     return std::get<T>(values[signature.attributes.position_of(name)]);
   }
-  bool has(std::string_view name) const {
+  bool has(const char* name) const {
     return values[signature.attributes.position_of(name)].index() != 0;
   }
 };
@@ -78,16 +78,16 @@ struct Arguments : Attributes {
   std::span<const Output> outputs;
 
   /// For an input that is optional, or may be a scalar.
-  const Input& find_input(std::string_view name) const {
+  const Input& find_input(const char* name) const {
     return inputs[signature.inputs.position_of(name)];
   }
   Argument input(const char* name) const { return {name, *find_input(name).view}; }
 
   /// Null unless the caller has given it. `infer` needs this only where it allows several shapes.
-  const View* find_output(std::string_view name) const {
+  const View* find_output(const char* name) const {
     return outputs.empty() ? nullptr : outputs[signature.outputs.position_of(name)].view;
   }
-  const View& output(std::string_view name) const { return *find_output(name); }
+  const View& output(const char* name) const { return *find_output(name); }
 
   /// The attribute `name` as one of `rank` axes, counted from the front.
   int axis(const char* name, int rank) const {

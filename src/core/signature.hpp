@@ -109,9 +109,14 @@ class Parameters {
   }
 
   /// `size()` if there is none of that name.
-  constexpr std::size_t position_of(std::string_view name) const {
+  constexpr std::size_t position_of(const char* name) const {
     std::size_t position = 0;
+    // Equal literals usually share an address, so most lookups compare no characters.
     while (position < size_ && name != items_[position].name) ++position;
+    if (position < size_) return position;
+    for (position = 0; position < size_; ++position) {
+      if (std::string_view(name) == items_[position].name) break;
+    }
     return position;
   }
 

@@ -16,14 +16,6 @@
 #include "gridstride/kit/range.hpp"
 
 namespace gridstride::kit {
-namespace detail {
-
-/// Integers are added unsigned, so that they wrap.
-template <class T>
-using AtomicSum = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
-                                              std::type_identity<Wide<T>>>::type;
-
-}  // namespace detail
 
 /// Adds `value` to `*address`, in global or shared memory, and returns what was there. It is atomic
 /// among the threads of `Scope`.
@@ -54,7 +46,7 @@ __device__ T atomic_add(T* address, Wide<T> value) {
 template <cuda::thread_scope Scope = cuda::thread_scope_device, class T>
 __device__ void warp_atomic_add(T* address, Wide<T> value) {
   namespace cg = cooperative_groups;
-  using Sum = detail::AtomicSum<T>;
+  using Sum = detail::SumOf<T>;
   const auto peers =
       cg::labeled_partition(cg::coalesced_threads(), reinterpret_cast<unsigned long long>(address));
   const Sum sum = cg::reduce(peers, static_cast<Sum>(value), cg::plus<Sum>());
@@ -70,7 +62,7 @@ __device__ void warp_atomic_add(T* address, Wide<T> value) {
 template <class T, int Slots = 64, cuda::thread_scope Scope = cuda::thread_scope_device>
 class BlockAdder {
   static_assert(Slots > 0 && (Slots & (Slots - 1)) == 0, "Slots must be a power of two");
-  using Sum = detail::AtomicSum<T>;
+  using Sum = detail::SumOf<T>;
   using Address = unsigned long long;
   /// The copies of each slot's sum. With one for each lane, a warp's additions never conflict;
   /// fewer copies take less shared memory.

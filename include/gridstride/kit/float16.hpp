@@ -32,6 +32,15 @@ inline constexpr bool is_float = is_float16<T> || std::is_floating_point_v<T>;
 template <class T>
 using Wide = std::conditional_t<is_float16<T>, float, T>;
 
+namespace detail {
+
+/// The type that holds sums of T. Integers are added unsigned, so that they wrap.
+template <class T>
+using SumOf = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                          std::type_identity<Wide<T>>>::type;
+
+}  // namespace detail
+
 /// Converts exactly to the arithmetic type.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline Wide<T> widen(T value) {

@@ -22,6 +22,8 @@ def is_symbolic(value: object) -> bool:
 
 
 def is_number(value: object) -> bool:
+    if type(value) is float or type(value) is int:
+        return True
     if isinstance(value, np.generic):
         return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
     return isinstance(value, numbers.Real) or is_symbolic(value)

@@ -1,7 +1,7 @@
 """What gridstride needs of each kind of array."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +10,21 @@ from .. import _native
 from .arguments import dtype_name
 from .primitive import PRIMITIVES, Array, Layout, Primitive
 
+# Looking up a member of an enumeration is slow enough to show in a small call.
+_LIKE_INPUT, _GIVEN = Layout.LIKE_INPUT, Layout.GIVEN
+
 
 class Framework(ABC):
     """Its methods see only its own arrays, and plain numbers where an operand may be a scalar."""
 
     name: str
 
-    @abstractmethod
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
-        """Return the array ready for `run`, or raise an error that names the cause and the cure."""
+    # Raises for an argument that the native module must not be given, with the cause and the cure.
+    # It takes (where, name, array), and is None if there is nothing to check.
+    check_input: Callable[[str, str, Array], None] | None = None
+
+    def check_out(self, where: str, array: Array) -> None:  # noqa: B027 - most have no such rule
+        """The same, for an array that will be written."""
 
     @abstractmethod
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
@@ -75,20 +81,23 @@ class Framework(ABC):
     ) -> list[Array]:
         """Check a primitive's arguments, and make its outputs."""
         specs = primitive.infer(inputs, attributes)
-        like = inputs[0] if hasattr(inputs[0], "ndim") else inputs[1]  # one may be a scalar
-        if primitive.layout is Layout.LIKE_INPUT:
-            return [self._empty_like_input(like, inputs, shape, dtype) for shape, dtype in specs]
-        if primitive.layout is Layout.GIVEN and (order := attributes[-1]) is not None:
-            return [self.empty_in_order(like, shape, dtype, order) for shape, dtype in specs]
-        return [self.empty(like, shape, dtype) for shape, dtype in specs]
+        like, layout, outputs = inputs[0], primitive.layout, []
+        for shape, dtype in specs:
+            if layout is _LIKE_INPUT:
+                outputs.append(self._empty_like_input(inputs, shape, dtype))
+            elif layout is _GIVEN and attributes[-1] is not None:
+                outputs.append(self.empty_in_order(like, shape, dtype, attributes[-1]))
+            else:
+                outputs.append(self.empty(like, shape, dtype))
+        return outputs
 
-    def _empty_like_input(
-        self, like: Array, inputs: Sequence[Any], shape: Sequence[int], dtype: str
-    ) -> Array:
+    def _empty_like_input(self, inputs: Sequence[Any], shape: Sequence[int], dtype: str) -> Array:
         for value in inputs:
-            has_shape = getattr(value, "ndim", None) == len(shape) and value.shape == shape
-            if has_shape and dtype_name(value.dtype) == dtype:
-                return self.empty_like(value)
+            own = getattr(value, "shape", None)  # a scalar has none
+            if own is not None:
+                like = value
+                if len(own) == len(shape) and own == shape and dtype_name(value.dtype) == dtype:
+                    return self.empty_like(value)
         return self.empty(like, shape, dtype)
 
     def evaluate(

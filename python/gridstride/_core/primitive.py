@@ -93,8 +93,10 @@ class Primitive:
 
     def convert(self, attributes: Sequence[Any]) -> tuple[Any, ...]:
         """The attributes that a user gave, as the plain values that the native operator takes."""
-        pairs = zip(self._converters, attributes, strict=True)
-        return tuple([convert(self.name, name, value) for (name, convert), value in pairs])
+        converted = []
+        for position, (name, convert) in enumerate(self._converters):
+            converted.append(convert(self.name, name, attributes[position]))
+        return tuple(converted)
 
     def infer(self, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> Sequence[Any]:
         """The (shape, dtype) of each output. Unless a size is symbolic, it checks the arguments."""

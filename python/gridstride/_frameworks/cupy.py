@@ -19,9 +19,6 @@ def _allocate(size: int, gpu: int) -> tuple[object, int]:
 class CuPy(Framework):
     name = "CuPy"
 
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
-        return array
-
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         with like.device:
             return cupy.empty(shape, numpy_dtype(dtype))

@@ -60,23 +60,24 @@ class _Pending:
 class Jax(Framework):
     name = "JAX"
 
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+    def check_input(self, where: str, name: str, array: Array) -> None:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(
                 f"{where}: expected {name} to be a concrete array; "
                 "call gridstride outside jit, grad and vmap"
-            )
-        if written:
-            raise ValueError(
-                f"{where}: expected {name} to be writable, but JAX arrays are "
-                "immutable; use the returned array"
             )
         if len(array.devices()) > 1:
             raise ValueError(
                 f"{where}: expected {name} on one device, got a sharded array; "
                 "use jax.device_put first"
             )
-        return array
+
+    def check_out(self, where: str, array: Array) -> None:
+        self.check_input(where, "out", array)
+        raise ValueError(
+            f"{where}: expected out to be writable, but JAX arrays are immutable; "
+            "use the returned array"
+        )
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         with _on(*like.devices()), _memory_errors():

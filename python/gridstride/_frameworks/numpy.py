@@ -76,15 +76,17 @@ def from_python(where: str, values: dict[str, Any], model: Array) -> list[Array]
 class NumPy(Framework):
     name = "NumPy"
 
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
+    def check_input(self, where: str, name: str, array: Array) -> None:
         if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{where}: expected {name} to have no mask; use .filled() first")
         _check_byte_order(where, name, array.dtype)
-        if written and not array.flags.writeable:
+
+    def check_out(self, where: str, array: Array) -> None:
+        self.check_input(where, "out", array)
+        if not array.flags.writeable:
             raise ValueError(
-                f"{where}: expected {name} to be writable, got a read-only array; pass a copy of it"
+                f"{where}: expected out to be writable, got a read-only array; pass a copy of it"
             )
-        return array
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
         return np.empty(shape, numpy_dtype(dtype))

@@ -1,5 +1,6 @@
 """One rank's share of a sum, and the partial sums that stand for it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .. import _native
@@ -50,7 +51,7 @@ class Shards:
             self._append(framework, arrays)
         refuse_tracers(where, self.framework)
 
-    def _append(self, framework: Framework, arrays: list[Array]) -> None:
+    def _append(self, framework: Framework, arrays: Sequence[Array]) -> None:
         where, a, b = self.where, arrays[0], arrays[-1]
         if not self.factors:
             self.framework, self.first = framework, a

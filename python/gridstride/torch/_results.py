@@ -6,7 +6,7 @@ import torch
 
 from .._core.primitive import Array
 from .._frameworks.torch import private
-from .._frameworks.torch.memory import dense_strides
+from .._frameworks.torch.memory import dense_strides, empty_strided
 from ._table import Refusal
 
 Sizes = tuple[int, ...]
@@ -37,9 +37,4 @@ def result(like: Array, shape: Sizes, strides: Sizes, dtype: torch.dtype, out: A
         if out.shape != shape:
             private.resize_out(out, shape).as_strided_(shape, strides)
         return out
-    # Inductor's allocators skip the dispatcher, and the fill that deterministic mode adds.
-    if like.is_cpu:
-        return private.empty_strided_cpu(shape, strides, dtype)
-    if like.get_device() == private.current_gpu():
-        return private.empty_strided_cuda(shape, strides, dtype)
-    return like.new_empty_strided(shape, strides, dtype=dtype)
+    return empty_strided(like, shape, strides, dtype)

@@ -39,10 +39,7 @@ inline constexpr Number lowest_value = std::numeric_limits<Number>::has_infinity
                                            ? -std::numeric_limits<Number>::infinity()
                                            : std::numeric_limits<Number>::lowest();
 
-/// The type that holds sums of T. Integers are added unsigned, so that they wrap.
-template <class T>
-using SumOf = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
-                                          std::type_identity<kit::Wide<T>>>::type;
+using kit::detail::SumOf;
 
 /// Divides many values by the same divisor. It multiplies by the reciprocal, and corrects that
 /// quotient with its remainder (Markstein's method). Unless a step underflows, this gives the

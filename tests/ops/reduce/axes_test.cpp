@@ -355,13 +355,13 @@ TEST_P(Axes, BadArgumentsLeaveOutUntouched) {
   const Array integers(dense({3, 4}), DType::int32, device());
   Array out(dense({3}), DType::float32, device());
   EXPECT_EQ(message_of<IndexError>([&] { sum(x, {2}, out); }),
-            "sum: expected an axis of shape (3, 4), got 2");
+            "sum: expected axis within 2 axes, got 2");
   EXPECT_EQ(message_of<ValueError>([&] {
               mean(x, {1, -1}, out);
             }),
-            "mean: expected each axis once, got (1, -1)");
+            "mean: expected axis to name each axis once, got -1 again");
   EXPECT_EQ(message_of<ValueError>([&] { norm(x, {0}, out); }),
-            "norm: expected out to have shape (4,) or (1, 4), got (3,)");
+            "norm: expected out to have shape (4,), got (3,)");
   EXPECT_THROW(mean(x, out), ValueError);
   EXPECT_THROW(mean(integers, {1}, out), TypeError);
   EXPECT_THROW(sum(integers, {1}, out), TypeError);

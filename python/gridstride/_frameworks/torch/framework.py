@@ -1,5 +1,6 @@
 """How PyTorch applies a primitive: at once, under autograd, or as an operator for a tracer."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,18 @@ from ..._core.framework import Differentiable
 from ..._core.primitive import Array, Primitive
 from . import private
 from .autograd import function_of
-from .memory import OutOfMemoryError, dense_strides, launch
+from .memory import TYPES, OutOfMemoryError, dense_strides, empty_strided, launch
 from .operators import operator_of
 from .private import any_requires_grad, in_forward_mode
 
 _ORDINARY = frozenset((torch.Tensor, torch.nn.Parameter, type(None), int, float))
+
+_DTYPES = {name: dtype for dtype, name in TYPES.items()} | {"uint8": torch.uint8}
+
+
+@functools.lru_cache(maxsize=1024)
+def _known_strides(shape: Sequence[int], order: Sequence[int] | None) -> tuple[int, ...]:
+    return dense_strides(shape, order or range(len(shape)))
 
 
 def _handles_operators(kind: type) -> bool:
@@ -46,30 +54,35 @@ def _make(factory: Any, *arguments: Any, **options: Any) -> Array:
 class PyTorch(Differentiable):
     name = "PyTorch"
 
-    def admit(self, where: str, name: str, array: Array, written: bool) -> Array:
-        if written and array.is_neg():
+    def check_out(self, where: str, array: Array) -> None:
+        if array.is_neg():
             raise ValueError(
-                f"{where}: expected {name} not to be lazily negated; use .resolve_neg() first"
+                f"{where}: expected out not to be lazily negated; use .resolve_neg() first"
             )
-        if written and array.is_inference() and not torch.is_inference_mode_enabled():
+        if array.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(
                 f"{where}: Inplace update to inference tensor outside InferenceMode is not "
-                f"allowed; pass a clone as {name}"
+                "allowed; pass a clone as out"
             )
-        return array
 
     def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        return _make(like.new_empty, shape, dtype=getattr(torch, dtype))
+        return self.empty_in_order(like, shape, dtype, None)
 
     def empty_like(self, like: Array) -> Array:
         return _make(torch.empty_like, like)
 
     def empty_in_order(
-        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int] | None
     ) -> Array:
         # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
-        strides = dense_strides(shape, order)
-        return _make(like.new_empty_strided, shape, strides, dtype=getattr(torch, dtype))
+        if type(like) in _ORDINARY and type(shape) is tuple:  # so no size is symbolic
+            strides = _known_strides(shape, order and tuple(order))
+            return _make(empty_strided, like, shape, strides, _DTYPES[dtype])
+        if order is None:
+            return _make(like.new_empty, shape, dtype=_DTYPES[dtype])
+        return _make(
+            like.new_empty_strided, shape, dense_strides(shape, order), dtype=_DTYPES[dtype]
+        )
 
     def strides(self, array: Array) -> Sequence[int] | None:
         return array.stride() if array.layout is torch.strided else None
@@ -102,7 +115,7 @@ class PyTorch(Differentiable):
         attributes: tuple[Any, ...],
         out: Array = None,
     ) -> Any:
-        values = *inputs, out
+        values = inputs if out is None else (*inputs, out)
         # The first test decides most calls, and costs less than `differentiates`.
         if (any_requires_grad(*values) or in_forward_mode()) and self.differentiates(values):
             if out is not None:

@@ -11,14 +11,11 @@ import torch
 from ... import _native
 from ..._core.arguments import DTYPES
 from ..._core.primitive import Array
-from . import counts
+from . import counts, private
 from .private import TensorBase, data_address, is_lazy_clone, is_zero_tensor
 
 # The supported types, with their names.
 TYPES = {getattr(torch, name): name for name in DTYPES}
-
-# A view of a tensor without memory has a pointer that is not null, but a bare offset below this.
-_LARGEST_OFFSET = 2**40
 
 
 class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
@@ -31,23 +28,6 @@ def _allocate_scratch(size: int, gpu: int) -> tuple[object, int]:
     except torch.OutOfMemoryError as error:
         raise OutOfMemoryError(*error.args) from None
     return storage, storage.data_ptr()
-
-
-def _are_ordinary(inputs: Sequence[Any], outputs: Sequence[Array]) -> bool:
-    """The quick test that nearly every call passes: DLPack will describe these as they are."""
-    try:
-        # Outputs come first: `data_ptr` copies a lazy clone, which moves its views too.
-        for output in outputs:
-            if output.data_ptr() < _LARGEST_OFFSET:
-                return False
-        for value in inputs:
-            if isinstance(value, TensorBase) and (
-                is_lazy_clone(value) or value.is_neg() or value.data_ptr() < _LARGEST_OFFSET
-            ):
-                return False
-    except RuntimeError:  # it has no storage at all
-        return False
-    return True
 
 
 def _stand_in(where: str, tensor: Array, is_written: bool) -> Any:
@@ -83,12 +63,21 @@ def launch(
     attributes: tuple[Any, ...],
 ) -> None:
     """Queue a native operator on PyTorch's stream, with scratch from PyTorch's allocator."""
-    if not _are_ordinary(inputs, outputs):
+    # Nearly every call has only tensors that DLPack describes as they are. The native module sees
+    # for itself whether one may lack memory, and DLPack itself copies an output that is a lazy clone.
+    is_ordinary = True
+    try:
+        for value in inputs:
+            if isinstance(value, TensorBase) and (is_lazy_clone(value) or value.is_neg()):
+                is_ordinary = False
+    except RuntimeError:  # it has no storage at all
+        is_ordinary = False
+    if not (is_ordinary and operator.try_run(None, _allocate_scratch, inputs, outputs, attributes)):
         where = operator.name
-        for output in outputs:
+        for output in outputs:  # first, since copying a lazy clone moves its views too
             _stand_in(where, output, is_written=True)
         inputs = [_stand_in(where, x, False) if isinstance(x, TensorBase) else x for x in inputs]
-    operator.run(None, _allocate_scratch, inputs, outputs, attributes)
+        operator.run(None, _allocate_scratch, inputs, outputs, attributes)
     if counts.ACTIVE:
         counts.count_launched(operator.name)
 
@@ -100,6 +89,18 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
         strides[axis] = step
         step = step * (shape[axis] or 1)
     return tuple(strides)
+
+
+def empty_strided(like: Array, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Array:
+    """For a real tensor. Inductor's allocators skip the dispatcher, and so take a third of the time.
+
+    They also skip the fill that deterministic mode adds, so the caller must write every element.
+    """
+    if like.is_cpu:
+        return private.empty_strided_cpu(shape, strides, dtype)
+    if like.is_cuda and like.get_device() == private.current_gpu():
+        return private.empty_strided_cuda(shape, strides, dtype)
+    return like.new_empty_strided(shape, strides, dtype=dtype)
 
 
 def stored(tensor: Array) -> Array:
