@@ -42,29 +42,16 @@ class FrameworkAllocator : public Allocator {
   std::vector<std::pair<void*, nb::object>> blocks_;
 };
 
-/// The items of a tuple or a list, without a call into Python for each.
-class Items {
- public:
-  Items(nb::handle sequence) : held_(nb::steal(PySequence_Fast(sequence.ptr(), "no sequence"))) {
-    if (!held_.is_valid()) throw nb::python_error();
-  }
-
-  std::size_t size() const { return PySequence_Fast_GET_SIZE(held_.ptr()); }
-  nb::handle operator[](std::size_t k) const { return PySequence_Fast_ITEMS(held_.ptr())[k]; }
-
- private:
-  nb::object held_;
-};
-
 /// The arguments of one call, converted from Python as the operator's signature says. It owns what
 /// the library's `Arguments` refer to.
 class Converted {
  public:
-  /// The attributes come first, since the operator's name in messages may depend on them.
+  /// The attributes come first, since the operator's name in messages may depend on them. Any that
+  /// follow those of the signature are the package's own.
   Converted(const Operator& callee, const Items& values) : signature_(callee.signature) {
-    expect(values.size() == signature_.attributes.size());
-    attributes_.reserve(values.size());
-    for (std::size_t k = 0; k < values.size(); ++k)
+    expect(values.size() >= signature_.attributes.size());
+    attributes_.reserve(signature_.attributes.size());
+    for (std::size_t k = 0; k < signature_.attributes.size(); ++k)
       attributes_.push_back(convert(signature_.attributes[k], values[k]));
     where_ = callee.name({signature_, attributes_});
   }
@@ -191,20 +178,38 @@ nb::object tuple_of(const Dims& dims) {
   return tuple;
 }
 
-/// The (shape, name of type) of each output, or None if any size or number is symbolic. An input is
-/// anything with a `shape` and a `dtype`, and `dtype_name` gives the name of the latter.
+/// The position of the first input with this shape and type, or None.
+nb::object twin_of(const detail::Spec& spec, std::span<const detail::Input> inputs) {
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    const ConstView* const view = inputs[k].view;
+    if (view != nullptr && view->dtype() == spec.dtype && view->shape() == spec.shape) {
+      return nb::int_(k);
+    }
+  }
+  return nb::none();
+}
+
+/// The (shape, name of type, twin) of each output, or None if any size or number is symbolic. An
+/// input is anything with a `shape` and a `dtype`, and `dtype_name` gives the name of the latter.
 nb::object infer(const Operator& callee, nb::handle dtype_name, nb::handle inputs,
                  const nb::tuple& attributes) try {
   static const nb::handle shape = PyUnicode_InternFromString("shape");
   static const nb::handle dtype = PyUnicode_InternFromString("dtype");
   Converted converted(callee, attributes);
+  nb::object last_type;  // inputs often share it
+  nb::object last_name;
   converted.add_inputs(inputs, [&](const TensorParameter& parameter, nb::handle array) {
-    return view_of_spec(converted.where(), parameter, array.attr(shape),
-                        dtype_name(array.attr(dtype)));
+    nb::object type = array.attr(dtype);
+    if (!type.is(last_type)) last_name = dtype_name(type);
+    last_type = std::move(type);
+    return view_of_spec(converted.where(), parameter, array.attr(shape), last_name);
   });
   nb::list specs;
-  for (const detail::Spec& spec : detail::infer(callee, converted.arguments()))
-    specs.append(nb::make_tuple(tuple_of(spec.shape), to_string(spec.dtype)));
+  const detail::Arguments arguments = converted.arguments();
+  for (const detail::Spec& spec : detail::infer(callee, arguments)) {
+    specs.append(
+        nb::make_tuple(tuple_of(spec.shape), name_of(spec.dtype), twin_of(spec, arguments.inputs)));
+  }
   return specs;
 } catch (const Symbolic&) {
   return nb::none();

@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/checks.hpp"
@@ -28,6 +30,10 @@ constexpr int dlpack_cpu = 1;
 constexpr int dlpack_cuda = 2;
 constexpr int dlpack_pinned = 3;
 
+/// The commonest come first.
+constexpr std::array all_dtypes{DType::float32, DType::int64, DType::bfloat16,   DType::float16,
+                                DType::float64, DType::int32, detail::byte_dtype};
+
 /// No view starts this far into its tensor.
 constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
 
@@ -38,8 +44,9 @@ void check_rank(const char* where, const char* name, std::size_t rank) {
 }
 
 Dims dims_from(nb::handle values) {
+  const Items items(values);
   Dims dims;
-  for (const nb::handle value : values) dims.push_back(integer_from(value));
+  for (std::size_t k = 0; k < items.size(); ++k) dims.push_back(integer_from(items[k]));
   return dims;
 }
 
@@ -137,8 +144,8 @@ Windows windows_from(nb::handle description) {
     seed
   };
   enum Kind : std::uint8_t { strided, adaptive, fractional };
-  const auto fields = nb::cast<nb::tuple>(description);
-  const auto field = [&](Field which) -> nb::handle { return fields[std::size_t{which}]; };
+  const Items fields(description);
+  const auto field = [&](Field which) { return fields[which]; };
   const std::int64_t chosen = integer_from(field(kind));
   if (chosen == adaptive) return AdaptiveWindows{dims_from(field(output_size))};
   if (chosen == fractional) {
@@ -157,13 +164,21 @@ Windows windows_from(nb::handle description) {
   return windows;
 }
 
+nb::handle name_of(DType dtype) {
+  static const auto names = [] {
+    std::array<nb::handle, all_dtypes.size()> made;
+    for (std::size_t k = 0; k < made.size(); ++k)
+      made[k] = PyUnicode_InternFromString(to_string(all_dtypes[k]).c_str());
+    return made;
+  }();
+  return names.at(std::ranges::find(all_dtypes, dtype) - all_dtypes.begin());
+}
+
 DType dtype_from(const char* where, const TensorParameter& parameter, nb::handle name) {
-  const std::string_view text = nb::cast<nb::str>(name).c_str();
-  for (const DType dtype : {DType::float32, DType::int64, DType::bfloat16, DType::float16,
-                            DType::float64, DType::int32, detail::byte_dtype}) {
-    if (to_string(dtype) == text) return dtype;
+  for (const DType dtype : all_dtypes) {
+    if (name.is(name_of(dtype)) || name.equal(name_of(dtype))) return dtype;
   }
-  detail::refuse_type(where, parameter.name, parameter.types, text);
+  detail::refuse_type(where, parameter.name, parameter.types, nb::str(name).c_str());
 }
 
 View view_of_spec(const char* where, const TensorParameter& parameter, nb::handle shape,

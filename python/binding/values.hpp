@@ -17,6 +17,23 @@ struct Symbolic : TypeError {
   Symbolic() : TypeError("expected a plain int or float") {}
 };
 
+/// The items of a tuple or a list, without a call into Python for each.
+class Items {
+ public:
+  Items(nb::handle sequence)
+      : held_(PyTuple_Check(sequence.ptr())
+                  ? nb::borrow(sequence)
+                  : nb::steal(PySequence_Fast(sequence.ptr(), "expected a sequence"))) {
+    if (!held_.is_valid()) throw nb::python_error();
+  }
+
+  std::size_t size() const { return PySequence_Fast_GET_SIZE(held_.ptr()); }
+  nb::handle operator[](std::size_t k) const { return PySequence_Fast_ITEMS(held_.ptr())[k]; }
+
+ private:
+  nb::object held_;
+};
+
 /// An address that Python holds as an integer.
 template <class T>
 T* pointer_from(nb::handle address) {
@@ -31,6 +48,8 @@ Windows windows_from(nb::handle description);
 
 /// The element type with this name. It throws for one that `parameter` could never have.
 DType dtype_from(const char* where, const detail::TensorParameter& parameter, nb::handle name);
+
+nb::handle name_of(DType dtype);
 
 /// A view with no memory, for `infer`.
 View view_of_spec(const char* where, const detail::TensorParameter& parameter, nb::handle shape,

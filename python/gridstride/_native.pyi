@@ -42,7 +42,7 @@ class Operator:
         inputs: Sequence[Any],
         attributes: tuple[Any, ...],
         /,
-    ) -> list[tuple[tuple[int, ...], str]] | None: ...
+    ) -> list[tuple[tuple[int, ...], str, int | None]] | None: ...
     def run(
         self,
         stream: int | None,

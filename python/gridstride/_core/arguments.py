@@ -79,7 +79,7 @@ def dtype_name(dtype: Any) -> str:
     """The name of any framework's element type."""
     text = str(dtype).removeprefix("torch.")
     if text in DTYPES:
-        return text
+        return DTYPES[DTYPES.index(text)]  # the very object that the native module compares with
     try:
         return str(np.dtype(dtype))
     except TypeError:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
-from .arguments import dtype_name
 from .primitive import PRIMITIVES, Array, Layout, Primitive
 
 # Looking up a member of an enumeration is slow enough to show in a small call.
@@ -80,25 +79,15 @@ class Framework(ABC):
         self, primitive: Primitive, inputs: Sequence[Any], attributes: tuple[Any, ...]
     ) -> list[Array]:
         """Check a primitive's arguments, and make its outputs."""
-        specs = primitive.infer(inputs, attributes)
-        like, layout, outputs = inputs[0], primitive.layout, []
-        for shape, dtype in specs:
-            if layout is _LIKE_INPUT:
-                outputs.append(self._empty_like_input(inputs, shape, dtype))
+        layout, outputs = primitive.layout, []
+        for shape, dtype, twin in primitive.infer(inputs, attributes):
+            if layout is _LIKE_INPUT and twin is not None:
+                outputs.append(self.empty_like(inputs[twin]))
             elif layout is _GIVEN and attributes[-1] is not None:
-                outputs.append(self.empty_in_order(like, shape, dtype, attributes[-1]))
-            else:
-                outputs.append(self.empty(like, shape, dtype))
+                outputs.append(self.empty_in_order(inputs[0], shape, dtype, attributes[-1]))
+            else:  # a scalar operand leaves the other as a twin, so this one is an array
+                outputs.append(self.empty(inputs[0], shape, dtype))
         return outputs
-
-    def _empty_like_input(self, inputs: Sequence[Any], shape: Sequence[int], dtype: str) -> Array:
-        for value in inputs:
-            own = getattr(value, "shape", None)  # a scalar has none
-            if own is not None:
-                like = value
-                if len(own) == len(shape) and own == shape and dtype_name(value.dtype) == dtype:
-                    return self.empty_like(value)
-        return self.empty(like, shape, dtype)
 
     def evaluate(
         self,
@@ -109,8 +98,7 @@ class Framework(ABC):
     ) -> Any:
         """Run a primitive now, and return its output or a tuple of them. Nothing is recorded."""
         outputs = self.allocate(primitive, inputs, attributes) if out is None else (out,)
-        native = attributes[: primitive.attribute_count]
-        results = self.run(primitive.operator, inputs, outputs, native)
+        results = self.run(primitive.operator, inputs, outputs, attributes)
         return results[0] if primitive.has_one_output else tuple(results)
 
     # The way in for every call. A framework that records calls, for gradients or for a graph,

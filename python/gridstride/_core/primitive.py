@@ -99,8 +99,24 @@ class Primitive:
         return tuple(converted)
 
     def infer(self, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> Sequence[Any]:
-        """The (shape, dtype) of each output. Unless a size is symbolic, it checks the arguments."""
-        specs = self.operator.infer(dtype_name, inputs, attributes[: self.attribute_count])
-        if specs is None and self.shapes is not None:
-            return self.shapes(*inputs, *attributes)
-        return specs or ()
+        """The (shape, dtype, twin) of each output. Unless a size is symbolic, it checks the call.
+
+        The twin is the position of the first input with that shape and type, or None.
+        """
+        specs = self.operator.infer(dtype_name, inputs, attributes)
+        if specs is not None or self.shapes is None:
+            return specs or ()
+        # Comparing symbols restricts a traced graph, so only a layout that needs a twin gets one.
+        others = inputs if self.layout is Layout.LIKE_INPUT else ()
+        return [(*spec, _twin_of(spec, others)) for spec in self.shapes(*inputs, *attributes)]
+
+
+def _twin_of(spec: Spec, inputs: Sequence[Any]) -> int | None:
+    for position, value in enumerate(inputs):
+        is_alike = (
+            getattr(value, "ndim", None) == len(spec.shape)
+            and dtype_name(value.dtype) == spec.dtype
+        )
+        if is_alike and tuple(value.shape) == tuple(spec.shape):
+            return position
+    return None

@@ -74,7 +74,7 @@ class Pooling:
 
     def _make_plan(self, shape: Sizes, strides: Sizes, *arguments: Any) -> Plan:
         windows = self.windows(self.rank, *arguments)
-        ((pooled, _),) = primitives.MAX_POOL.infer((Spec(shape, "float32"), None), (windows,))
+        pooled = primitives.MAX_POOL.infer((Spec(shape, "float32"), None), (windows,))[0][0]
         if shape[-self.rank - 1] == 0:
             raise Refusal("no channels, which only some of PyTorch's operators take")
         last = self.keeps_layout and len(shape) == self.rank + 2

@@ -54,8 +54,15 @@ def few_checks(monkeypatch):
 
 def test_check_notices_a_difference(monkeypatch, capsys, few_checks):
     need("cuda")
-    original = mirror.Mirror.read
-    monkeypatch.setattr(mirror.Mirror, "read", lambda self: -original(self))
+    original = mirror.Mirror.run
+
+    def spoiled(self, *arguments):
+        outputs = original(self, *arguments)
+        if self._gpu is not None:
+            outputs[0][...] = -outputs[0]
+        return outputs
+
+    monkeypatch.setattr(mirror.Mirror, "run", spoiled)
     assert main(["check"]) == 1
     assert "differs from the CPU" in capsys.readouterr().out
 

@@ -46,7 +46,9 @@ def test_the_catalogue_reaches_every_primitive(inferred):
 
 def test_every_rule_for_symbolic_sizes_agrees_with_the_native_one(inferred):
     for name, native, symbolic in inferred:
-        assert [(tuple(shape), dtype) for shape, dtype in symbolic] == native, name
+        assert [(tuple(shape), dtype) for shape, dtype in symbolic] == [
+            own[:2] for own in native
+        ], name
 
 
 def test_symbolic_sizes_of_strided_windows_agree_at_every_edge():
@@ -55,7 +57,7 @@ def test_symbolic_sizes_of_strided_windows_agree_at_every_edge():
     ):
         for padding in range(kernel // 2 + 1):
             windows = Windows(STRIDED, (kernel,), (), (stride,), (padding,), (dilation,), ceil)
-            ((shape, _),) = PRIMITIVES["max_pool"].infer((torch.ones(1, size), None), (windows,))
+            ((shape, _, _),) = PRIMITIVES["max_pool"].infer((torch.ones(1, size), None), (windows,))
             assert windows.pooled_shape((1, size)) == shape
 
 

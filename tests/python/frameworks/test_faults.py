@@ -111,6 +111,8 @@ def test_a_dropped_term_has_no_gradient():
         gs.synchronize()
     result.sum().backward()
     assert terms.grad.tolist() == [1, 0]
+    with pytest.raises(IndexError, match=r"index_select: .* got 99"):  # the same index, read again
+        gs.synchronize()
 
 
 @pytest.mark.parametrize("switch", ["", "gridstride.torch.enable()"])

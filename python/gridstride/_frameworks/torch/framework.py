@@ -42,13 +42,10 @@ def is_traced(values: Sequence[Any] = ()) -> bool:
     )
 
 
-def _make(factory: Any, *arguments: Any, **options: Any) -> Array:
-    try:
-        return factory(*arguments, **options)
-    except RuntimeError as error:  # the CPU's allocator raises a plain one, known only by its text
-        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-            raise OutOfMemoryError(*error.args) from None
-        raise
+def _raise_if_out_of_memory(error: RuntimeError) -> None:
+    """The CPU's allocator raises a plain `RuntimeError`, which only its text tells from others."""
+    if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        raise OutOfMemoryError(*error.args) from None
 
 
 class PyTorch(Differentiable):
@@ -65,24 +62,29 @@ class PyTorch(Differentiable):
                 "allowed; pass a clone as out"
             )
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        return self.empty_in_order(like, shape, dtype, None)
-
     def empty_like(self, like: Array) -> Array:
-        return _make(torch.empty_like, like)
+        try:
+            return torch.empty_like(like)
+        except RuntimeError as error:
+            _raise_if_out_of_memory(error)
+            raise
 
-    def empty_in_order(
-        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int] | None
+    def empty(
+        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int] | None = None
     ) -> Array:
         # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
-        if type(like) in _ORDINARY and type(shape) is tuple:  # so no size is symbolic
-            strides = _known_strides(shape, order and tuple(order))
-            return _make(empty_strided, like, shape, strides, _DTYPES[dtype])
-        if order is None:
-            return _make(like.new_empty, shape, dtype=_DTYPES[dtype])
-        return _make(
-            like.new_empty_strided, shape, dense_strides(shape, order), dtype=_DTYPES[dtype]
-        )
+        try:
+            if type(like) in _ORDINARY and type(shape) is tuple:  # so no size is symbolic
+                strides = _known_strides(shape, order and tuple(order))
+                return empty_strided(like, shape, strides, _DTYPES[dtype])
+            if order is None:
+                return like.new_empty(shape, dtype=_DTYPES[dtype])
+            return like.new_empty_strided(shape, dense_strides(shape, order), dtype=_DTYPES[dtype])
+        except RuntimeError as error:
+            _raise_if_out_of_memory(error)
+            raise
+
+    empty_in_order = empty
 
     def strides(self, array: Array) -> Sequence[int] | None:
         return array.stride() if array.layout is torch.strided else None
@@ -105,8 +107,22 @@ class PyTorch(Differentiable):
         attributes: tuple[Any, ...],
     ) -> Sequence[Array]:
         launch(operator, inputs, outputs, attributes)
-        private.increment_version(outputs)  # so that autograd notices a saved tensor's change
         return outputs
+
+    def evaluate(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Any],
+        attributes: tuple[Any, ...],
+        out: Array = None,
+    ) -> Any:
+        if out is None:
+            outputs = self.allocate(primitive, inputs, attributes)
+            launch(primitive.operator, inputs, outputs, attributes)
+            return outputs[0] if primitive.has_one_output else tuple(outputs)
+        launch(primitive.operator, inputs, (out,), attributes)
+        private.increment_version((out,))  # so that autograd notices a saved tensor's change
+        return out
 
     def apply(
         self,

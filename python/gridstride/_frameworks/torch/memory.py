@@ -64,7 +64,7 @@ def launch(
 ) -> None:
     """Queue a native operator on PyTorch's stream, with scratch from PyTorch's allocator."""
     # Nearly every call has only tensors that DLPack describes as they are. The native module sees
-    # for itself whether one may lack memory, and DLPack itself copies an output that is a lazy clone.
+    # for itself whether one may lack memory, and DLPack copies an output that is a lazy clone.
     is_ordinary = True
     try:
         for value in inputs:
@@ -92,7 +92,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
 
 
 def empty_strided(like: Array, shape: Sequence[int], strides: Sequence[int], dtype: Any) -> Array:
-    """For a real tensor. Inductor's allocators skip the dispatcher, and so take a third of the time.
+    """For a real tensor. Inductor's allocators skip the dispatcher, which saves most of the time.
 
     They also skip the fill that deterministic mode adds, so the caller must write every element.
     """

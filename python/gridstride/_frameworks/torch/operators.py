@@ -10,7 +10,7 @@ import torch
 from ..._core.framework import Differentiable
 from ..._core.primitive import PRIMITIVES, Array, Primitive
 from . import autograd
-from .private import hide_from_dynamo
+from .private import hide_from_dynamo, is_jit_tracing
 from .schemas import Schema, schema_of
 
 _library = torch.library.Library("gridstride", "FRAGMENT")
@@ -40,6 +40,11 @@ class Operator:
 
     def __call__(self, inputs: Sequence[Any], attributes: tuple[Any, ...], out: Array) -> Any:
         arguments = self._schema.pack(inputs, attributes)
+        if is_jit_tracing():  # it turns sizes into tensors, which it cannot take back as a list
+            arguments = tuple(
+                [*map(int, value)] if isinstance(value, tuple | list) else value
+                for value in arguments
+            )
         if out is not None:
             self._writing(out, *arguments)
             return out

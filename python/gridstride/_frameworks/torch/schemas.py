@@ -116,7 +116,7 @@ class _Pooling(Schema):
     def pack(self, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> tuple[Any, ...]:
         first, *middle, order = attributes
         windows = _pack_windows(first) if isinstance(first, Windows) else ("unpooling", (first,))
-        shape, dtype = self.primitive.infer(inputs, attributes)[0]
+        shape, dtype, _ = self.primitive.infer(inputs, attributes)[0]
         extra = middle if _native.Kind.dtype in self._middle else ()
         return *(*inputs, None)[:2], *windows, shape, dtype, order, *extra
 
