@@ -17,6 +17,12 @@ using RegisterOf = std::conditional_t<
     std::conditional_t<sizeof(Word) == 8, std::uint64_t,
                        std::conditional_t<sizeof(Word) == 4, std::uint32_t, std::uint16_t>>>;
 
+/// Marks the line to be evicted first, which leaves more of the cache to rows that are read again.
+template <class Word>
+__device__ void store_streaming(Word* address, Word word) {
+  __stcs(address, word);
+}
+
 /// The tensors of a gather, as a kernel's argument.
 template <class Word, class Index>
 struct GatherTensors {

@@ -83,7 +83,9 @@ __global__ void __launch_bounds__(gather_threads)
 #pragma unroll
   for (int item = 0; item < pack_items; ++item) {
     const std::uint32_t pack = first + item * gather_threads;
-    if (pack < pack_count) packs[item].store(tensors.out + head + pack * Pack::width);
+    if (pack < pack_count)
+      store_streaming(reinterpret_cast<uint4*>(tensors.out + head + pack * Pack::width),
+                      kit::bit_cast<uint4>(packs[item]));
   }
 
   // 4. The first threads of the grid move the few words before and after the packs.

@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(gather_threads)
   // 3. Store them, and report a bad index.
 #pragma unroll
   for (int item = 0; item < word_items; ++item) {
-    if (first + item * gather_threads < count) tensors.out[to[item]] = words[item];
+    if (first + item * gather_threads < count) store_streaming(tensors.out + to[item], words[item]);
   }
   tensors.check(worst);
 }

@@ -213,15 +213,17 @@ __global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
   //    the work of the blocks that left it, and then round the totals.
   if constexpr (kit::is_float<T>) {
     if (__syncthreads_or(any_undecided) == 0) return;
-    unsigned block = is_split ? group.rank() : blockIdx.x;
+    // One loop could serve both cases, but it makes the exact pass over short rows slower.
+    if (!is_split) {
+      return sum_tile_exactly(problem, fast.tile, fast.share, undecided, workspace.totals);
+    }
 #pragma unroll 1
-    do {
+    for (unsigned block = group.rank(); block < gridDim.x; block += group.size()) {
       const BlockWork work(plan, problem.first_tile, block);
-      sum_tile_exactly(problem, work.tile, work.share,
-                       is_split ? workspace.undecided + work.first_output : undecided,
+      sum_tile_exactly(problem, work.tile, work.share, workspace.undecided + work.first_output,
                        workspace.totals);
-    } while (is_split && (block += group.size()) < gridDim.x);
-    if (is_split) round_totals(problem, workspace, group);
+    }
+    round_totals(problem, workspace, group);
   }
 }
 
