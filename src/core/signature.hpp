@@ -36,27 +36,40 @@ struct TensorParameter {
   bool may_overlap_itself = false;
 
   constexpr TensorParameter like(const char* input) const {
-    return with(&TensorParameter::typed_like, input);
-  }
-  constexpr TensorParameter may_alias(const char* input, const char* other = nullptr) const {
-    return with(&TensorParameter::aliases, std::array{input, other});
-  }
-  constexpr TensorParameter optional() const { return with(&TensorParameter::is_optional, true); }
-  /// It stands for any number of tensors. It must come last, and a signature has at most one.
-  constexpr TensorParameter repeated() const { return with(&TensorParameter::is_repeated, true); }
-  constexpr TensorParameter or_scalar() const {
-    return with(&TensorParameter::may_be_scalar, true);
-  }
-  /// For an output of which the caller knows that the elements written are distinct.
-  constexpr TensorParameter overlapping() const {
-    return with(&TensorParameter::may_overlap_itself, true);
+    TensorParameter changed = *this;
+    changed.typed_like = input;
+    return changed;
   }
 
- private:
-  template <class Value>
-  constexpr TensorParameter with(Value TensorParameter::*field, Value value) const {
+  constexpr TensorParameter may_alias(const char* input, const char* other = nullptr) const {
     TensorParameter changed = *this;
-    changed.*field = value;
+    changed.aliases = {input, other};
+    return changed;
+  }
+
+  constexpr TensorParameter optional() const {
+    TensorParameter changed = *this;
+    changed.is_optional = true;
+    return changed;
+  }
+
+  /// It stands for any number of tensors, and must come last in its list.
+  constexpr TensorParameter repeated() const {
+    TensorParameter changed = *this;
+    changed.is_repeated = true;
+    return changed;
+  }
+
+  constexpr TensorParameter or_scalar() const {
+    TensorParameter changed = *this;
+    changed.may_be_scalar = true;
+    return changed;
+  }
+
+  /// For an output of which the caller knows that the elements written are distinct.
+  constexpr TensorParameter overlapping() const {
+    TensorParameter changed = *this;
+    changed.may_overlap_itself = true;
     return changed;
   }
 };
