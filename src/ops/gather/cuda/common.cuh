@@ -20,7 +20,11 @@ using RegisterOf = std::conditional_t<
 /// Marks the line to be evicted first, which leaves more of the cache to rows that are read again.
 template <class Word>
 __device__ void store_streaming(Word* address, Word word) {
+#ifdef __NVCC__
   __stcs(address, word);
+#else  // clang, which the linter is built on, lacks that intrinsic
+  *address = word;
+#endif
 }
 
 /// The tensors of a gather, as a kernel's argument.
