@@ -18,6 +18,8 @@ from .gradients import save_other_factors, unbroadcast
 
 def broadcast_shapes(first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
     """Unlike NumPy's, it leaves symbolic sizes symbolic, and checks nothing."""
+    if len(first) == len(last) and first == last:  # a size that depends on data may or may not be 1
+        return tuple(first)
     pairs = list(itertools.zip_longest(first[::-1], last[::-1], fillvalue=1))[::-1]
     return tuple(b if a == 1 else a for a, b in pairs)
 

@@ -24,7 +24,7 @@ def _index_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None, A
 def _scatter_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None, Array]:
     (index,), (dim,), shape, of_src = call.saved, call.attributes, call.inputs[2].shape, None
     if call.needs[2] and 0 in index.shape:  # such an index may have any number of axes
-        of_src = call.framework.constant(gradient, 0, shape)
+        of_src = call.framework.call("copy", call.framework.constant(gradient, 0, shape))
     elif call.needs[2]:
         of_src = call.framework.call("gather", gradient, index, dim).reshape(index.shape or (1,))
         if of_src.shape != (shape or (1,)):  # the rest of src was not used

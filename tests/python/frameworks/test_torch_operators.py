@@ -145,6 +145,35 @@ def test_symbolic_sizes_still_save_one_byte_a_window(kernel, saved):
     assert node.meta["val"][1].dtype == saved
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.forward = lambda x: function(x)
+
+
+@pytest.mark.parametrize(
+    "function", [gs.copy, lambda y: gs.add(y, 1), lambda y: gs.multiply(y, y), gs.sum]
+)
+def test_sizes_that_depend_on_data_export(function):
+    model, x = Calling(lambda x: function(x[x[:, 0] > 0])), draw("cpu", 9, 3)
+    assert_same(torch.export.export(model, (x,)).module()(-x), model(-x))
+
+
+@pytest.mark.parametrize(
+    ("error", "function"),
+    [
+        (np.exceptions.AxisError, lambda x: gs.sum(x, 5)),
+        (np.exceptions.AxisError, lambda x: gs.vecdot(x, x, axis=3)),
+        (TypeError, lambda x: gs.mean(x.long())),
+        (ValueError, lambda x: gs.add(x, x[1:])),
+        (ValueError, lambda x: gs.avg_pool1d(x, x.shape[1] + 1)),
+    ],
+)
+def test_symbolic_sizes_do_not_hide_a_bad_call(error, function):
+    with pytest.raises(error, match="expected"):
+        make_fx(lambda x: function(x), tracing_mode="symbolic")(draw("cpu", 4, 5))
+
+
 def test_an_exported_max_without_winners_refuses_a_gradient():
     model, x = gridstride.torch.convert(torch.nn.MaxPool2d(2)), draw("cpu", 1, 4, 4)
     exported = torch.export.export(model, (x,)).module()

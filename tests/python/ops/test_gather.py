@@ -50,6 +50,12 @@ def test_the_gradient_is_an_exact_sum(device, function):
     assert x.grad.tolist() == [1, 5]
 
 
+def test_a_scatter_of_nothing_has_a_gradient_that_can_be_written():
+    src = draw("cpu", 3, 2).requires_grad_()
+    result = gs.scatter_add(draw("cpu", 4, 2), 0, torch.zeros(0, 2, dtype=torch.int64), src)
+    assert torch.autograd.grad(result.sum(), src)[0].add_(1).tolist() == [[1, 1]] * 3
+
+
 @every_kind
 @pytest.mark.parametrize("function", [gs.index_select, gs.gather])
 @pytest.mark.parametrize("bad", [3, -1])

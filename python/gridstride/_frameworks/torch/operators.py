@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from ..._core.arguments import dtype_name
 from ..._core.framework import Differentiable
-from ..._core.primitive import PRIMITIVES, Array, Primitive
+from ..._core.primitive import PRIMITIVES, Array, Primitive, Spec
 from . import autograd
-from .private import hide_from_dynamo, is_jit_tracing
+from .private import example_of, hide_from_dynamo, is_jit_tracing
 from .schemas import Schema, schema_of
 
 _library = torch.library.Library("gridstride", "FRAGMENT")
@@ -27,6 +28,16 @@ def _define(schema: str, kernel: Any, fake_kernel: Any) -> Any:
     return overload
 
 
+def _in_example(value: Any) -> Any:
+    """An argument with each symbol replaced by its value in the example that is being traced."""
+    if isinstance(value, torch.Tensor):
+        return Spec(_in_example(value.shape), value.dtype)
+    if isinstance(value, tuple | list):
+        return tuple(map(_in_example, value))
+    is_symbol = isinstance(value, torch.SymInt | torch.SymFloat)
+    return example if is_symbol and (example := example_of(value)) is not None else value
+
+
 class Operator:
     """`name`, which returns new tensors, and `name_out`, which writes into its first argument."""
 
@@ -39,6 +50,8 @@ class Operator:
             self._writing = self._define_writing()
 
     def __call__(self, inputs: Sequence[Any], attributes: tuple[Any, ...], out: Array) -> Any:
+        if out is None:  # The rule for symbolic sizes checks nothing, so check the example now.
+            self._primitive.operator.infer(dtype_name, _in_example(inputs), _in_example(attributes))
         arguments = self._schema.pack(inputs, attributes)
         if is_jit_tracing():  # it turns sizes into tensors, which it cannot take back as a list
             arguments = tuple(

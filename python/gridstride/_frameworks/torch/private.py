@@ -58,6 +58,14 @@ def has_proxy_mode() -> bool:
     return bool(torch._C._get_dispatch_mode(key) or torch._ops._get_dispatch_mode_pre_dispatch(key))
 
 
+def example_of(symbol: Any) -> Any:
+    """The value that a symbol has in the traced example, or None if it depends on data.
+
+    Unlike `int(symbol)`, this does not tie the graph to that value.
+    """
+    return symbol.node.hint
+
+
 def out_argument_names(overload: Any) -> list[str]:
     return [argument.name for argument in overload._schema.arguments if argument.is_out]
 
