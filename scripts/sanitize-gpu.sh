@@ -11,9 +11,15 @@ export GTEST_TOTAL_SHARDS=$((($(nproc) + 3) / 4)) GTEST_BRIEF=${GTEST_BRIEF:-1}
 export GRIDSTRIDE_REQUIRE_GPU=1 GRIDSTRIDE_FEW_CASES=1 OMP_NUM_THREADS=1
 declare -A jobs
 for tool in memcheck racecheck initcheck synccheck; do
+  # initcheck itself crashes on a green context. The other tools run those tests.
+  own_filter=$filter
+  if [[ $tool == initcheck ]]; then
+    [[ $filter == *:-* ]] || own_filter+=:-
+    own_filter+=':*GreenContext'
+  fi
   for ((shard = 0; shard < GTEST_TOTAL_SHARDS; ++shard)); do
     GTEST_SHARD_INDEX=$shard compute-sanitizer --tool "$tool" --error-exitcode 1 --print-limit 5 \
-      "$tests" --gtest_filter="$filter" > "$logs/$tool-$shard" 2>&1 &
+      "$tests" --gtest_filter="$own_filter" > "$logs/$tool-$shard" 2>&1 &
     jobs[$tool-$shard]=$!
   done
 done

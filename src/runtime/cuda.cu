@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <future>
+#include <mutex>
 #include <thread>
 
 #include "gridstride/kit/launch.cuh"
@@ -141,14 +142,21 @@ void clear(void* memory, std::size_t bytes, const Call& call) {
 }
 
 void* map_to_device(void* memory, std::size_t bytes) {
-  void* address = nullptr;
-  if (cudaHostGetDevicePointer(&address, memory, 0) == cudaSuccess) return address;
+  // No call here fails in ordinary use, since compute-sanitizer would report it in users' programs.
+  cudaPointerAttributes attributes{};
+  const auto is_registered = [&] {
+    check_cuda(cudaPointerGetAttributes(&attributes, memory), "fault reports");
+    return attributes.type == cudaMemoryTypeHost;
+  };
+  if (is_registered()) return attributes.devicePointer;
+  static std::mutex registering;
+  const std::lock_guard lock(registering);
   const RelaxedCapture relaxed;
-  // If another thread has just done the same, this fails and the next call succeeds.
-  cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped);
-  cudaGetLastError();
-  check_cuda(cudaHostGetDevicePointer(&address, memory, 0), "fault reports");
-  return address;
+  while (!is_registered()) {
+    check_cuda(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+               "fault reports");
+  }
+  return attributes.devicePointer;
 }
 
 cudaEvent_t record_event(cudaStream_t stream) {
