@@ -73,7 +73,7 @@ def test_a_flag_that_gets_round_the_build_stops_it(compile_as, flag):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
 def test_device_code_keeps_ieee_arithmetic(compile_as):
-    result, ptx = compile_as("reduce/cuda.cu", DEVICE_PROBE, "--ptx")
+    result, ptx = compile_as("reduce/cuda/whole.cu", DEVICE_PROBE, "--ptx")
     assert result.returncode == 0, result.stderr
     found = re.findall(r"\b(?:sqrt|div|mul|add|fma)\.\S*f32", ptx.read_text())
     assert sorted(found) == ["add.rn.f32", "div.rn.f32", "mul.rn.f32", "sqrt.rn.f32"]
