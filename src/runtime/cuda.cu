@@ -143,20 +143,24 @@ void clear(void* memory, std::size_t bytes, const Call& call) {
 
 void* map_to_device(void* memory, std::size_t bytes) {
   // No call here fails in ordinary use, since compute-sanitizer would report it in users' programs.
-  cudaPointerAttributes attributes{};
   const auto is_registered = [&] {
+    cudaPointerAttributes attributes{};
     check_cuda(cudaPointerGetAttributes(&attributes, memory), "fault reports");
     return attributes.type == cudaMemoryTypeHost;
   };
-  if (is_registered()) return attributes.devicePointer;
-  static std::mutex registering;
-  const std::lock_guard lock(registering);
-  const RelaxedCapture relaxed;
-  while (!is_registered()) {
-    check_cuda(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
-               "fault reports");
+  if (!is_registered()) {
+    static std::mutex registering;
+    const std::lock_guard lock(registering);
+    const RelaxedCapture relaxed;
+    if (!is_registered()) {
+      check_cuda(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
+                 "fault reports");
+    }
   }
-  return attributes.devicePointer;
+  // Not the attributes' device pointer, which is null on a thread that has no context yet.
+  void* address = nullptr;
+  check_cuda(cudaHostGetDevicePointer(&address, memory, 0), "fault reports");
+  return address;
 }
 
 cudaEvent_t record_event(cudaStream_t stream) {

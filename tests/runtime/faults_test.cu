@@ -1,5 +1,6 @@
 // Where a GPU's faults go: streams, graphs, a device reset and the end of the process.
 #include <deque>
+#include <thread>
 
 #include "support/backend.hpp"
 #include "support/streams.cuh"
@@ -29,6 +30,18 @@ TEST_F(FaultsOnGpu, AFaultIsRaisedOnItsOwnStreamOnly) {
   EXPECT_NO_THROW(synchronize(device(), sound.get()));
   EXPECT_THROW(synchronize(device(), faulty.get()), IndexError);
   EXPECT_NO_THROW(synchronize());
+}
+
+TEST_F(FaultsOnGpu, AThreadThatHasNoContextYetReportsToo) {
+  const Tensor input = Tensor::from(std::vector<float>{1, 5}, device());
+  const Tensor index = Tensor::from(std::vector{1, 99}, device());
+  Tensor out({2}, DType::float32, device());
+  const auto call = [&] { index_select(input, 0, index, out); };
+  call();  // so that the new thread finds the table of faults registered
+  EXPECT_THROW(synchronize(), IndexError);
+  std::thread(call).join();
+  EXPECT_THROW(synchronize(), IndexError);
+  EXPECT_EQ(out.to_vector<float>(), (std::vector<float>{5, 0}));
 }
 
 TEST_F(FaultsOnGpu, EachReplayOfAGraphRaisesAgain) {
