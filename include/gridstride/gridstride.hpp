@@ -7,6 +7,7 @@
 #include "gridstride/partial_sum.hpp"
 #include "gridstride/pool.hpp"
 #include "gridstride/reduce.hpp"
+#include "gridstride/resample.hpp"
 #include "gridstride/runtime.hpp"
 #include "gridstride/scatter.hpp"
 #include "gridstride/tensor.hpp"

@@ -114,13 +114,10 @@ class Converted {
       case Kind::axis:
       case Kind::integer: return integer_from(value);
       case Kind::axes:
-      case Kind::integers: {
-        auto* const first = allocator().allocate_object<std::int64_t>(nb::len(value));
-        auto* last = first;
-        for (const nb::handle item : value) *last++ = integer_from(item);
-        return detail::Integers(first, last);
-      }
+      case Kind::integers: return keep_list(value, integer_from);
+      case Kind::reals: return keep_list(value, real_from);
       case Kind::flag: return nb::cast<bool>(value);
+      case Kind::choice: return choice_from(signature_.name, parameter, value);
       case Kind::scalar: return scalar_from(signature_.name, parameter.name, value);
       case Kind::dtype: return dtype_from(signature_.name, {parameter.name}, value);
       case Kind::windows: return keep(windows_from(value));
@@ -133,6 +130,13 @@ class Converted {
   const T* keep(const T& value) {
     static_assert(std::is_trivially_destructible_v<T>);
     return allocator().new_object<T>(value);
+  }
+
+  template <class T>
+  std::span<const T> keep_list(const Items& items, T (*convert_item)(nb::handle)) {
+    T* const values = allocator().allocate_object<T>(items.size());
+    for (std::size_t k = 0; k < items.size(); ++k) values[k] = convert_item(items[k]);
+    return {values, items.size()};
   }
 
   std::pmr::polymorphic_allocator<> allocator() { return &memory_; }
@@ -217,9 +221,7 @@ nb::object infer(const Operator& callee, nb::handle dtype_name, nb::handle input
 
 /// Whether one byte can name each window's winner, or None if any size is symbolic.
 nb::object allows_offsets(nb::handle windows, nb::handle shape) try {
-  Dims sizes;
-  for (const nb::handle size : shape) sizes.push_back(integer_from(size));
-  return nb::bool_(detail::allows_offsets(sizes, windows_from(windows)));
+  return nb::bool_(detail::allows_offsets(dims_from(shape), windows_from(windows)));
 } catch (const Symbolic&) {
   return nb::none();
 }
@@ -238,7 +240,9 @@ void define_signatures(nb::module_& module) {
       .value("axes", Kind::axes)
       .value("integer", Kind::integer)
       .value("integers", Kind::integers)
+      .value("reals", Kind::reals)
       .value("flag", Kind::flag)
+      .value("choice", Kind::choice)
       .value("scalar", Kind::scalar)
       .value("dtype", Kind::dtype)
       .value("windows", Kind::windows);

@@ -43,13 +43,6 @@ void check_rank(const char* where, const char* name, std::size_t rank) {
                    "; reshape it to merge some");
 }
 
-Dims dims_from(nb::handle values) {
-  const Items items(values);
-  Dims dims;
-  for (std::size_t k = 0; k < items.size(); ++k) dims.push_back(integer_from(items[k]));
-  return dims;
-}
-
 DType dtype_from_dlpack(const char* where, const TensorParameter& parameter,
                         nb::dlpack::dtype type) {
   using Code = nb::dlpack::dtype_code;
@@ -113,6 +106,27 @@ View from_tuple(const char* where, const TensorParameter& parameter, const nb::t
 std::int64_t integer_from(nb::handle value) {
   if (PyLong_Check(value.ptr()) == 0) throw Symbolic();
   return nb::cast<std::int64_t>(value);
+}
+
+Dims dims_from(nb::handle values) {
+  const Items items(values);
+  Dims dims;
+  for (std::size_t k = 0; k < items.size(); ++k) dims.push_back(integer_from(items[k]));
+  return dims;
+}
+
+double real_from(nb::handle value) {
+  if (PyFloat_Check(value.ptr()) == 0 && PyLong_Check(value.ptr()) == 0) throw Symbolic();
+  return nb::cast<double>(value);
+}
+
+std::int64_t choice_from(const char* where, const detail::AttributeParameter& parameter,
+                         nb::handle name) {
+  const nb::str text(name);
+  const auto found = std::ranges::find(parameter.choices, std::string_view(text.c_str()));
+  if (found == parameter.choices.end())
+    detail::refuse_choice(where, parameter, nb::repr(name).c_str());
+  return found - parameter.choices.begin();
 }
 
 Scalar scalar_from(const char* where, const char* name, nb::handle number) {

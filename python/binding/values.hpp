@@ -41,7 +41,13 @@ T* pointer_from(nb::handle address) {
 }
 
 std::int64_t integer_from(nb::handle value);
+Dims dims_from(nb::handle values);
+double real_from(nb::handle value);
 Scalar scalar_from(const char* where, const char* name, nb::handle number);
+
+/// The position of `name` among the parameter's choices.
+std::int64_t choice_from(const char* where, const detail::AttributeParameter& parameter,
+                         nb::handle name);
 
 /// From the `Windows` of gridstride/_core/windows.py.
 Windows windows_from(nb::handle description);

@@ -104,6 +104,18 @@ void check_single(const char* where, Argument argument) {
                    argument.view.shape());
 }
 
+void check_choice(const char* where, const AttributeParameter& parameter, std::int64_t position) {
+  if (position < 0 || position >= std::ssize(parameter.choices))
+    refuse_choice(where, parameter, std::to_string(position));
+}
+
+void refuse_choice(const char* where, const AttributeParameter& parameter, std::string_view got) {
+  std::string names;
+  for (const char* const name : parameter.choices)
+    names.append(names.empty() ? "" : ", ").append(name);
+  fail<ValueError>(where, "expected ", parameter.name, " to be one of ", names, ", got ", got);
+}
+
 int checked_axis(const char* where, const char* name, std::int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) {
     fail<IndexError, Cause::axis>(where, "expected ", name, " within ", rank, " axes, got ", axis);

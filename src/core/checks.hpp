@@ -37,6 +37,13 @@ void check_types(const char* where, Argument argument, Types allowed);
 void check_single(const char* where, Argument argument);
 void check_shape(const char* where, Argument argument, const Dims& expected);
 
+/// `position` is that of one of the parameter's choices.
+void check_choice(const char* where, const AttributeParameter& parameter, std::int64_t position);
+
+/// The error for a value, called `got`, that is none of them.
+[[noreturn]] void refuse_choice(const char* where, const AttributeParameter& parameter,
+                                std::string_view got);
+
 /// One of `rank` axes, counted from the front.
 int checked_axis(const char* where, const char* name, std::int64_t axis, int rank);
 

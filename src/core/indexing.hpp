@@ -1,7 +1,7 @@
 // What the operators that take an index tensor share: its shapes, and its bad values.
 #pragma once
 
-#include "core/checks.hpp"
+#include "core/operator.hpp"
 #include "runtime/faults.hpp"
 
 namespace gridstride::detail {
@@ -12,6 +12,11 @@ extern const FaultKind bad_index;
 /// As in PyTorch, a tensor of no axes counts as a vector of one element.
 Dims with_an_axis(const Dims& shape);
 ConstView with_an_axis(const ConstView& view);
+
+/// The attribute "dim", as an axis of the input "input".
+inline int indexed_axis(const Arguments& in) {
+  return in.axis("dim", with_an_axis(in.input("input").view.shape()).size());
+}
 
 /// The shape of the slices of `whole` along `axis` that `index` names. It must be a vector.
 Dims shape_of_slices(const char* where, const Dims& whole, int axis, const Dims& index);

@@ -85,6 +85,10 @@ Specs infer(const Operator& callee, const Arguments& arguments) {
       check_same_dtype(arguments.where, input, {parameter.typed_like, *model});
     }
   });
+  for (const AttributeParameter& parameter : callee.signature.attributes) {
+    if (parameter.kind == AttributeParameter::Kind::choice)
+      check_choice(arguments.where, parameter, arguments.get<std::int64_t>(parameter.name));
+  }
   return callee.infer(arguments);
 }
 

@@ -42,10 +42,11 @@ struct Output {
 };
 
 using Integers = std::span<const std::int64_t>;
+using Reals = std::span<const double>;
 
 /// `monostate` is an attribute that was left out.
-using Attribute =
-    std::variant<std::monostate, std::int64_t, Integers, bool, Scalar, DType, const Windows*>;
+using Attribute = std::variant<std::monostate, std::int64_t, Integers, Reals, bool, Scalar, DType,
+                               const Windows*>;
 
 /// A span that a braced list converts to. Use it only as a function's parameter.
 template <class T>

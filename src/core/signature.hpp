@@ -83,10 +83,23 @@ constexpr TensorParameter indices(const char* name) { return {name, Types::integ
 /// An argument that is not a tensor.
 struct AttributeParameter {
   /// An axis is an integer that a tracer must know. Any other integer may vary between calls.
-  enum class Kind : std::uint8_t { axis, axes, integer, integers, flag, scalar, dtype, windows };
+  enum class Kind : std::uint8_t {
+    axis,
+    axes,
+    integer,
+    integers,
+    reals,
+    flag,
+    choice,
+    scalar,
+    dtype,
+    windows
+  };
 
   const char* name = nullptr;
   Kind kind = Kind::integer;
+  /// For a choice. C++ passes a position in this list, and Python the name there.
+  std::span<const char* const> choices = {};
 };
 
 namespace attribute {
@@ -97,7 +110,11 @@ constexpr AttributeParameter axis(const char* name) { return {name, Kind::axis};
 constexpr AttributeParameter axes(const char* name) { return {name, Kind::axes}; }
 constexpr AttributeParameter integer(const char* name) { return {name, Kind::integer}; }
 constexpr AttributeParameter integers(const char* name) { return {name, Kind::integers}; }
+constexpr AttributeParameter reals(const char* name) { return {name, Kind::reals}; }
 constexpr AttributeParameter flag(const char* name) { return {name, Kind::flag}; }
+constexpr AttributeParameter choice(const char* name, std::span<const char* const> choices) {
+  return {name, Kind::choice, choices};
+}
 constexpr AttributeParameter scalar(const char* name) { return {name, Kind::scalar}; }
 constexpr AttributeParameter dtype(const char* name) { return {name, Kind::dtype}; }
 constexpr AttributeParameter windows(const char* name) { return {name, Kind::windows}; }

@@ -15,20 +15,22 @@ Operators operators_of() {
   return {&operator_of<Definitions>...};
 }
 
-// Each family defines its part of the table, at the end of its operators.cpp.
+// Each part of the table stands below the definitions of its operators.
 Operators elementwise_operators();
 Operators gather_operators();
 Operators index_operators();
+Operators padding_operators();
 Operators partial_sum_operators();
 Operators pool_operators();
 Operators reduce_operators();
+Operators resizing_operators();
 Operators scatter_operators();
 
 inline Operators all_operators() {
   Operators all;
-  for (const auto family :
-       {elementwise_operators, gather_operators, index_operators, partial_sum_operators,
-        pool_operators, reduce_operators, scatter_operators}) {
+  for (const auto family : {elementwise_operators, gather_operators, index_operators,
+                            padding_operators, partial_sum_operators, pool_operators,
+                            reduce_operators, resizing_operators, scatter_operators}) {
     for (const Operator* const entry : family()) all.push_back(entry);
   }
   return all;

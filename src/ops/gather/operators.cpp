@@ -8,10 +8,6 @@ namespace gridstride {
 namespace detail {
 namespace {
 
-int gather_axis(const Arguments& in) {
-  return in.axis("dim", with_an_axis(in.input("input").view.shape()).size());
-}
-
 struct IndexSelect {
   static constexpr Signature signature{.name = "index_select",
                                        .inputs = {tensor("input"), indices("index")},
@@ -22,14 +18,14 @@ struct IndexSelect {
     const ConstView& input = in.input("input").view;
     const Argument index = in.input("index");
     const Dims shape =
-        shape_of_slices(in.where, input.shape(), gather_axis(in), index.view.shape());
+        shape_of_slices(in.where, input.shape(), indexed_axis(in), index.view.shape());
     if (input.rank() == 0) check_single(in.where, index);  // the result then has no axes either
     return {{input.rank() == 0 ? Dims() : shape, input.dtype()}};
   }
 
   static void run(const Call& call, const Arguments& in) {
     const View& out = in.output("out");
-    const int axis = gather_axis(in);
+    const int axis = indexed_axis(in);
     run_gather(call, in.input("input").view, axis,
                expand_index(in.input("index").view, axis, with_an_axis(out.shape())), out);
   }
@@ -44,14 +40,14 @@ struct GatherElements {
   static Specs infer(const Arguments& in) {
     const Argument input = in.input("input");
     const ConstView& index = in.input("index").view;
-    const int axis = gather_axis(in);
+    const int axis = indexed_axis(in);
     // As in PyTorch, an empty index may have any shape.
     if (index.count() > 0) check_index_fits(in.where, index.shape(), input, axis);
     return {{index.shape(), input.view.dtype()}};
   }
 
   static void run(const Call& call, const Arguments& in) {
-    run_gather(call, in.input("input").view, gather_axis(in), with_an_axis(in.input("index").view),
+    run_gather(call, in.input("input").view, indexed_axis(in), with_an_axis(in.input("index").view),
                in.output("out"));
   }
 };

@@ -9,16 +9,12 @@ namespace gridstride {
 namespace detail {
 namespace {
 
-int scatter_axis(const Arguments& in) {
-  return in.axis("dim", with_an_axis(in.input("input").view.shape()).size());
-}
-
 /// out = input, plus `alpha` times each element of `source` at the position that `index` gives it.
 void scatter(const Call& call, const Arguments& in, const ConstView& index, const ConstView& source,
              const Scalar& alpha) {
   const ConstView& input = in.input("input").view;
   const View& out = in.output("out");
-  const int axis = scatter_axis(in);
+  const int axis = indexed_axis(in);
   check_index_values(in.where, index, axis, with_an_axis(out.shape())[axis]);
   const auto copy_input = [&] {
     if (!is_same_view(out, input)) copy(input, out, call.stream());
@@ -39,7 +35,7 @@ struct IndexAdd {
   static Specs infer(const Arguments& in) {
     const ConstView& input = in.input("input").view;
     const Dims slices =
-        shape_of_slices(in.where, input.shape(), scatter_axis(in), in.input("index").view.shape());
+        shape_of_slices(in.where, input.shape(), indexed_axis(in), in.input("index").view.shape());
     check_scalar(in.where, "alpha", in.get<Scalar>("alpha"), input.dtype());
     check_shape(in.where, {"source", with_an_axis(in.input("source").view)}, slices);
     return {{input.shape(), input.dtype()}};
@@ -47,7 +43,7 @@ struct IndexAdd {
 
   static void run(const Call& call, const Arguments& in) {
     const ConstView source = with_an_axis(in.input("source").view);
-    scatter(call, in, expand_index(in.input("index").view, scatter_axis(in), source.shape()),
+    scatter(call, in, expand_index(in.input("index").view, indexed_axis(in), source.shape()),
             source, in.get<Scalar>("alpha"));
   }
 };
@@ -62,7 +58,7 @@ struct ScatterAdd {
   static Specs infer(const Arguments& in) {
     const Argument input = in.input("input");
     const ConstView& index = in.input("index").view;
-    const int axis = scatter_axis(in);
+    const int axis = indexed_axis(in);
     if (index.count() > 0) {  // as in PyTorch, an empty index may have any shape
       check_index_fits(in.where, index.shape(), in.input("src"));
       check_index_fits(in.where, index.shape(), input, axis);

@@ -1,0 +1,264 @@
+// What a resizing or a padding does along one axis, as a matrix from inputs to outputs.
+//
+// Each row of the matrix has one band of taps: a run of inputs, each with a weight. From row to
+// row, neither end of the band moves back, except where padding reflects or wraps. A gradient uses
+// the columns of the same matrix, so it gathers too.
+//
+// `Real` is double for float64 tensors, and float for all others.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "gridstride/kit/config.hpp"
+
+namespace gridstride::detail {
+
+/// A run of positions along an axis.
+struct alignas(16) Band {
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+
+  GRIDSTRIDE_HOST_DEVICE std::int64_t end() const { return first + count; }
+};
+
+enum class Filter : std::uint8_t {
+  // These pick one input for each output.
+  identity,
+  nearest,
+  nearest_exact,
+  constant,
+  reflect,
+  replicate,
+  circular,
+  // These weigh several, by a curve. To add one, give it a case in `radius_of` and in `curve_at`.
+  linear,
+  cubic,
+};
+
+/// The distance at which the curve has fallen to zero for good.
+GRIDSTRIDE_HOST_DEVICE constexpr int radius_of(Filter filter) {
+  return filter == Filter::cubic ? 2 : 1;
+}
+
+/// The weight of an input at `distance`, which is not negative.
+template <class Real>
+GRIDSTRIDE_HOST_DEVICE Real curve_at(Filter filter, bool antialias, Real distance) {
+  const Real x = distance;
+  if (x >= static_cast<Real>(radius_of(filter))) return 0;
+  if (filter == Filter::linear) return 1 - x;
+  // Keys's cubic, in factors, which keep their precision near its zeros. `a` is its slope at 1.
+  const Real a = antialias ? -0.5 : -0.75;
+  if (x < 1) return (x - 1) * std::fma(std::fma(a + 2, x, Real{-1}), x, Real{-1});
+  return a * (x - 1) * ((x - 2) * (x - 2));
+}
+
+struct AxisFilter {
+  Filter kind = Filter::identity;
+  bool align_corners = false;
+  /// Whether the curve is stretched over all the inputs that an output covers.
+  bool antialias = false;
+  std::int64_t input_size = 1;
+  std::int64_t output_size = 1;
+  /// For resizing: the inputs from one output to the next. It has been rounded to `Real`, or to
+  /// float for the nearest modes.
+  double scale = 1;
+  /// For padding: the outputs that come before input 0. It is negative if inputs are cropped.
+  std::int64_t before = 0;
+
+  GRIDSTRIDE_HOST_DEVICE bool picks() const { return kind < Filter::linear; }
+  GRIDSTRIDE_HOST_DEVICE bool pads() const { return picks() && kind >= Filter::constant; }
+
+  /// For a filter that picks: the input of this output, or -1 for the constant.
+  GRIDSTRIDE_HOST_DEVICE std::int64_t pick(std::int64_t output) const {
+    const std::int64_t last = input_size - 1;
+    const std::int64_t at = output - before;
+    if (kind == Filter::nearest || kind == Filter::nearest_exact) {
+      const float centre = static_cast<float>(output) + (kind == Filter::nearest ? 0 : 0.5F);
+      return kit::min(floor_within(centre * static_cast<float>(scale), 0x1p62F), last);
+    }
+    if (at >= 0 && at <= last) return at;
+    if (kind == Filter::reflect) return at < 0 ? -at : 2 * last - at;
+    if (kind == Filter::replicate) return at < 0 ? 0 : last;
+    if (kind == Filter::circular) return at < 0 ? at + period() : at - period();
+    return -1;
+  }
+
+  /// For padding: the outputs that pick this input, as three runs in rising order. Any may be
+  /// empty.
+  GRIDSTRIDE_HOST_DEVICE Band pickers(std::int64_t input, int run) const {
+    const std::int64_t last = input_size - 1;
+    const std::int64_t own = input + before;
+    std::int64_t first = own;
+    std::int64_t end = run == 1 ? own + 1 : own;
+    if (kind == Filter::replicate && run == 1) {
+      if (input == 0) first = 0;
+      if (input == last) end = output_size;
+    } else if (kind == Filter::reflect && run != 1 && input != (run == 0 ? 0 : last)) {
+      first = run == 0 ? before - input : before + 2 * last - input;
+      end = first + 1;
+    } else if (kind == Filter::circular && run != 1 && own >= 0 && own < output_size) {
+      first = run == 0 ? own - period() : own + period();
+      end = first + 1;
+    }
+    first = kit::max<std::int64_t>(first, 0);
+    return {first, kit::max<std::int64_t>(kit::min(end, output_size) - first, 0)};
+  }
+
+  /// The inputs that this output reads. Some may have a weight of zero.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Band taps(std::int64_t output) const {
+    if (picks()) return {pick(output), 1};
+    const int radius = radius_of(kind);
+    if (antialias) {
+      const double middle = static_cast<double>(centre<Real>(output)) + 0.5;
+      const double reach = radius * kit::max(scale, 1.0) - doubt<Real>();
+      const auto size = static_cast<double>(input_size);
+      const std::int64_t first = floor_within(kit::max(middle - reach, 0.0), size);
+      return {first, floor_within(middle + reach, size) - first};
+    }
+    const std::int64_t left = floor_within(centre<Real>(output), Real{0x1p62});
+    const std::int64_t first = clamped(left - radius + 1);
+    return {first, clamped(left + radius) + 1 - first};
+  }
+
+  /// The outputs that read this input. Reflection and wrapping have `pickers` instead.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Band readers(std::int64_t input) const {
+    if (pads() || kind == Filter::identity) return pickers(input, 1);
+    const double reach = picks() ? 0.5 : radius_of(kind) * (antialias ? kit::max(scale, 1.0) : 1);
+    const auto middle = static_cast<double>(input) + 0.5;
+    const std::int64_t first =
+        first_output(middle - reach, [&](std::int64_t o) { return taps<Real>(o).end() > input; });
+    const std::int64_t end =
+        first_output(middle + reach, [&](std::int64_t o) { return taps<Real>(o).first > input; });
+    return {first, end - first};
+  }
+
+  /// The weight of one of the output's taps. With antialiasing it must yet be divided by `total`.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Real raw_weight(std::int64_t output, std::int64_t input) const {
+    if (picks()) return 1;
+    const Real middle = centre<Real>(output);
+    if (antialias) {
+      const Real distance = std::fabs(static_cast<Real>(input) - middle + Real{0.5});
+      return curve_at(kind, true, distance / kit::max(static_cast<Real>(scale), Real{1}));
+    }
+    // Taps beyond an edge read the edge, so their weights go to it.
+    if (taps<Real>(output).count == 1) return 1;
+    const std::int64_t left = floor_within(middle, Real{0x1p62});
+    const Real fraction = middle - std::floor(middle);
+    Real weight = 0;
+    for (int step = 1 - radius_of(kind); step <= radius_of(kind); ++step) {
+      if (clamped(left + step) == input)
+        weight += curve_at(kind, false, std::fabs(static_cast<Real>(step) - fraction));
+    }
+    return weight;
+  }
+
+  /// For antialiasing: the sum of the output's raw weights, or 1 if that is zero.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Real total(std::int64_t output) const {
+    const Band band = taps<Real>(output);
+    double sum = 0;
+    for (std::int64_t input = band.first; input < band.end(); ++input)
+      sum += raw_weight<Real>(output, input);
+    return sum != 0 ? static_cast<Real>(sum) : 1;
+  }
+
+  /// How far rounding may have moved a coordinate. Antialiasing leaves out a tap that is this close
+  /// to the end of its curve, so that a NaN there reaches no more outputs than it does in PyTorch.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE double doubt() const {
+    constexpr double last_place = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
+    const double largest = static_cast<double>(input_size) + radius_of(kind) * kit::max(scale, 1.0);
+    return kit::min(largest * last_place, most_doubt);
+  }
+
+  static constexpr double most_doubt = 0x1p-6;
+
+ private:
+  /// Where an output lies among the inputs. Input i lies at i, or with antialiasing at i + 0.5.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Real centre(std::int64_t output) const {
+    const auto step = static_cast<Real>(scale);
+    const auto at = static_cast<Real>(output);
+    if (antialias) return step * (at + Real{0.5});
+    return align_corners ? step * at : std::fma(step, at + Real{0.5}, Real{-0.5});
+  }
+
+  /// Wrapping repeats the inputs that are left after cropping.
+  GRIDSTRIDE_HOST_DEVICE std::int64_t period() const {
+    return kit::min(input_size, output_size - before) + kit::min<std::int64_t>(before, 0);
+  }
+
+  GRIDSTRIDE_HOST_DEVICE std::int64_t clamped(std::int64_t input) const {
+    return kit::min(kit::max<std::int64_t>(input, 0), input_size - 1);
+  }
+
+  /// The floor of the lesser of the two.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE static std::int64_t floor_within(Real value, Real most) {
+    return static_cast<std::int64_t>(std::floor(kit::min(value, most)));
+  }
+
+  /// The first output that passes `test`, which all later ones pass too, or `output_size`. The
+  /// search starts at the output that lies near the input coordinate `near`, and doubles its steps.
+  template <class Test>
+  GRIDSTRIDE_HOST_DEVICE std::int64_t first_output(double near, Test test) const {
+    const double guess = scale > 0 ? kit::max(near, 0.0) / scale : 0;
+    std::int64_t low = 0;
+    std::int64_t high = output_size;
+    std::int64_t probe = floor_within(guess, static_cast<double>(output_size));
+    for (std::int64_t step = 1; low < high; step = kit::min(2 * step, output_size)) {
+      if (probe < low || probe >= high) probe = low + (high - low) / 2;
+      if (test(probe)) {
+        high = probe;
+        probe -= step;
+      } else {
+        low = probe + 1;
+        probe += step;
+      }
+    }
+    return low;
+  }
+};
+
+/// An axis's matrix or its transpose. A row gives one result from a band of the source.
+struct AxisMatrix {
+  AxisFilter filter;
+  bool is_transposed = false;
+
+  GRIDSTRIDE_HOST_DEVICE std::int64_t rows() const {
+    return is_transposed ? filter.input_size : filter.output_size;
+  }
+  GRIDSTRIDE_HOST_DEVICE std::int64_t columns() const {
+    return is_transposed ? filter.output_size : filter.input_size;
+  }
+  GRIDSTRIDE_HOST_DEVICE bool is_identity() const { return filter.kind == Filter::identity; }
+  AxisMatrix transposed() const { return {filter, !is_transposed}; }
+
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Band band(std::int64_t row) const {
+    return is_transposed ? filter.readers<Real>(row) : filter.taps<Real>(row);
+  }
+
+  /// `column` is in the row's band. With antialiasing, `totals` holds the filter's `total` of each
+  /// output.
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE Real weight(std::int64_t row, std::int64_t column,
+                                     const Real* totals) const {
+    const std::int64_t output = is_transposed ? column : row;
+    const Real raw = filter.raw_weight<Real>(output, is_transposed ? row : column);
+    return filter.antialias ? raw / totals[output] : raw;
+  }
+
+  /// A bound on the columns that so many neighbouring rows span together, for either `Real`. It is
+  /// not for reflection or wrapping.
+  std::int64_t span(std::int64_t row_count) const;
+
+  /// A bound on the taps of any row.
+  std::int64_t most_taps() const { return span(1); }
+};
+
+}  // namespace gridstride::detail
