@@ -41,9 +41,12 @@ inline constexpr int partial_sums = 16;
 template <class Real>
 GRIDSTRIDE_HOST_DEVICE Real join_partial_sums(Real (&sums)[partial_sums]) {
   GRIDSTRIDE_UNROLL
-  for (int half = partial_sums / 2; half > 0; half /= 2) {
+  for (int level = 1; level < kit::bit_width(partial_sums); ++level) {
+    const int half = partial_sums >> level;
     GRIDSTRIDE_UNROLL
-    for (int k = 0; k < half; ++k) sums[k] += sums[k + half];
+    for (int k = 0; k < partial_sums / 2; ++k) {
+      if (k < half) sums[k] += sums[k + half];
+    }
   }
   return sums[0];
 }

@@ -15,12 +15,15 @@
 namespace gridstride::detail {
 
 /// A run of positions along an axis.
-struct alignas(16) Band {
-  std::int64_t first = 0;
-  std::int64_t count = 0;
+template <class Index>
+struct alignas(2 * sizeof(Index)) BandOf {
+  Index first = 0;
+  Index count = 0;
 
-  GRIDSTRIDE_HOST_DEVICE std::int64_t end() const { return first + count; }
+  GRIDSTRIDE_HOST_DEVICE Index end() const { return first + count; }
 };
+
+using Band = BandOf<std::int64_t>;
 
 enum class Filter : std::uint8_t {
   // These pick one input for each output.
@@ -69,40 +72,61 @@ struct AxisFilter {
   GRIDSTRIDE_HOST_DEVICE bool picks() const { return kind < Filter::linear; }
   GRIDSTRIDE_HOST_DEVICE bool pads() const { return picks() && kind >= Filter::constant; }
 
+  // The next two work in `Index`, which may be int if the sizes and `before` are below 2^29.
+
   /// For a filter that picks: the input of this output, or -1 for the constant.
-  GRIDSTRIDE_HOST_DEVICE std::int64_t pick(std::int64_t output) const {
-    const std::int64_t last = input_size - 1;
-    const std::int64_t at = output - before;
+  template <class Index>
+  GRIDSTRIDE_HOST_DEVICE Index pick(Index output) const {
+    const auto last = static_cast<Index>(input_size - 1);
     if (kind == Filter::nearest || kind == Filter::nearest_exact) {
+      constexpr float most = sizeof(Index) == 4 ? 0x1p30F : 0x1p62F;
       const float centre = static_cast<float>(output) + (kind == Filter::nearest ? 0 : 0.5F);
-      return kit::min(floor_within(centre * static_cast<float>(scale), 0x1p62F), last);
+      return kit::min(static_cast<Index>(kit::min(centre * static_cast<float>(scale), most)), last);
     }
+    const Index at = output - static_cast<Index>(before);
     if (at >= 0 && at <= last) return at;
     if (kind == Filter::reflect) return at < 0 ? -at : 2 * last - at;
     if (kind == Filter::replicate) return at < 0 ? 0 : last;
-    if (kind == Filter::circular) return at < 0 ? at + period() : at - period();
+    if (kind == Filter::circular) return at < 0 ? at + period<Index>() : at - period<Index>();
     return -1;
   }
 
-  /// For padding: the outputs that pick this input, as three runs in rising order. Any may be
-  /// empty.
-  GRIDSTRIDE_HOST_DEVICE Band pickers(std::int64_t input, int run) const {
-    const std::int64_t last = input_size - 1;
-    const std::int64_t own = input + before;
-    std::int64_t first = own;
-    std::int64_t end = run == 1 ? own + 1 : own;
+  /// For padding: the outputs that pick this input, as three runs in rising order. Any may be empty.
+  template <class Index>
+  GRIDSTRIDE_HOST_DEVICE BandOf<Index> pickers(Index input, int run) const {
+    const auto last = static_cast<Index>(input_size - 1);
+    const auto outputs = static_cast<Index>(output_size);
+    const Index own = input + static_cast<Index>(before);
+    Index first = own;
+    Index end = run == 1 ? own + 1 : own;
     if (kind == Filter::replicate && run == 1) {
       if (input == 0) first = 0;
-      if (input == last) end = output_size;
+      if (input == last) end = outputs;
     } else if (kind == Filter::reflect && run != 1 && input != (run == 0 ? 0 : last)) {
-      first = run == 0 ? before - input : before + 2 * last - input;
+      first = run == 0 ? own - 2 * input : own + 2 * (last - input);
       end = first + 1;
-    } else if (kind == Filter::circular && run != 1 && own >= 0 && own < output_size) {
-      first = run == 0 ? own - period() : own + period();
+    } else if (kind == Filter::circular && run != 1 && own >= 0 && own < outputs) {
+      first = run == 0 ? own - period<Index>() : own + period<Index>();
       end = first + 1;
     }
-    first = kit::max<std::int64_t>(first, 0);
-    return {first, kit::max<std::int64_t>(kit::min(end, output_size) - first, 0)};
+    first = kit::max<Index>(first, 0);
+    return {first, kit::max<Index>(kit::min(end, outputs) - first, 0)};
+  }
+
+  /// For padding: a run of inputs that no output picks but the one at their own place.
+  Band interior() const {
+    const std::int64_t after = output_size - input_size - before;
+    const std::int64_t last = input_size - 1;
+    std::int64_t first = kit::max<std::int64_t>(-before, 0);
+    std::int64_t end = input_size + kit::min<std::int64_t>(after, 0);
+    if (kind == Filter::circular) {
+      first += kit::max<std::int64_t>(after, 0);
+      end -= kit::max<std::int64_t>(before, 0);
+    } else {
+      if (before > 0) first = kind == Filter::reflect ? before + 1 : 1;
+      if (after > 0) end = kind == Filter::reflect ? last - after : last;
+    }
+    return {first, kit::max<std::int64_t>(end - first, 0)};
   }
 
   /// The inputs that this output reads. Some may have a weight of zero.
@@ -188,8 +212,9 @@ struct AxisFilter {
   }
 
   /// Wrapping repeats the inputs that are left after cropping.
-  GRIDSTRIDE_HOST_DEVICE std::int64_t period() const {
-    return kit::min(input_size, output_size - before) + kit::min<std::int64_t>(before, 0);
+  template <class Index>
+  GRIDSTRIDE_HOST_DEVICE Index period() const {
+    return static_cast<Index>(kit::min(input_size, output_size - before) + kit::min<std::int64_t>(before, 0));
   }
 
   GRIDSTRIDE_HOST_DEVICE std::int64_t clamped(std::int64_t input) const {
@@ -260,5 +285,7 @@ struct AxisMatrix {
   /// A bound on the taps of any row.
   std::int64_t most_taps() const { return span(1); }
 };
+
+inline AxisMatrix identity_matrix(std::int64_t size) { return {{.input_size = size, .output_size = size}}; }
 
 }  // namespace gridstride::detail

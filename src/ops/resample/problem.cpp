@@ -11,18 +11,11 @@ namespace {
 /// row. The results' bits depend on it.
 constexpr double clear_shrinking = 1.125;
 
-/// More elements than any allocator will give. A larger count is cut to it, so that none overflows.
-constexpr std::int64_t too_many = std::int64_t{1} << 58;
-
 template <class Test>
 bool all_axes(const Resampling& problem, Test test) {
   return std::all_of(
       problem.axes.begin(), problem.axes.begin() + problem.rank,
       [&](const Resampling::Axis& axis) { return axis.matrix.is_identity() || test(axis); });
-}
-
-AxisMatrix identity_matrix(std::int64_t size) {
-  return {{.input_size = size, .output_size = size}};
 }
 
 AxisMatrix simplified(const AxisFilter& filter, bool transposed) {
@@ -136,14 +129,14 @@ Passes::Passes(const Resampling& whole) {
     std::int64_t count = 1;
     for (const int axis : std::span(inner_first).first(whole.rank)) {
       pass.axes[axis].destination_stride = is_last ? whole.axes[axis].destination_stride : count;
-      if (__builtin_mul_overflow(count, pass.axes[axis].matrix.rows(), &count)) count = too_many;
+      count = scratch_count(count, pass.axes[axis].matrix.rows());
     }
     passes_.push_back(pass);
     if (is_last) break;
 
     // The next pass reads what this one wrote.
     constexpr std::int64_t line = 256;
-    bytes_.at(k) = kit::ceil_div(std::min(count, too_many) * size_of(real), line) * line;
+    bytes_.at(k) = kit::ceil_div(count * size_of(real), line) * line;
     pass.source_type = real;
     pass.axes[filtered].matrix = identity_matrix(whole.axes[filtered].matrix.rows());
     for (Resampling::Axis& axis : pass.axes) axis.source_stride = axis.destination_stride;

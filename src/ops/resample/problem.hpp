@@ -63,6 +63,12 @@ struct Resampling {
 Resampling make_resampling(const ConstView& source, std::span<const AxisFilter> filters,
                            bool transposed, std::uint64_t fill, const View& destination);
 
+/// A product for the size of scratch memory. It stops at more than any allocator will give.
+inline std::int64_t scratch_count(std::int64_t a, std::int64_t b) {
+  constexpr std::int64_t too_many = std::int64_t{1} << 56;
+  return b > too_many / a ? too_many : a * b;
+}
+
 /// The same work as one resampling for each axis of `order()`, with tensors of `Real` in between.
 class Passes {
  public:

@@ -1,0 +1,164 @@
+// The plan of a push: the shape of its tiles, the length of its segments and its shared memory.
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "gridstride/kit/pack_plan.hpp"
+#include "ops/resample/cuda/plan.hpp"
+#include "ops/resample/cuda/tables.hpp"
+#include "ops/resample/cuda/tuning.hpp"
+
+namespace gridstride::detail {
+namespace {
+
+using Tile = PushPlan::Tile;
+
+template <class T>
+T round_up(T value, T unit) {
+  return kit::ceil_div(value, unit) * unit;
+}
+
+/// Even tiles of at most `most` results, which is a multiple of `unit`.
+Tile cut(const AxisMatrix& matrix, std::int64_t most, std::int64_t unit = 1) {
+  const std::int64_t rows = matrix.rows();
+  const std::int64_t results = round_up(kit::ceil_div(rows, kit::ceil_div(rows, most)), unit);
+  return {.results = static_cast<int>(results),
+          .count = static_cast<int>(kit::ceil_div(rows, results)),
+          .span = static_cast<int>(matrix.span(results))};
+}
+
+/// The most results, up to `most`, whose taps span at most `room` columns. It may be 0.
+std::int64_t most_results(const AxisMatrix& matrix, std::int64_t room, std::int64_t most) {
+  most = std::min(most, matrix.rows());
+  if (matrix.span(most) <= room) return most;
+  std::int64_t fits = 0;
+  while (fits + 1 < most) {
+    const std::int64_t middle = (fits + most) / 2;
+    (matrix.span(middle) <= room ? fits : most) = middle;
+  }
+  return fits;
+}
+
+class PushPlanner {
+ public:
+  PushPlanner(const Slices& slices, const kit::DeviceLimits& limits)
+      : slices_(slices),
+        limits_(limits),
+        element_size_(size_of(slices.dtype)),
+        items_(push_items(element_size_)),
+        middle_pitch_(slices.has_middle() ? static_cast<int>(table_pitch(slices.middle.matrix)) : 0),
+        row_pitch_(static_cast<int>(table_pitch(slices.row.matrix))) {}
+
+  /// Tries tiles of this many channels and middle results, with the widest row that then fits.
+  void consider(int threads, Tile channels, Tile middle, int width) {
+    const std::int64_t room = std::int64_t{threads} * items_ / middle.span;
+    const std::int64_t whole_row = slices_.row.sizes[lead] * channels.results;
+    // A row that starts inside a pack loads the whole pack.
+    const int slack = channels.results % width != 0 ? width - 1 : 0;
+    const std::int64_t columns = whole_row <= room ? whole_row : (room / width * width - slack) / channels.results;
+    const std::int64_t results = most_results(slices_.row.matrix, columns, std::max(std::min(most_row_table_words / row_pitch_, threads * items_ / (middle.results * channels.results)), 1));
+    if (results == 0) return;
+    const Tile row = cut(slices_.row.matrix, results);
+    const auto row_pitch = static_cast<int>(std::min(round_up<std::int64_t>(std::int64_t{row.span} * channels.results + slack, width), whole_row));
+
+    const int plane = middle.span * row_pitch;
+    const std::int64_t planes = slices_.planes.axes[0].size;
+    // Where the inner axes grow, it is the results that fill the tile.
+    const int filtered = middle.results * std::max(row_pitch, row.results * channels.results);
+    if (filtered > threads * items_) return;
+    const Tile group = cut(identity_matrix(planes), std::max(threads * items_ / std::max(plane, filtered), 1));
+    const int used = round_up(kit::ceil_div(group.results * std::max(plane, filtered), items_), kit::warp_size);
+
+    // The cost is what the threads load, halos and idle threads included, and more for short runs.
+    const int run = channels.count > 1 ? channels.results : row_pitch * (row.count > 1 ? 1 : middle.span);
+    double cost = static_cast<double>(used) * group.count * middle.count * row.count * channels.count;
+    if (channels.count > 1 || row.count > 1) cost *= 1 + static_cast<double>(run_overhead_bytes) / (run * element_size_);
+    if (used > usual_push_threads) cost *= large_block_cost;
+    if (cost >= least_cost_) return;
+
+    PushPlan plan{.slices = slices_, .width = width, .planes = group, .middle = middle, .row = row, .channels = channels, .row_pitch = row_pitch, .launch = {.threads = used}};
+    plan.middle.pitch = middle_pitch_;
+    plan.row.pitch = row_pitch_;
+    if (!complete(plan)) return;
+    least_cost_ = cost;
+    best_ = plan;
+  }
+
+  const std::optional<PushPlan>& best() const { return best_; }
+
+ private:
+  /// Cuts the sweep into segments, and lays out shared memory. Returns whether it all fits.
+  bool complete(PushPlan& plan) const {
+    const AxisMatrix& sweep = slices_.sweep.matrix;
+    plan.accumulators = static_cast<int>(std::bit_ceil<std::uint64_t>(sweep.transposed().most_taps()));
+    const std::int64_t tiles = slices_.planes.count() / slices_.planes.axes[0].size * plan.planes.count * plan.middle.count * plan.row.count * plan.channels.count;
+    const std::int64_t batches = kit::ceil_div<std::int64_t>(sweep.rows(), push_batch);
+    const double slices_per_batch = static_cast<double>(sweep.columns()) / static_cast<double>(batches);
+    const double halo = std::max(static_cast<double>(sweep.most_taps()) - slices_per_batch / push_batch, 0.0);
+    const std::int64_t resident = std::int64_t{limits_.multiprocessors} * (kit::max_block_threads / plan.launch.threads);
+    const std::int64_t segments = choose_segments(batches, tiles, resident, (halo + push_setup_slices) / slices_per_batch);
+    const std::int64_t most = most_results(sweep, most_push_slices, std::min<std::int64_t>(kit::ceil_div(batches, segments) * push_batch, most_push_slices));
+    plan.sweep = cut(sweep, most == sweep.rows() ? round_up<std::int64_t>(most, push_batch) : std::max<std::int64_t>(most / push_batch, 1) * push_batch, push_batch);
+    plan.launch.blocks = tiles * plan.sweep.count;
+
+    const std::int64_t real_size = std::max(element_size_, 4);
+    std::int64_t bytes = 0;
+    const auto place = [&](std::int64_t size) {
+      return static_cast<int>(std::exchange(bytes, bytes + round_up<std::int64_t>(size, 32)));
+    };
+    const auto batch_bytes = [&](std::int64_t elements) {
+      return kit::ceil_div<std::int64_t>(elements, kit::warp_size) * (push_batch * kit::warp_size + 1) * real_size;
+    };
+    place(batch_bytes(std::int64_t{plan.launch.threads} * items_));
+    const std::int64_t lines = std::int64_t{plan.planes.results} * plan.middle.results;
+    const int middle_results = slices_.has_middle() ? plan.middle.results : 0;
+    const std::int64_t middle_items = slices_.has_middle() ? lines * plan.row_pitch : 0;
+    plan.layout = {.filtered = place(batch_bytes(middle_items)),
+                   .zeros = place(batch_bytes(1)),
+                   .ring = place(plan.width > 1 ? RING * plan.launch.threads * items_ * element_size_ : 0),
+                   .sweep_weights = place(real_size * plan.sweep.span * plan.accumulators),
+                   .middle_weights = place(real_size * middle_results * plan.middle.pitch),
+                   .row_weights = place(real_size * plan.row.results * plan.row.pitch),
+                   .sweep_ends = place(std::int64_t{4} * plan.sweep.results),
+                   .middle_items = place(4 * middle_items),
+                   .row_items = place(8 * lines * plan.row.results * plan.channels.results)};
+    plan.launch.shared_bytes = bytes;
+    return bytes <= limits_.shared_bytes_per_block && plan.launch.blocks <= kit::max_grid_blocks;
+  }
+
+  const Slices& slices_;
+  const kit::DeviceLimits& limits_;
+  int element_size_;
+  int items_;
+  int middle_pitch_;
+  int row_pitch_;
+  double least_cost_ = std::numeric_limits<double>::infinity();
+  std::optional<PushPlan> best_;
+};
+
+}  // namespace
+
+std::optional<PushPlan> plan_push(const Slices& slices, const kit::DeviceLimits& limits) {
+  const std::int64_t most_taps = std::max(slices.middle.matrix.most_taps(), slices.row.matrix.most_taps());
+  if (slices.sweep.matrix.transposed().most_taps() > 4 || most_taps > most_push_taps) return {};
+  const int pack = kit::pack_bytes / size_of(slices.dtype);
+  const bool packs_channels = slices.has_packs(lead, pack, 1);
+  const bool packs_rows = slices.has_packs(lead, pack, 2);
+  const std::int64_t channel_count = slices.channels.sizes[lead];
+  const std::int64_t middle_count = slices.middle.sizes[other];
+
+  PushPlanner planner(slices, limits);
+  for (const int threads : {usual_push_threads, most_push_threads}) {
+    // All the channels, and then fewer and fewer of them.
+    for (std::int64_t most = std::min<std::int64_t>(channel_count, 512); most >= std::min<std::int64_t>(channel_count, pack); most = std::bit_floor(static_cast<std::uint64_t>(most - 1))) {
+      const Tile channels = cut(slices.channels.matrix, most, packs_channels ? pack : 1);
+      const int width = (channels.count == 1 ? packs_rows : packs_channels) ? pack : 1;
+      for (std::int64_t results = std::min<std::int64_t>(middle_count, 64); results >= 1; results = results * 3 / 4)
+        planner.consider(threads, channels, cut(slices.middle.matrix, results), width);
+    }
+  }
+  return planner.best();
+}
+
+}  // namespace gridstride::detail
