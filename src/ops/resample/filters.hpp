@@ -101,7 +101,7 @@ struct AxisFilter {
       first = run == 0 ? own - period() : own + period();
       end = first + 1;
     }
-    first = kit::max<std::int64_t>(first, 0);
+    first = kit::min(kit::max<std::int64_t>(first, 0), output_size);
     return {first, kit::max<std::int64_t>(kit::min(end, output_size) - first, 0)};
   }
 
