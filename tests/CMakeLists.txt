@@ -26,7 +26,8 @@ target_compile_options(gridstride_tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
 # compiler cache serves them, and the references run at full speed.
 set_source_files_properties(
   kit/host_test.cpp ops/pool/axis_rule_test.cpp ops/pool/definition.cpp ops/pool/plan_test.cpp
-  runtime/runtime_test.cpp traverse/plan_test.cpp traverse/transform_test.cpp mpi_test.cpp
+  ops/resample/filters_test.cpp runtime/runtime_test.cpp traverse/plan_test.cpp
+  traverse/transform_test.cpp mpi_test.cpp
   PROPERTIES COMPILE_OPTIONS "${GRIDSTRIDE_SANITIZER_FLAGS}")
 target_link_libraries(gridstride_tests PRIVATE test_support GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME library COMMAND gridstride_tests --gtest_brief=1 --gtest_filter=-Large*)
