@@ -120,9 +120,11 @@ Passes::Passes(const Resampling& whole) {
   const DType real = whole.source_type == DType::float64 ? DType::float64 : DType::float32;
   std::array<int, max_rank> inner_first{};
   std::iota(inner_first.rend() - whole.rank, inner_first.rend(), 0);
-  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank, [&](int a, int b) {
-    return std::abs(whole.axes[a].source_stride) < std::abs(whole.axes[b].source_stride);
-  });
+  const auto step = [&](int axis) {  // an axis of size 1 may have any stride, the lowest too
+    return std::abs(std::max(whole.axes[axis].source_stride, -INT64_MAX));
+  };
+  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank,
+                   [&](int a, int b) { return step(a) < step(b); });
 
   Resampling pass = whole;
   for (int axis = 0; axis < whole.rank; ++axis)
