@@ -182,6 +182,33 @@ void pooling(Tour& tour) {
       });
 }
 
+void resizing(Tour& tour) {
+  // Each value is its plane's number plus its row plus its column, so an output is the same sum of
+  // its coordinates among the inputs.
+  constexpr std::int64_t planes = 1024;
+  constexpr std::int64_t side = 64;
+  const auto slopes = [](std::int64_t length, auto coordinate) {
+    std::vector<float> values(planes * length * length);
+    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+      const std::int64_t plane = i / length / length;
+      values[i] =
+          static_cast<float>(plane) + coordinate(i / length % length) + coordinate(i % length);
+    }
+    return values;
+  };
+  const std::vector<float> values = slopes(side, [](auto at) { return static_cast<float>(at); });
+  const std::vector<float> wanted = slopes(2 * side, [](auto at) {
+    return std::clamp(static_cast<float>(at) / 2 - 0.25F, 0.0F, side - 1.0F);
+  });
+  const gs::Tensor x = gs::Tensor::from({values.data(), {1, planes, side, side}}, tour.device());
+  gs::Tensor y({1, planes, 2 * side, 2 * side}, gs::DType::float32, tour.device());
+  tour.show(
+      "bilinear resizing, float32: 1024 planes of 64^2 to 128^2",
+      4 * (std::ssize(values) + std::ssize(wanted)),
+      [&] { gs::interpolate(x, {gs::Interpolation::linear}, y); },
+      [&] { return y.to_vector<float>() == wanted; });
+}
+
 }  // namespace
 
 int main() try {
@@ -195,6 +222,7 @@ int main() try {
   large_vectors(tour);
   rows_and_bins(tour);
   pooling(tour);
+  resizing(tour);
   division(tour);
   return tour.failed() ? 1 : 0;
 } catch (const std::exception& error) {
