@@ -111,7 +111,12 @@ Resampling make_resampling(const ConstView& source, std::span<const AxisFilter> 
         axis < leading ? identity_matrix(size) : simplified(filters[axis - leading], transposed);
     if (source.count() == 0)  // every result is then the constant, or a sum of nothing
       matrix = {{.kind = Filter::constant, .input_size = 0, .output_size = size}};
-    problem.axes[axis] = {matrix, source.strides()[axis], destination.strides()[axis]};
+    // A stride that is never taken may be any number. No back end needs to fear overflow from it.
+    const auto tame = [](std::int64_t stride) {
+      constexpr std::int64_t longest_view = std::int64_t{1} << 57;
+      return stride < -longest_view || stride > longest_view ? 0 : stride;
+    };
+    problem.axes[axis] = {matrix, tame(source.strides()[axis]), tame(destination.strides()[axis])};
   }
   return problem;
 }
@@ -120,11 +125,9 @@ Passes::Passes(const Resampling& whole) {
   const DType real = whole.source_type == DType::float64 ? DType::float64 : DType::float32;
   std::array<int, max_rank> inner_first{};
   std::iota(inner_first.rend() - whole.rank, inner_first.rend(), 0);
-  const auto step = [&](int axis) {  // an axis of size 1 may have any stride, the lowest too
-    return std::abs(std::max(whole.axes[axis].source_stride, -INT64_MAX));
-  };
-  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank,
-                   [&](int a, int b) { return step(a) < step(b); });
+  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank, [&](int a, int b) {
+    return std::abs(whole.axes[a].source_stride) < std::abs(whole.axes[b].source_stride);
+  });
 
   Resampling pass = whole;
   for (int axis = 0; axis < whole.rank; ++axis)
