@@ -12,7 +12,7 @@ Values random_values(const ResampleCase& resampling, std::int64_t count, Random&
   const DType dtype = resampling.dtype;
   if (resampling.picks() && !resampling.is_backward) return random.bits(count, dtype);
   Values values = plain_floats(count, dtype, random);
-  const std::int64_t kind = random.integer(0, 11);
+  const std::int64_t kind = random.integer(0, 13);
   if (kind < 3) {  // so few that most results stay finite; the ends are where kernels overrun
     for (int i = 0; i < 4; ++i) {
       const std::int64_t at = random.pick(std::array<std::int64_t, 4>{
@@ -24,6 +24,9 @@ Values random_values(const ResampleCase& resampling, std::int64_t count, Random&
     for (Bits& value : values) value &= value % 16 == 0 ? ~Bits{0} : sign;
   } else if (kind == 4) {  // subnormals
     const Bits kept = encode(-0.0, dtype) | ((Bits{1} << (range_of(dtype).precision - 1)) - 1);
+    for (Bits& value : values) value &= kept;
+  } else if (kind == 5) {  // so small that products round to -0
+    const Bits kept = encode(-0.0, dtype) | 1;
     for (Bits& value : values) value &= kept;
   }
   return values;

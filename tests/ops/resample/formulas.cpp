@@ -115,7 +115,7 @@ testing::AssertionResult close_to_formulas(const ResampleCase& resampling, const
   const Range sums = range_of(dtype == DType::float64 ? dtype : DType::float32);
   const Long unit = std::ldexp(1.0L, -sums.precision);
   const Long underflow = std::ldexp(1.0L, sums.lowest);
-  // Rounding errors of a sum mostly cancel, so a few for each term cover long sums too.
+  // The rounding errors of a sum mostly cancel, so a few for each term cover long sums too.
   const Long roundings = 8 * unit;
 
   std::vector<Bounded> values;

@@ -135,6 +135,11 @@ TEST_P(ResampleKnown, MovesKeepEveryBitAndSumsGivePlusZero) {
     EXPECT_EQ(run(Resizing{linear}, 5, false, Values(2, minus_zero)), Values(5));
     EXPECT_EQ(run(Resizing{nearest}, 3, true, Values(3, minus_zero)), Values(2));
     EXPECT_EQ(run(Padding{{1, 0}, PadMode::reflect}, 3, true, Values(3, minus_zero)), Values(2));
+
+    // Half of the least negative number rounds to -0. A 16-bit result keeps that sign, since its
+    // sum in float32 is not zero.
+    EXPECT_EQ(run(Resizing{linear}, 1, false, {minus_zero, minus_zero | 1}),
+              Values{size_of(dtype) == 2 ? minus_zero : 0});
   }
 }
 
