@@ -109,7 +109,7 @@ struct AxisFilter {
       first = run == 0 ? own - period<Index>() : own + period<Index>();
       end = first + 1;
     }
-    first = kit::max<Index>(first, 0);
+    first = kit::min(kit::max<Index>(first, 0), outputs);
     return {first, kit::max<Index>(kit::min(end, outputs) - first, 0)};
   }
 

@@ -104,7 +104,12 @@ Resampling make_resampling(const ConstView& source, std::span<const AxisFilter> 
         axis < leading ? identity_matrix(size) : simplified(filters[axis - leading], transposed);
     if (source.count() == 0)  // every result is then the constant, or a sum of nothing
       matrix = {{.kind = Filter::constant, .input_size = 0, .output_size = size}};
-    problem.axes[axis] = {matrix, source.strides()[axis], destination.strides()[axis]};
+    // A stride that is never taken may be any number. No back end needs to fear overflow from it.
+    const auto tame = [](std::int64_t stride) {
+      constexpr std::int64_t longest_view = std::int64_t{1} << 57;
+      return stride < -longest_view || stride > longest_view ? 0 : stride;
+    };
+    problem.axes[axis] = {matrix, tame(source.strides()[axis]), tame(destination.strides()[axis])};
   }
   return problem;
 }
