@@ -2,8 +2,9 @@
 
 calls        a small call, and a few large ones
 sums         sums along axes, of random terms and of terms that cancel
-fixed        the catalogue's fixed shapes, other than pooling's
+fixed        the catalogue's fixed shapes, other than those of the next two
 pooling      each pass on its own, in both layouts, at aligned and at odd sizes
+resampling   resizing and padding likewise, at usual sizes and at others
 scatters     scattered sums, beside PyTorch's atomic and deterministic versions
 sweep        every family at odd sizes, from 10^3 elements up; it marks the cliffs
 distributed  a dot over one rank, beside the local one
@@ -52,7 +53,7 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=int, help="CPU threads, for gridstride and PyTorch alike")
     add("--size", type=int, metavar="N", help="give sums 2^N elements (GPU: 28, CPU: 24)")
     add("--powers", type=int, nargs="+", metavar="N", help="sweep these sizes of 10^N elements")
-    add("--megabytes", type=float, help="cut pooling's float32 inputs to this (CPU: 75)")
+    add("--megabytes", type=float, help="cut batches of float32 images to this (CPU: 75)")
     add("--keep-pages", action="store_true", help="leave page faults out of CPU times")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

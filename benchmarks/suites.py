@@ -16,7 +16,7 @@ import gridstride.distributed
 from baselines import compiled, cudnn, textbook, xla
 from gridstride._bench.clock import time_calls
 from gridstride._bench.measure import Baseline
-from gridstride._catalogue import CATALOGUE, pooling
+from gridstride._catalogue import CATALOGUE, pooling, resampling
 from gridstride._catalogue.case import Case, Trial
 from gridstride._catalogue.entry import Entry, Size
 
@@ -87,12 +87,16 @@ class Scale(NamedTuple):
         if self.device == "cpu" and "NumPy" in entry.baselines:
             yield Case(entry, size, "float32", library="NumPy")
 
-    def cut(self, size: Size) -> Size:
-        """Shrink a batch of planes to `megabytes`: first the batch, and then the channels."""
+    def cut(self, size: Size, result_plane: Sequence[int] = ()) -> Size:
+        """Shrink a batch of planes to `megabytes`: first the batch, and then the channels.
+
+        If a result's plane is the larger, it is the result that must fit.
+        """
         if not self.megabytes:
             return size
         batch, channels, *plane = size.shape
-        planes = max(1, round(self.megabytes * 1e6 / (4 * math.prod(plane))))
+        plane_bytes = 4 * max(math.prod(plane), math.prod(result_plane))
+        planes = max(1, round(self.megabytes * 1e6 / plane_bytes))
         batch = min(batch, max(1, planes // channels))
         return size._replace(shape=(batch, min(channels, planes), *plane))
 
@@ -122,10 +126,24 @@ def _pooling(scale: Scale) -> Iterator[Case]:
                 yield from scale.cases(entry, scale.cut(size), layout=layout, passes=passes)
 
 
+def _resampled_sizes(scale: Scale) -> Iterator[tuple[Entry, Size]]:
+    for entry in resampling.ENTRIES:
+        for size in entry.fixed:
+            no_images = torch.empty(0, *size.shape[1:])
+            yield entry, scale.cut(size, entry.bind(gs, size)(no_images).shape[2:])
+
+
+def _resampling(scale: Scale) -> Iterator[Case]:
+    for entry, size in _resampled_sizes(scale):
+        layouts = entry.layouts if len(size.shape) > 3 else entry.layouts[:1]  # as PyTorch has
+        for layout, passes in itertools.product(layouts, ("forward", "backward")):
+            yield from scale.cases(entry, size, layout=layout, passes=passes)
+
+
 def _fixed(scale: Scale) -> Iterator[Case]:
-    """Yield the fixed shapes of every entry that the pooling suite does not cover."""
+    """Yield the fixed shapes of every entry that has no suite of its own."""
     for entry in CATALOGUE.values():
-        if entry not in pooling.ENTRIES:
+        if entry not in (*pooling.ENTRIES, *resampling.ENTRIES):
             timed = ("forward", "backward", "step") if entry.trains else ("forward",)
             for size, layout, passes in itertools.product(entry.fixed, entry.layouts, timed):
                 yield from scale.cases(entry, size, layout=layout, passes=passes)
@@ -203,6 +221,7 @@ USUAL = {
     "sums": Suite(_sums),
     "fixed": Suite(_fixed),
     "pooling": Suite(_pooling),
+    "resampling": Suite(_resampling),
     "scatters": Suite(_scatters, _beside(deterministic=_in_deterministic_mode)),
     "sweep": Suite(_sweep),
     "distributed": Suite(_distributed, _one_rank),

@@ -5,12 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from statistics import geometric_mean
+from typing import Any
 
 from chart import Bar, draw_chart
 from gridstride._bench.report import OURS, Row, gigabytes_per_second, microseconds, speedup
+from gridstride._catalogue.libraries import LAYOUTS
+from gridstride._catalogue.resampling import OTHER
 from markdown_table import Column, having, markdown, number, table
 
 Cells = Mapping[str, Callable[[Row], str]]
+# Each has a title, its value in a row, and a format.
+Figures = Sequence[tuple[str, Callable[[Row], float], str]]
 
 TYPES = {"float32": "f32", "bfloat16": "bf16"}
 PERCENT = "% of copy"
@@ -112,16 +117,8 @@ def fixed_table(rows: list[Row]) -> str:
     return table(rows, labels, by_type(cells))
 
 
-def pooling_summary(rows: list[Row]) -> str:
-    groups = {
-        f"{short}, {sizes} sizes": [
-            row
-            for row in having(rows, {"dtype": dtype})
-            if row["size"].startswith("odd") == (sizes == "odd")
-        ]
-        for sizes in ("aligned", "odd")
-        for dtype, short in TYPES.items()
-    }
+def summary(title: str, groups: Mapping[str, list[Row]], figures: Figures) -> str:
+    """The geometric mean and the worst of each figure, over each group of rows."""
 
     def cell(
         group: list[Row], figure: Callable[[Row], float], form: str, combine: Callable[..., float]
@@ -132,22 +129,50 @@ def pooling_summary(rows: list[Row]) -> str:
         values = [value for row in group if not math.isnan(value := figure(row))]
         return number(combine(values), form) if values else ""
 
-    figures = ("Percent of copy bandwidth", of_copy, ".0%"), ("Ratio to PyTorch", speedup, ".2f")
     lines = [
-        [f"{title}, {how}", *(cell(group, figure, form, combine) for group in groups.values())]
-        for title, figure, form in figures
+        [f"{name}, {how}", *(cell(group, figure, form, combine) for group in groups.values())]
+        for name, figure, form in figures
         for how, combine in (("geometric mean", geometric_mean), ("worst", min))
     ]
-    return markdown(["Over all cases, passes and layouts", *groups], lines)
+    return markdown([title, *groups], lines)
+
+
+def passes_tables(rows: list[Row], others: list[Row], kinds: Sequence[str], *more: Any) -> str:
+    """A table of `rows` for each layout, and a summary of them beside `others`.
+
+    `kinds` names the sizes of the two, and `more` adds figures to the summary.
+    """
+    parts = [
+        table(own, {f"Case, {layout}": by_size, **PASS}, by_type(BESIDE_PYTORCH))
+        for layout in LAYOUTS
+        if (own := having(rows, {"layout": layout}))
+    ]
+    groups = {
+        f"{short}, {kind} sizes": having(group, {"dtype": dtype})
+        for kind, group in zip(kinds, (rows, others), strict=True)
+        for dtype, short in TYPES.items()
+    }
+    figures = ("Percent of copy bandwidth", of_copy, ".0%"), ("Ratio to PyTorch", speedup, ".2f")
+    title = "Over all cases, passes and layouts"
+    return "\n\n".join([*parts, summary(title, groups, [*figures, *more])])
+
+
+def _split(rows: list[Row], prefix: str) -> tuple[list[Row], list[Row]]:
+    """The rows whose size does not begin with `prefix`, and those whose size does."""
+    marked = [row for row in rows if row["size"].startswith(prefix)]
+    return [row for row in rows if row not in marked], marked
 
 
 def pooling_tables(rows: list[Row]) -> str:
-    parts = []
-    for layout in "channels-first", "channels-last":
-        aligned = [row for row in having(rows, {"layout": layout}) if "odd" not in row["size"]]
-        labels: Cells = {f"Case, {layout}": by_size, **PASS}
-        parts += [table(aligned, labels, by_type(BESIDE_PYTORCH))] if aligned else []
-    return "\n\n".join([*parts, pooling_summary(rows)])
+    return passes_tables(*_split(rows, "odd"), ("aligned", "odd"))
+
+
+def resampling_tables(rows: list[Row]) -> str:
+    def of_resizing(row: Row) -> float:
+        return speedup(row) if row["case"].startswith("interpolate") else math.nan
+
+    figure = "Ratio to PyTorch, resizing alone", of_resizing, ".2f"
+    return passes_tables(*_split(rows, OTHER), ("usual", "other"), figure)
 
 
 def training_table(rows: list[Row]) -> str:
@@ -246,6 +271,7 @@ TABLES = {
     "sums": sums_table,
     "fixed": fixed_table,
     "pooling": pooling_tables,
+    "resampling": resampling_tables,
     "scatters": scatters_table,
     "sweep": sweep_table,
     "distributed": distributed_table,

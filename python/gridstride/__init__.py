@@ -31,6 +31,7 @@ from ._ops.pool.strided import (
 )
 from ._ops.pool.unpool import max_unpool1d, max_unpool2d, max_unpool3d
 from ._ops.reduce import dot, mean, norm, sum, vecdot
+from ._ops.resample import interpolate, pad
 from ._ops.scatter import index_add, scatter_add
 from ._runtime import info, set_num_threads, synchronize
 
@@ -58,6 +59,7 @@ __all__ = [
     "index_add",
     "index_select",
     "info",
+    "interpolate",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -67,6 +69,7 @@ __all__ = [
     "mean",
     "multiply",
     "norm",
+    "pad",
     "scatter_add",
     "set_num_threads",
     "subtract",

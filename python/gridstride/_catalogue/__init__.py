@@ -4,7 +4,11 @@ To add an operator, write an `Entry` in the module of its family. Importing this
 framework but NumPy.
 """
 
-from . import elementwise, indexing, pooling, sums
+from . import elementwise, indexing, pooling, resampling, sums
 
-ENTRIES = [*elementwise.ENTRIES, *sums.ENTRIES, *indexing.ENTRIES, *pooling.ENTRIES]
+ENTRIES = [
+    entry
+    for family in (elementwise, sums, indexing, pooling, resampling)
+    for entry in family.ENTRIES
+]
 CATALOGUE = {entry.name: entry for entry in ENTRIES}

@@ -69,6 +69,14 @@ def integers(where: str, name: str, value: Any) -> tuple[int, ...]:
     )
 
 
+def reals(where: str, name: str, values: Sequence[Any]) -> tuple[float, ...]:
+    """They do not stay symbolic, since PyTorch's operators take no list of symbolic floats."""
+    try:
+        return tuple([float(number(where, name, value)) for value in values])
+    except OverflowError:
+        raise ValueError(f"{where}: expected {name} to fit in float64") from None
+
+
 def axis(where: str, name: str, value: Any) -> int:
     """Unlike any other integer, it does not stay symbolic."""
     return operator.index(integer(where, name, value))

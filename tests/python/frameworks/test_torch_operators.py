@@ -62,6 +62,11 @@ FUNCTIONS = {
     "unpool": lambda x: gs.max_unpool2d(
         *gs.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape
     ),
+    "nearest": lambda x: gs.interpolate(x, scale_factor=(2, 1.3)),
+    "bicubic": lambda x: gs.interpolate(x, (x.shape[3], 4), mode="bicubic", antialias=True),
+    "linear": lambda x: gs.interpolate(x[0], None, 0.7, "linear", recompute_scale_factor=True),
+    "constant pad": lambda x: gs.pad(x, (1, -1, x.shape[1], 0), value=0.3),
+    "reflect": lambda x: gs.pad(x, (2, 1, 0, x.shape[2] - 1), "reflect"),
     "divmod": lambda x: x * gs.divmod(rows(x), 2)[1][:, None],
     "unravel_index": lambda x: x * gs.unravel_index(rows(x), (9, 2))[0][:, None],
     "no gradient": lambda x: gs.max_pool2d(x.detach(), 1) * x,
@@ -167,6 +172,8 @@ def test_sizes_that_depend_on_data_export(function):
         (TypeError, lambda x: gs.mean(x.long())),
         (ValueError, lambda x: gs.add(x, x[1:])),
         (ValueError, lambda x: gs.avg_pool1d(x, x.shape[1] + 1)),
+        (ValueError, lambda x: gs.interpolate(x[None], scale_factor=0.1)),
+        (ValueError, lambda x: gs.pad(x, (x.shape[1], 0), "reflect")),
     ],
 )
 def test_symbolic_sizes_do_not_hide_a_bad_call(error, function):

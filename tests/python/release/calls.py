@@ -164,6 +164,25 @@ CASES = {
     "fractional_max_pool3d": (ALL, _fractional(3, (2, 3, 9, 12, 13), 3, "float64", output_size=7)),
     "fractional, seeded": (ALL, _pool("fractional_max_pool2d", (2, 3, 37, 50), 3, 25, seed=2**63)),
     **{f"max_unpool{rank}d": (ALL, _unpool(rank)) for rank in (1, 2, 3)},
+    "interpolate": (FLOATS, _pool("interpolate", (2, 3, 17, 20), (41, 33), mode="bilinear")),
+    "nearest": (ALL, _pool("interpolate", (2, 3, 5, 6, 7), scale_factor=(2.3, 0.7, 3))),
+    "nearest-exact": (ALL, _pool("interpolate", (2, 3, 50, 7), (21, 300), mode="nearest-exact")),
+    "linear, long sums": (FLOATS, _pool("interpolate", (2, 3, 3), 4001, None, "linear", True)),
+    "bicubic": (FLOATS, _pool("interpolate", (2, 3, 37, 20), None, (0.6, 2.2), "bicubic")),
+    "trilinear": (FLOATS, _pool("interpolate", (2, 3, 5, 6, 7), None, 2, "trilinear")),
+    "area": (FLOATS, _pool("interpolate", (2, 3, 37, 50), (7, 60), mode="area")),
+    **{
+        f"{mode}, antialiased": (
+            FLOATS,
+            _pool("interpolate", (2, 3, 37, 700), (20, 9), mode=mode, antialias=True),
+        )
+        for mode in ("bilinear", "bicubic")
+    },
+    "pad": (ALL, _pool("pad", (2, 3, 9, 10), (1, -2, 3, 4, 0, 1), value=-7)),
+    **{
+        f"pad, {mode}": (ALL, _pool("pad", (2, 3, 5, 6, 50), (40, 45, -1, 3, 4, 4), mode))
+        for mode in ("reflect", "replicate", "circular")
+    },
 }
 
 

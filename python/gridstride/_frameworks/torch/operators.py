@@ -55,7 +55,9 @@ class Operator:
         arguments = self._schema.pack(inputs, attributes)
         if is_jit_tracing():  # it turns sizes into tensors, which it cannot take back as a list
             arguments = tuple(
-                [*map(int, value)] if isinstance(value, tuple | list) else value
+                [x if type(x) is float else int(x) for x in value]
+                if isinstance(value, tuple | list)
+                else value
                 for value in arguments
             )
         if out is not None:

@@ -22,7 +22,9 @@ _TYPES = {
     _native.Kind.axes: "int[]",
     _native.Kind.integer: "SymInt",
     _native.Kind.integers: "SymInt[]",
+    _native.Kind.reals: "float[]",
     _native.Kind.flag: "bool",
+    _native.Kind.choice: "str",
     _native.Kind.scalar: "Scalar",
     _native.Kind.dtype: "str",
 }

@@ -6,6 +6,7 @@ from typing import Any
 from ..._core.arguments import integer, is_sequence
 from ..._core.primitive import Array, Parameter
 from ..._dispatch import admit, other_kind
+from ..layouts import memory_order
 
 _INPUT = (Parameter("input"),)
 
@@ -24,7 +25,7 @@ class PoolInput:
                 f"{where}: expected input to have {rank + 1} or {rank + 2} axes, "
                 f"got shape {tuple(shape)}"
             )
-        self.order = _memory_order(shape, self.framework.strides(self.input), rank)
+        self.order = memory_order(shape, self.framework.strides(self.input), rank)
 
     @property
     def plane(self) -> tuple[int, ...]:
@@ -60,17 +61,3 @@ class PoolInput:
         if framework is not self.framework:
             raise other_kind(self.where, parameter.name, value, self.framework)
         return array
-
-
-def _memory_order(
-    shape: Sequence[int], strides: Sequence[int] | None, rank: int
-) -> tuple[int, ...] | None:
-    """The axes from outermost to innermost if the array is channels-last, else None."""
-    channel = len(shape) - rank - 1
-    if strides is None or shape[channel] == 1 or (strides[-1] == 1 and shape[-1] > 1):
-        return None
-    spatial = range(channel + 1, len(shape))
-    steps = [abs(strides[axis]) for axis in spatial if shape[axis] > 1 and strides[axis]]
-    if steps and all(0 < abs(strides[channel]) < step for step in steps):
-        return (*range(channel), *spatial, channel)
-    return None
