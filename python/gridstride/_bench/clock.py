@@ -39,10 +39,12 @@ class Timing(TypedDict):
 
 class TorchStream:
     def __init__(self, torch: Any) -> None:
-        self._cuda = torch.cuda
+        from .._frameworks.torch.private import spin_gpu
+
+        self._cuda, self._spin = torch.cuda, spin_gpu
 
     def spin(self, cycles: int) -> None:
-        self._cuda._sleep(cycles)
+        self._spin(cycles)
 
     def record(self) -> Any:
         event = self._cuda.Event(enable_timing=True)

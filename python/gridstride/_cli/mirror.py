@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._core.framework import Differentiable, Recorded
+from .._core.framework import Differentiable, Order, Recorded
 from .._core.primitive import Array, Primitive, Spec
 from .._frameworks import BY_TYPE
 from .._frameworks.numpy import NumPy, describe, numpy_dtype
@@ -43,8 +43,10 @@ class Mirror(NumPy, Differentiable):
         self._gpu, self._gradients = gpu, gradients
         self.last: tuple[Primitive, Sequence[Any], tuple[Any, ...], Any]
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        return np.full(shape, 77, numpy_dtype(dtype)).view(Mirrored)
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
+        array = super().empty(like, shape, dtype, order)
+        array[...] = 77
+        return array.view(Mirrored)
 
     def empty_like(self, like: Array) -> Array:
         return np.full_like(like, 77, subok=False).view(Mirrored)

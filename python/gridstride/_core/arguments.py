@@ -77,6 +77,13 @@ def reals(where: str, name: str, values: Sequence[Any]) -> tuple[float, ...]:
         raise ValueError(f"{where}: expected {name} to fit in float64") from None
 
 
+def choice(where: str, name: str, value: Any) -> str:
+    """The native operator checks that it is one of the names."""
+    if not isinstance(value, str):
+        raise TypeError(f"{where}: expected {name} to be a string, got {value!r}")
+    return value
+
+
 def axis(where: str, name: str, value: Any) -> int:
     """Unlike any other integer, it does not stay symbolic."""
     return operator.index(integer(where, name, value))

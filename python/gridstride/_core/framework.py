@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from .primitive import PRIMITIVES, Array, Layout, Primitive
 
 # Looking up a member of an enumeration is slow enough to show in a small call.
 _LIKE_INPUT, _GIVEN = Layout.LIKE_INPUT, Layout.GIVEN
+
+# The axes in memory from outermost to innermost, or None for row-major.
+Order: TypeAlias = Sequence[int] | None
 
 
 class Framework(ABC):
@@ -26,19 +29,12 @@ class Framework(ABC):
         """The same, for an array that will be written."""
 
     @abstractmethod
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        """An uninitialised row-major array on the device of `like`."""
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
+        """An uninitialised array on the device of `like`."""
 
     def empty_like(self, like: Array) -> Array:
         """The same, with the shape, type and if possible the memory order of `like`."""
         return self.empty(like, like.shape, str(like.dtype))
-
-    def empty_in_order(
-        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int]
-    ) -> Array:
-        """As `empty`, but with the axes in memory in `order`, outermost first."""
-        dense = self.empty(like, [shape[axis] for axis in order], dtype)
-        return dense.transpose([order.index(axis) for axis in range(len(shape))])
 
     def strides(self, array: Array) -> Sequence[int] | None:
         """In any unit. None if the framework keeps its memory order to itself."""
@@ -83,10 +79,9 @@ class Framework(ABC):
         for shape, dtype, twin in primitive.infer(inputs, attributes):
             if layout is _LIKE_INPUT and twin is not None:
                 outputs.append(self.empty_like(inputs[twin]))
-            elif layout is _GIVEN and attributes[-1] is not None:
-                outputs.append(self.empty_in_order(inputs[0], shape, dtype, attributes[-1]))
             else:  # a scalar operand leaves the other as a twin, so this one is an array
-                outputs.append(self.empty(inputs[0], shape, dtype))
+                order = attributes[-1] if layout is _GIVEN else None
+                outputs.append(self.empty(inputs[0], shape, dtype, order))
         return outputs
 
     def evaluate(

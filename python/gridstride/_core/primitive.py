@@ -48,7 +48,7 @@ _CONVERTERS: dict[_native.Kind, Callable[[str, str, Any], Any]] = {
     _native.Kind.integers: arguments.integers,
     _native.Kind.reals: arguments.reals,
     _native.Kind.flag: lambda where, name, value: bool(value),
-    _native.Kind.choice: lambda where, name, value: value,
+    _native.Kind.choice: arguments.choice,
     _native.Kind.scalar: arguments.number,
     _native.Kind.dtype: lambda where, name, value: dtype_name(value),
     _native.Kind.windows: lambda where, name, value: value,

@@ -6,9 +6,9 @@ from typing import Any
 import cupy
 
 from .. import _native
-from .._core.framework import Framework
+from .._core.framework import Framework, Order
 from .._core.primitive import Array
-from .numpy import describe, numpy_dtype
+from .numpy import describe, empty_array
 
 
 def _allocate(size: int, gpu: int) -> tuple[object, int]:
@@ -19,9 +19,9 @@ def _allocate(size: int, gpu: int) -> tuple[object, int]:
 class CuPy(Framework):
     name = "CuPy"
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
         with like.device:
-            return cupy.empty(shape, numpy_dtype(dtype))
+            return empty_array(cupy, shape, dtype, order)
 
     def empty_like(self, like: Array) -> Array:
         with like.device:

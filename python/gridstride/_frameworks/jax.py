@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from .. import _native
-from .._core.framework import Framework
+from .._core.framework import Framework, Order
 from .._core.primitive import Array
 
 _DEFAULT_STREAM = 1  # as DLPack names it
@@ -79,7 +79,8 @@ class Jax(Framework):
             "use the returned array"
         )
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
+        """No order is ever asked for, since `strides` tells none."""
         with _on(*like.devices()), _memory_errors():
             # JAX may share a constant scalar; an array that an operation made is never shared.
             return jnp.empty(shape, dtype) if shape else jnp.zeros(1, dtype).reshape(())

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _native
 from .._core.arguments import DTYPES, dtype_name, unsupported_dtype
-from .._core.framework import Framework
+from .._core.framework import Framework, Order
 from .._core.primitive import Array
 
 
@@ -32,6 +32,14 @@ def numpy_dtype(name: str) -> Any:
     except ImportError:
         raise TypeError("NumPy's bfloat16 needs ml_dtypes: pip install ml_dtypes") from None
     return ml_dtypes.bfloat16
+
+
+def empty_array(module: Any, shape: Sequence[int], dtype: str, order: Order) -> Array:
+    """`module` is NumPy, or has its functions."""
+    if order is None:
+        return module.empty(shape, numpy_dtype(dtype))
+    dense = module.empty([shape[axis] for axis in order], numpy_dtype(dtype))
+    return dense.transpose([order.index(axis) for axis in range(len(shape))])
 
 
 def _as_array(where: str, name: str, value: Any) -> Array:
@@ -88,8 +96,8 @@ class NumPy(Framework):
                 f"{where}: expected out to be writable, got a read-only array; pass a copy of it"
             )
 
-    def empty(self, like: Array, shape: Sequence[int], dtype: str) -> Array:
-        return np.empty(shape, numpy_dtype(dtype))
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
+        return empty_array(np, shape, dtype, order)
 
     def empty_like(self, like: Array) -> Array:
         return np.empty_like(like, subok=False)

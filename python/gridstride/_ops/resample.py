@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from .._core.arguments import Integers, dtype_name, integers, is_sequence, number, reals
+from .._core.arguments import Integers, choice, dtype_name, integers, is_sequence, number, reals
 from .._core.framework import Recorded
 from .._core.primitive import Array, Layout, Primitive, Spec
 from .._dispatch import admit, traceable
@@ -67,7 +67,7 @@ _MODES = {
 
 def _native_mode(mode: str, shape: Sequence[int], align_corners: Any, antialias: Any) -> str:
     """It checks that the mode suits the input and the two flags."""
-    if not isinstance(mode, str) or mode not in _MODES:
+    if choice("interpolate", "mode", mode) not in _MODES:
         raise ValueError(
             f"interpolate: expected mode to be one of {', '.join(_MODES)}, got {mode!r}"
         )
@@ -169,7 +169,7 @@ def pad(input: Array, pad: Integers, mode: str = "constant", value: float | None
            [9, 9]])
     """
     framework, inputs = admit("pad", PAD.inputs, (input,))
-    amounts = integers("pad", "pad", pad)
+    amounts, mode = integers("pad", "pad", pad), choice("pad", "mode", mode)
     value = 0 if value is None else number("pad", "value", value)
     if mode in ("reflect", "replicate", "circular") and value != 0:
         raise ValueError(f"pad: expected a value only in mode 'constant', got mode {mode!r}")

@@ -6,7 +6,7 @@
 
 from .._frameworks.torch.framework import TORCH
 from .._frameworks.torch.operators import define_all
-from . import _index_put, _loss, _pooling, _routes, _scatter
+from . import _decompositions, _index_put, _loss, _pooling, _resampling, _routes, _scatter
 from ._modules import convert
 from ._switch import disable, enable, enabled
 
@@ -15,4 +15,4 @@ __all__ = ["convert", "disable", "enable", "enabled"]
 define_all(TORCH)
 
 # Importing these adds their kernels to the table of replacements.
-_REPLACEMENTS = (_index_put, _loss, _pooling, _routes, _scatter)
+_REPLACEMENTS = (_decompositions, _index_put, _loss, _pooling, _resampling, _routes, _scatter)

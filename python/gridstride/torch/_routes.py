@@ -1,6 +1,5 @@
-"""The routes on which PyTorch would go round the replaced kernels."""
+"""The composite operators by which PyTorch would go round the replaced kernels."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -10,13 +9,12 @@ import torch
 
 from .._core.primitive import Array
 from .._core.windows import ADAPTIVE, STRIDED, Windows
-from .._frameworks.torch import private
 from .._frameworks.torch.framework import TORCH
 from .._frameworks.torch.private import hide_from_dynamo, in_forward_mode
 from .._ops.pool.primitives import AVG_POOL, AVG_POOL_BACKWARD
 from ._pooling import STRIDED_MAX
 from ._results import suggests_channels_last
-from ._table import FLOAT_TYPES, INSTALLERS, is_plain, reroutes
+from ._table import FLOAT_TYPES, is_plain, reroutes
 
 
 def _is_ours(gradient: Array) -> bool:
@@ -120,23 +118,3 @@ for _rank in (1, 2, 3):
 for _rank in (2, 3):  # the 1-D operator calls the 2-D one
     _mean = functools.partial(_global_mean, _rank)
     reroutes(f"adaptive_avg_pool{_rank}d", dtypes=FLOAT_TYPES)(_mean)
-
-
-def _skip_decomposition(devices: Sequence[str], undo: contextlib.ExitStack) -> None:
-    """In deterministic mode, later versions of `max_pool3d` look this up and call it directly."""
-    module = private.decompositions()
-    original = getattr(module, "max_pool3d_with_indices", None)
-    if original is None:
-        return
-
-    def max_pool3d_with_indices(input: Array, *arguments: Any, **options: Any) -> Any:
-        ours = not torch.compiler.is_compiling() and input.device.type in devices
-        if ours and is_plain(input) and input.is_floating_point():
-            return private.max_pool3d_with_indices(input, *arguments, **options)
-        return original(input, *arguments, **options)
-
-    undo.callback(setattr, module, "max_pool3d_with_indices", original)
-    module.max_pool3d_with_indices = max_pool3d_with_indices
-
-
-INSTALLERS.append(_skip_decomposition)

@@ -56,7 +56,10 @@ def _raise_recorded_fault() -> None:
 
 
 def enable(devices: str | Iterable[str] = ("cuda",)) -> None:
-    """Run PyTorch's pooling, scattered sums and per-pixel loss sums on gridstride's kernels.
+    """Run PyTorch's operators that may not repeat on gridstride's kernels, forward and backward.
+
+    Those are pooling, resizing, reflection and replication padding, scattered sums, and the sums of
+    per-pixel losses.
 
     `devices` holds "cuda", "cpu" or both, and takes the place of any earlier choice. It holds for
     the whole process, so do not switch while another thread is inside PyTorch. For "cuda" it warns

@@ -129,6 +129,29 @@ def unpool(d):
     return getattr(functional, f"max_unpool{rank}d")(x, indices.expand_as(x).contiguous(), 2)
 
 
+def resize(d):
+    rank = d.randint(1, 3)
+    x = d.tensor([*d.shape(2, most=3), *d.shape(rank, most=6)], may_spoil=False)
+    weighing = d.choice([["linear"], ["bilinear", "bicubic"], ["trilinear"]][rank - 1])
+    mode = d.choice(["nearest", "nearest-exact", "area", weighing, weighing, weighing])
+    options = {}
+    if mode == weighing:
+        options = {"align_corners": d.random() < 0.5, "antialias": rank == 2 and d.random() < 0.5}
+    if "nearest" in mode:  # at other ratios PyTorch's gradient may not follow its forward pass
+        options["scale_factor"] = [d.choice([0.5, 1, 2, 2, 4]) for _ in range(rank)]
+    elif d.random() < 0.5:  # none of these leaves a size as it is, but for 1
+        options["scale_factor"] = [d.choice([0.7, 1, 2, 2.3]) for _ in range(rank)]
+    else:
+        options["size"] = [d.number(1, 9) for _ in range(rank + d.spoils())]
+    return functional.interpolate(x, mode=mode, **options)
+
+
+def pad(d):
+    rank = d.randint(1, 3)
+    amounts = [d.number(-1, 2) for _ in range(2 * rank)]
+    return functional.pad(d.image(rank, 3, 5), amounts, d.choice(["reflect", "replicate"]))
+
+
 def loss(d):
     classes, places = d.randint(1, 4), d.shape(d.randint(2, 4))
     scores = d.tensor([places[0], classes, *places[1:]], LAYOUTS[:1], may_spoil=False)
@@ -236,6 +259,8 @@ ROWS = {
     "adaptive_avg_pool": adaptive("avg"),
     "fractional_max_pool": fractional,
     "max_unpool": unpool,
+    "interpolate": resize,
+    "pad": pad,
     "nll_loss": loss,
     "index_add": index_add,
     "scatter_add": scatter("scatter_add"),

@@ -21,6 +21,12 @@ SCATTERS = {
     if (info.name, info.variant_test_name) == ("scatter_reduce", "sum")
     or re.fullmatch(r"index_(add|put)|scatter_add|__getitem__|.*\.embedding", info.name)
 }
+RESAMPLINGS = {
+    f"{info.name.removeprefix('nn.functional.')} {info.variant_test_name}".strip(): info
+    for info in op_db
+    if re.search(r"interpolate|upsample|\.pad$", info.name)
+    and info.variant_test_name not in ("constant", "circular", "inter-area")  # these stay PyTorch's
+}
 REFUSING = [name for name, info in POOLINGS.items() if info.error_inputs_func]
 
 
@@ -94,6 +100,35 @@ def test_error_inputs(device, name):
             with pytest.raises(case.error_type, match=case.error_regex or None):
                 info(sample.input, *sample.args, **sample.kwargs)
     assert not counts.served
+
+
+def test_every_resizing_and_padding_has_samples_and_none_has_error_inputs():
+    """If a later PyTorch adds error inputs, they belong in `test_error_inputs`."""
+    assert len(RESAMPLINGS) >= 13
+    assert not [name for name, info in RESAMPLINGS.items() if info.error_inputs_func]
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", RESAMPLINGS)
+def test_resizing_and_padding_samples(device, name):
+    info = RESAMPLINGS[name]
+    samples = samples_of(info, device, torch.float64)
+    wanted = [run(info, sample) for sample in samples]
+    with replaced(device) as counts:
+        for sample, theirs in zip(samples, wanted, strict=True):
+            counts.launched.clear()
+            ours = run(info, sample)
+            assert len(set(counts.launched) - {"copy"}) == 2, sample.summary()
+            torch.testing.assert_close(
+                ours,
+                theirs,
+                rtol=1e-12,
+                atol=1e-12,
+                msg=lambda text, s=sample: f"{s.summary()}: {text}",
+            )
+            if ours[0].numel():
+                strides = [list(map(moving_strides, each)) for each in (ours, theirs)]
+                assert strides[0] == strides[1], sample.summary()
 
 
 @every_torch_device

@@ -153,8 +153,13 @@ def test_a_cuda_graph_replays_a_training_step():
     model.rest[0]._random_samples = torch.rand(2, 4, 2, device="cuda")
     target = torch.ones(2, 3, 3, dtype=torch.int64, device="cuda")
 
+    def loss(x):
+        padded = functional.pad(x, (1, 1, 1, 1), "replicate")
+        resized = functional.interpolate(padded, (15, 16), mode="bilinear")
+        return functional.cross_entropy(model(resized), target)
+
     def run():
-        return step(lambda x: functional.cross_entropy(model(x), target), x)
+        return step(loss, x)
 
     graph = torch.cuda.CUDAGraph()
     with replaced("cuda") as counts, deterministic():
@@ -165,6 +170,7 @@ def test_a_cuda_graph_replays_a_training_step():
         with torch.cuda.graph(graph):
             results = run()
         assert "max_pool2d_with_indices_backward" in counts.served
+        assert {"upsample_bilinear2d_backward", "replication_pad2d_backward"} <= set(counts.served)
         x.neg_()
         graph.replay()
         for ours, wanted in zip(results, run(), strict=True):

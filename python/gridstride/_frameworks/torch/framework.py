@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from ... import _native
-from ..._core.framework import Differentiable
+from ..._core.framework import Differentiable, Order
 from ..._core.primitive import Array, Primitive
 from . import private
 from .autograd import function_of
@@ -26,14 +26,14 @@ def _known_strides(shape: Sequence[int], order: Sequence[int] | None) -> tuple[i
     return dense_strides(shape, order or range(len(shape)))
 
 
-def _handles_operators(kind: type) -> bool:
+def handles_operators(kind: type) -> bool:
     return getattr(kind, "__torch_dispatch__", private.NO_DISPATCH) is not private.NO_DISPATCH
 
 
 def is_traced(values: Sequence[Any] = ()) -> bool:
     """Whether a mode, a tracer or the class of one of these tensors must see operators."""
     for value in values:
-        if type(value) not in _ORDINARY and _handles_operators(type(value)):
+        if type(value) not in _ORDINARY and handles_operators(type(value)):
             return True
     return bool(
         private.dispatch_mode_count()
@@ -69,9 +69,7 @@ class PyTorch(Differentiable):
             _raise_if_out_of_memory(error)
             raise
 
-    def empty(
-        self, like: Array, shape: Sequence[int], dtype: str, order: Sequence[int] | None = None
-    ) -> Array:
+    def empty(self, like: Array, shape: Sequence[int], dtype: str, order: Order = None) -> Array:
         # Not a permuted view: autograd forbids in-place changes to a view that a Function returns.
         try:
             if type(like) in _ORDINARY and type(shape) is tuple:  # so no size is symbolic
@@ -83,8 +81,6 @@ class PyTorch(Differentiable):
         except RuntimeError as error:
             _raise_if_out_of_memory(error)
             raise
-
-    empty_in_order = empty
 
     def strides(self, array: Array) -> Sequence[int] | None:
         return array.stride() if array.layout is torch.strided else None

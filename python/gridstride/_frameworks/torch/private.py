@@ -41,10 +41,22 @@ NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 destroy_library = torch.library.Library._destroy
 max_pool3d_with_indices = torch._C._nn.max_pool3d_with_indices
+upsample_linear = {
+    1: torch._C._nn.upsample_linear1d,
+    2: torch._C._nn.upsample_bilinear2d,
+    3: torch._C._nn.upsample_trilinear3d,
+}
+upsample_bicubic2d = torch._C._nn.upsample_bicubic2d
+pad = torch._C._nn.pad
 
 
 def current_gpu() -> int:
     return int(torch._C._cuda_getDevice())
+
+
+def spin_gpu(cycles: int) -> None:
+    """Queues a kernel that does nothing for so many clock cycles."""
+    torch.cuda._sleep(cycles)
 
 
 def in_forward_mode() -> bool:
