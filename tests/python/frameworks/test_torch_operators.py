@@ -224,3 +224,33 @@ def test_compiling_survives_imports_on_the_side():
         for name in added:
             del sys.modules[name]
     assert added
+
+
+@pytest.mark.parametrize("name", ["nearest", "bicubic", "constant pad"])
+def test_resizing_and_padding_export_with_symbolic_sizes(name):
+    sizes = {axis: torch.export.Dim.DYNAMIC for axis in range(4)}
+    model, other = Calling(FUNCTIONS[name]), draw("cpu", 5, 6, 12, 15)
+    program = torch.export.export(model, (draw("cpu", 3, 4, 9, 10),), dynamic_shapes=[sizes])
+    assert_same(program.module()(other), model(other))
+
+
+def test_a_compiled_resizing_follows_a_changing_scale_factor():
+    torch.compiler.reset()
+    resize = torch.compile(
+        lambda x, factor: gs.interpolate(x, None, factor, "linear"),
+        fullgraph=True,
+        backend="aot_eager",
+    )
+    x = draw("cpu", 1, 2, 7)
+    for factor in 1.5, 1.55, 2.0, 3, 4:
+        assert_same(resize(x, factor), gs.interpolate(x, None, factor, "linear"))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
+@pytest.mark.filterwarnings("ignore")
+def test_a_jit_trace_keeps_a_fractional_scale_factor():
+    def function(x):
+        return gs.pad(gs.interpolate(x, None, (1.7, 2), "bilinear"), (1, 2), value=0.5)
+
+    x = draw("cpu", 1, 2, 4, 5)
+    assert_same(torch.jit.trace(function, x)(-x), function(-x))

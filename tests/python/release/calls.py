@@ -221,6 +221,8 @@ REPLACED = {
     "global average": (FLOATS, _torch_pool("adaptive_avg_pool2d", (9, 30, 37, 5), 1)),
     "fractional": (FLOATS, _fractional(3, (2, 3, 9, 12, 13), 3, None, functional, output_size=6)),
     "max_unpool2d": (FLOATS, _unpool(2, functional)),
+    "bilinear": (FLOATS, _torch_pool("interpolate", (2, 3, 17, 20), (41, 33), mode="bilinear")),
+    "reflect": (ALL, _torch_pool("pad", (2, 3, 9, 10), (3, 9, -1, 4), "reflect")),
     "mean loss": (FLOATS, _loss("mean", weighted=False)),
     "weighted mean loss": (FLOATS, _loss("mean", weighted=True)),
     "summed loss": (FLOATS, _loss("sum", weighted=True)),

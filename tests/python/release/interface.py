@@ -95,6 +95,8 @@ MISTAKES = {
     "a mean of integers": lambda: gs.avg_pool2d(_IMAGE.astype(np.int32), 2),
     "a bad sample": lambda: gs.fractional_max_pool2d(_IMAGE, 2, 2, random_samples=[[[2.0, 0]]]),
     "an index outside the plane": lambda: gs.max_unpool1d([[1.0]], [[2]], 2),
+    "a size and a scale factor": lambda: gs.interpolate(_IMAGE, 2, 2),
+    "a reflection that is too wide": lambda: gs.pad(_IMAGE, (4, 0), "reflect"),
     "an open partial sum": lambda: gridstride.distributed.round_sum(np.arange(280), float),
     "no group": lambda: gridstride.distributed.sum(_X),
     "no threads": lambda: gs.set_num_threads(0),

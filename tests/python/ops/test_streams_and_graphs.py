@@ -1,4 +1,4 @@
-"""Pooling on side streams and in CUDA graphs."""
+"""Pooling, resizing and padding on side streams and in CUDA graphs."""
 
 import numpy as np
 import pytest
@@ -15,6 +15,10 @@ FUNCTIONS = {
     "global max": lambda x: gs.adaptive_max_pool2d(x, 1),
     "global average": lambda x: gs.adaptive_avg_pool2d(x, 1),
     "unpool": lambda x: gs.max_unpool2d(*gs.max_pool2d(x, 2, return_indices=True), 2),
+    "nearest": lambda x: gs.interpolate(x, (701, 333)),
+    "bilinear": lambda x: gs.interpolate(x, (701, 777), mode="bilinear"),
+    "long sums": lambda x: gs.interpolate(x, (3, 5), mode="bicubic", antialias=True),
+    "reflect": lambda x: gs.pad(x, (1, 2, 3, 4), "reflect"),
 }
 pytestmark = pytest.mark.parametrize("name", FUNCTIONS)
 
