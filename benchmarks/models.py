@@ -1,6 +1,7 @@
 """Trains whole models with and without gridstride, and prints step times and peak memory.
 
-Exits with 1 unless each one trains twice to identical weights in deterministic mode.
+Exits with 1 unless each one trains twice to identical weights in deterministic mode. The word
+`resizing` chooses the models that resize, two of which need the package transformers.
 """
 
 import argparse
@@ -21,12 +22,18 @@ from gridstride._bench.clock import Timing, median, wall_time
 from gridstride._bench.report import OURS, Report, Row
 from gridstride._catalogue.case import matches
 from gridstride._catalogue.libraries import library
-from networks import CLASSES, NETWORKS, Network
+from networks import NETWORKS, Network
 from tables import models_table
 
 # Both of our variants use enable(), because convert() leaves the loss and scattered sums alone.
 VARIANTS = ("PyTorch", OURS, f"{OURS}, converted")
-SETTINGS = ("float32", "bfloat16, channels-last")
+# Deterministic mode also fills every new tensor, which only a program that reads one unset needs.
+MODES = ("default", "deterministic", "deterministic, no fill")
+
+
+def set_mode(mode: str, warn_only: bool = False) -> None:
+    torch.use_deterministic_algorithms(mode != "default", warn_only=warn_only)
+    torch.utils.deterministic.fill_uninitialized_memory = "no fill" not in mode
 
 
 class Trainer:
@@ -34,13 +41,14 @@ class Trainer:
 
     def __init__(self, network: Network, setting: str, device: str, tiny: bool) -> None:
         self.device, self.mixed = device, setting != "float32"
+        self.loss = network.loss
         shape = network.tiny_shape if tiny else network.shape
         torch.manual_seed(0)
         with torch.device(device):
             self.model, self.images = network.build(shape), torch.randn(shape)
             plane = shape[2:] if network.labels_each_pixel else ()
-            self.labels = torch.randint(CLASSES, (shape[0], *plane))
-        if self.mixed and len(shape) > 2:
+            self.labels = torch.randint(network.classes, (shape[0], *plane))
+        if "channels-last" in setting:
             layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
             self.model.to(memory_format=layout)
             self.images = self.images.to(memory_format=layout)
@@ -56,14 +64,12 @@ class Trainer:
 
     def step(self, model: Any) -> None:
         with torch.autocast(self.device, torch.bfloat16, enabled=self.mixed):
-            scores = model(self.images)
-            heads = scores if isinstance(scores, tuple) else [scores]
-            losses = [torch.nn.functional.cross_entropy(head, self.labels) for head in heads]
-        torch.stack(losses).sum().backward()
+            loss = self.loss(model, self.images, self.labels)
+        loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    def measure(self, rounds: int, count: int) -> dict[str, dict[str, Any]]:
+    def measure(self, mode: str, rounds: int, count: int) -> dict[str, dict[str, Any]]:
         """Time whole steps by the wall clock, since a user waits for the host and the GPU alike.
 
         The variants take turns, so that a drifting clock rate favours none.
@@ -73,6 +79,9 @@ class Trainer:
         peaks: dict[str, dict[str, int]] = {variant: {} for variant in VARIANTS}
         for steps in [1] + [count] * rounds:
             for variant in VARIANTS:
+                # PyTorch alone would raise. Ours must not have `warn_only`, under which attention
+                # keeps its faster gradient, which does not repeat.
+                set_mode(mode, warn_only=variant == "PyTorch")
                 with self.using(variant) as model:
                     if self.device == "cuda":
                         torch.cuda.reset_peak_memory_stats()
@@ -81,8 +90,9 @@ class Trainer:
                     peaks[variant]["peak_bytes"] = torch.cuda.max_memory_allocated()
         return {v: {**median(timings[v][1:]), **peaks[v]} for v in VARIANTS}
 
-    def repeats(self, variant: str) -> str:
+    def repeats(self, mode: str, variant: str) -> str:
         """Whether two runs from one state end with the same weights."""
+        set_mode(mode)
         start, ends = copy.deepcopy(self.model.state_dict()), []
         for _ in range(2):
             self.model.load_state_dict(start)
@@ -113,19 +123,16 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure(name: str, setting: str, options: argparse.Namespace) -> Iterator[Row]:
-    """Yield a row for PyTorch's default mode, and one for its deterministic mode."""
+    """Yield a row for each of PyTorch's modes."""
     row: Row = {"suite": "models", "case": name, "dtype": setting, "device": options.device}
     try:
+        set_mode("default")
         trainer = Trainer(NETWORKS[name], setting, options.device, options.tiny)
-        torch.use_deterministic_algorithms(False)
-        times = trainer.measure(options.rounds, options.steps)
-        yield row | {"mode": "default", "agrees": True, "times": times}
-        torch.use_deterministic_algorithms(True, warn_only=True)  # PyTorch alone would raise.
-        times = trainer.measure(options.rounds, options.steps)
-        torch.use_deterministic_algorithms(True)
-        weights = [trainer.repeats(variant) for variant in VARIANTS]
-        agrees = set(weights[1:]) == {"identical"}
-        yield row | {"mode": "deterministic", "agrees": agrees, "times": times, "weights": weights}
+        for mode in MODES:
+            times = trainer.measure(mode, options.rounds, options.steps)
+            weights = [trainer.repeats(mode, variant) for variant in VARIANTS]
+            agrees = mode == "default" or set(weights[1:]) == {"identical"}
+            yield row | {"mode": mode, "agrees": agrees, "times": times, "weights": weights}
     except Exception as error:
         print(f"{name}, {setting} failed with {error!r}")
         yield row | {"mode": "failed", "agrees": False, "times": {}, "error": repr(error)}
@@ -134,12 +141,10 @@ def measure(name: str, setting: str, options: argparse.Namespace) -> Iterator[Ro
 def main() -> int:
     options = parse_options()
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    warnings.filterwarnings("ignore", ".*does not have a deterministic implementation")
+    warnings.filterwarnings("ignore", ".*(not have a deterministic|non-deterministic algorithm)")
     report = Report(options.json, pytorch=torch.__version__)
     for name, network in NETWORKS.items():
-        for setting in SETTINGS:
-            if len(network.shape) == 2:  # It has no layout to choose.
-                setting = setting.partition(",")[0]
+        for setting in network.settings:
             if matches(f"{name}, {setting}", options.words):
                 print(f"Training {name}, {setting}", flush=True)
                 for row in measure(name, setting, options):

@@ -1,6 +1,7 @@
 """The models that `models.py` trains. None of them knows of gridstride."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ import torchvision
 from torch import nn
 
 CLASSES = 10
+SCENE_CLASSES = 150  # as in ADE20K, on which SegFormer is usually trained
 
 
 def _convolve(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Module:
@@ -18,23 +20,26 @@ def _convolve(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn
 class Level(nn.Module):
     """One resolution of a U-Net, with `depth` coarser ones inside it."""
 
-    def __init__(self, inputs: int, width: int, depth: int) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, trilinear: bool) -> None:
         super().__init__()
         self.down = nn.Sequential(_convolve(inputs, width), _convolve(width, width))
         self.inner = None
         if depth:
-            coarser = Level(width, 2 * width, depth - 1)
-            enlarge = nn.ConvTranspose3d(2 * width, width, 2, 2)
+            coarser = Level(width, 2 * width, depth - 1, trilinear)
+            if trilinear:
+                enlarge, enlarged = nn.Upsample(scale_factor=2, mode="trilinear"), 2 * width
+            else:
+                enlarge, enlarged = nn.ConvTranspose3d(2 * width, width, 2, 2), width
             self.inner = nn.Sequential(nn.MaxPool3d(2), coarser, enlarge)
-            self.up = nn.Sequential(_convolve(2 * width, width), _convolve(width, width))
+            self.up = nn.Sequential(_convolve(width + enlarged, width), _convolve(width, width))
 
     def forward(self, x: Any) -> Any:
         x = self.down(x)
         return x if self.inner is None else self.up(torch.cat([x, self.inner(x)], 1))
 
 
-def _unet(_: tuple[int, ...]) -> nn.Module:
-    return nn.Sequential(Level(1, 32, 3), nn.Conv3d(32, CLASSES, 1))
+def _unet(_: tuple[int, ...], trilinear: bool = False) -> nn.Module:
+    return nn.Sequential(Level(1, 32, 3, trilinear), nn.Conv3d(32, CLASSES, 1))
 
 
 class DenseLayer(nn.Sequential):
@@ -79,11 +84,39 @@ class GraphNetwork(nn.Module):
         return self.head(x)
 
 
+def _segformer(_: tuple[int, ...]) -> nn.Module:
+    """The default configuration is B0. Its loss resizes the logits to the size of the labels."""
+    from transformers import SegformerConfig, SegformerForSemanticSegmentation
+
+    return SegformerForSemanticSegmentation(SegformerConfig(num_labels=SCENE_CLASSES))
+
+
+def _dinov2(_: tuple[int, ...]) -> nn.Module:
+    """As published, its position embeddings are for 518 pixels, so every step resizes them."""
+    from transformers import Dinov2Config, Dinov2ForImageClassification
+
+    config = Dinov2Config(image_size=518, patch_size=14, num_labels=CLASSES)
+    return Dinov2ForImageClassification(config)
+
+
+def _cross_entropy(model: nn.Module, images: Any, labels: Any) -> Any:
+    scores = model(images)
+    heads = scores if isinstance(scores, tuple) else [scores]
+    return torch.stack([nn.functional.cross_entropy(head, labels) for head in heads]).sum()
+
+
+def _own_loss(model: nn.Module, images: Any, labels: Any) -> Any:
+    return model(pixel_values=images, labels=labels).loss
+
+
 class Network(NamedTuple):
     build: Callable[[tuple[int, ...]], nn.Module]  # from the input's shape
     shape: tuple[int, ...]
     tiny_shape: tuple[int, ...]
     labels_each_pixel: bool = False
+    classes: int = CLASSES
+    settings: tuple[str, ...] = ("float32", "bfloat16, channels-last")
+    loss: Callable[[nn.Module, Any, Any], Any] = _cross_entropy
 
 
 NETWORKS = {
@@ -97,5 +130,26 @@ NETWORKS = {
         (256, 3, 224, 224),
         (2, 3, 32, 32),
     ),
-    "Graph network": Network(lambda shape: GraphNetwork(*shape), (2**17, 128), (50, 8)),
+    "Graph network": Network(
+        lambda shape: GraphNetwork(*shape), (2**17, 128), (50, 8), settings=("float32", "bfloat16")
+    ),
+    "SegFormer-B0, bilinear resizing": Network(
+        _segformer,
+        (8, 3, 512, 512),
+        (2, 3, 32, 32),
+        labels_each_pixel=True,
+        classes=SCENE_CLASSES,
+        settings=("bfloat16",),
+        loss=_own_loss,
+    ),
+    "DINOv2-B, bicubic resizing": Network(
+        _dinov2, (64, 3, 224, 224), (2, 3, 28, 28), settings=("bfloat16",), loss=_own_loss
+    ),
+    "3-D U-Net, trilinear resizing": Network(
+        partial(_unet, trilinear=True),
+        (2, 1, 128, 128, 128),
+        (2, 1, 24, 8, 8),  # On the CPU, PyTorch's bfloat16 convolutions may not repeat at depth 2.
+        labels_each_pixel=True,
+        settings=("bfloat16", "bfloat16, channels-last"),
+    ),
 }

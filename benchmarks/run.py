@@ -9,9 +9,11 @@ scatters     scattered sums, beside PyTorch's atomic and deterministic versions
 sweep        every family at odd sizes, from 10^3 elements up; it marks the cliffs
 distributed  a dot over one rank, beside the local one
 
-These two run only if they are named:
+These run only if they are named:
 
 training     a training step of pooling, beside torch.compile, XLA and cuDNN; it takes minutes
+resampling_steps
+             the same for resizing and padding, beside torch.compile and XLA
 textbook     fractional 3-D pooling beside a textbook's kernels; it needs a GPU and CuPy
 
 It exits with 1 if a call of gridstride's fails, or gives a wrong result.

@@ -163,6 +163,12 @@ def _training(scale: Scale) -> Iterator[Case]:
         yield from scale.cases(entry, scale.cut(entry.fixed[0]), passes="step")
 
 
+def _resampling_steps(scale: Scale) -> Iterator[Case]:
+    for entry, size in _resampled_sizes(scale):
+        if not size.name.startswith(resampling.OTHER):
+            yield from scale.cases(entry, size, passes="step")
+
+
 def _textbook(scale: Scale) -> Iterator[Case]:
     for kernel, passes in itertools.product(("k2", "k3"), ("forward", "backward")):
         entry = CATALOGUE[f"fractional_max_pool3d, {kernel}, with indices"]
@@ -190,9 +196,10 @@ def _in_deterministic_mode(trial: Trial) -> Mapping[str, Any] | None:
 
 
 @contextlib.contextmanager
-def _compilers(cases: Sequence[Case]) -> Baselines:
+def _compilers(cases: Sequence[Case], **others: Baseline) -> Baselines:
+    programs = xla.Programs(cases)
     with contextlib.closing(compiled.Compilers(cases)) as compilers:
-        yield {"torch.compile": compilers.step, "XLA": xla.step, "cuDNN": cudnn.step}
+        yield {"torch.compile": compilers.step, "XLA": programs.step, **others}
 
 
 @contextlib.contextmanager
@@ -227,6 +234,7 @@ USUAL = {
     "distributed": Suite(_distributed, _one_rank),
 }
 SUITES = USUAL | {
-    "training": Suite(_training, _compilers),
+    "training": Suite(_training, partial(_compilers, cuDNN=cudnn.step)),
+    "resampling_steps": Suite(_resampling_steps, _compilers),
     "textbook": Suite(_textbook, _beside(textbook=textbook.one_pass)),
 }

@@ -175,8 +175,8 @@ def resampling_tables(rows: list[Row]) -> str:
     return passes_tables(*_split(rows, OTHER), ("usual", "other"), figure)
 
 
-def training_table(rows: list[Row]) -> str:
-    baselines = "PyTorch", "torch.compile", "XLA", "cuDNN"
+def training_table(rows: list[Row], others: Sequence[str] = ()) -> str:
+    baselines = "PyTorch", "torch.compile", "XLA", *others
 
     def lead(row: Row) -> str:
         ratios = [ratio for name in baselines if not math.isnan(ratio := speedup(row, name))]
@@ -266,7 +266,7 @@ def models_table(rows: list[Row]) -> str:
     return table(rows, labels, columns)
 
 
-TABLES = {
+TABLES: dict[str, Callable[[list[Row]], str]] = {
     "calls": calls_table,
     "sums": sums_table,
     "fixed": fixed_table,
@@ -275,7 +275,8 @@ TABLES = {
     "scatters": scatters_table,
     "sweep": sweep_table,
     "distributed": distributed_table,
-    "training": training_table,
+    "training": partial(training_table, others=["cuDNN"]),
+    "resampling_steps": training_table,
     "textbook": textbook_table,
     "models": models_table,
 }

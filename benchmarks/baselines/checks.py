@@ -1,4 +1,4 @@
-"""Shows that a baseline computes the same pooling as gridstride."""
+"""Shows that a baseline computes the same result as gridstride."""
 
 from typing import Any
 
@@ -7,6 +7,9 @@ from gridstride._catalogue.case import ROUNDING, Trial, agrees
 
 def resembles(trial: Trial, result: Any) -> bool:
     """Compare the first result only, and allow a baseline to round its sums in its own way."""
-    is_maximum = "max" in trial.entry.operator and trial.case.passes != "backward"
-    tolerance = 0 if is_maximum else max(16 * ROUNDING[trial.case.dtype], 2e-5)
+    entry = trial.entry
+    only_picks = "max" in entry.operator or entry.tolerance == 0
+    tolerance = max(16 * ROUNDING[trial.case.dtype], 2e-5, entry.tolerance)
+    if only_picks and trial.case.passes != "backward":
+        tolerance = 0
     return agrees(trial.library, result, trial.wanted[0], tolerance)

@@ -19,24 +19,35 @@ from .checks import resembles
 PATIENCE_SECONDS = 100
 
 
-def _measure(name: str, size: Size, dtype: str, device: str, threads: int) -> dict[str, Any]:
+def _compile_and_run(case: Case, is_timed: bool) -> dict[str, Any]:
+    trial = Trial(case)
+    # It reads a plane's samples in another order than eager PyTorch does, so make them equal.
+    for samples in trial.arrays[1:]:
+        samples.copy_(samples[..., :1].clone())
+    call = case.entry.bind(torch.nn.functional, case.size, case.entry.baselines["PyTorch"])
+    step = trial.work(torch.compile(lambda *x: call(*x), dynamic=False, fullgraph=True))
+    if not is_timed:
+        trial.library.wait(step())
+        return {}
+    return {**time_calls(step, trial.library), "agrees": resembles(trial, step()[0])}
+
+
+def _measure(
+    name: str, size: Size, dtype: str, device: str, threads: int, is_timed: bool
+) -> dict[str, Any]:
     from torch._inductor import config
 
     config.compile_threads = 1
     config.autotune_local_cache = False  # The first round tunes on a crowded GPU, so forget that.
     torch.set_num_threads(threads)
     torch.compiler.reset()
-    entry = CATALOGUE[name]
-    trial = Trial(Case(entry, size, dtype, passes="step", device=device))
-    # It reads a plane's samples in another order than eager PyTorch does, so make them equal.
-    for samples in trial.arrays[1:]:
-        samples.copy_(samples[..., :1].clone())
-    pool = entry.bind(torch.nn.functional, size, entry.baselines["PyTorch"])
     try:
-        step = trial.work(torch.compile(lambda *x: pool(*x), dynamic=False, fullgraph=True))
-        return {**time_calls(step, trial.library), "agrees": resembles(trial, step()[0])}
+        case = Case(CATALOGUE[name], size, dtype, passes="step", device=device)
+        return _compile_and_run(case, is_timed)
     except Exception as error:  # The compiler's own errors cannot all be pickled.
         raise RuntimeError(f"{type(error).__name__}: {error}") from None
+    finally:
+        torch.cuda.empty_cache()  # The other processes need the room.
 
 
 def _key(case: Case) -> tuple[str, str]:
@@ -51,15 +62,16 @@ class Compilers:
         for case in cases:
             self._waiting[_key(case)].append(case)
         self._workers = {key: multiprocessing.get_context("spawn").Pool(1) for key in self._waiting}
-        rounds = {key: self._start(group) for key, group in self._waiting.items()}
+        rounds = {key: self._start(group, False) for key, group in self._waiting.items()}
         deadline = time.monotonic() + PATIENCE_SECONDS
         for key, first_round in rounds.items():
             first_round.wait(max(deadline - time.monotonic(), 0))
             if not first_round.ready():
                 self._workers.pop(key).terminate()
 
-    def _start(self, cases: Sequence[Case]) -> ApplyResult[list[dict[str, Any]]]:
-        jobs = [(c.entry.name, c.size, c.dtype, c.device, torch.get_num_threads()) for c in cases]
+    def _start(self, cases: Sequence[Case], is_timed: bool) -> ApplyResult[list[dict[str, Any]]]:
+        threads = torch.get_num_threads()
+        jobs = [(c.entry.name, c.size, c.dtype, c.device, threads, is_timed) for c in cases]
         return self._workers[_key(cases[0])].starmap_async(_measure, jobs)
 
     def step(self, trial: Trial) -> dict[str, Any]:
@@ -67,7 +79,7 @@ class Compilers:
         if key not in self._workers:
             raise TimeoutError(f"not compiled within {PATIENCE_SECONDS} s")
         try:
-            return self._start([trial.case]).get(PATIENCE_SECONDS)[0]
+            return self._start([trial.case], True).get(PATIENCE_SECONDS)[0]
         finally:
             if trial.case is self._waiting[key][-1]:  # Give the process's memory back.
                 self._workers.pop(key).terminate()

@@ -46,6 +46,29 @@ def test_the_pooling_table_runs_and_agrees_with_pytorch():
     assert text.count("| backward |") == 6 * 2
 
 
+def test_the_resampling_table_runs_and_agrees_with_pytorch():
+    text = run("resampling", "--filter", "64x64 backward bfloat16")
+    assert text.count("| backward |") == 6 * 2  # They are the usual cases, in both layouts.
+    assert re.search(r"resizing alone, geometric mean \|  \| [\d.]+ \|  \| [\d.]+ \|", text)
+
+
+def test_xla_computes_the_same_steps(scripts):
+    import suites
+    from baselines import xla
+    from gridstride._catalogue.case import Trial
+
+    scale = suites.Scale("cpu", size=10, powers=(), megabytes=0.01)
+    wanted = r"(nearest|6x6|bicubic, 128|replicate|avg_pool2d, k3).*float32"
+    cases = [
+        case
+        for name in ("training", "resampling_steps")
+        for case in suites.SUITES[name].cases(scale)
+        if re.search(wanted, case.label)
+    ]
+    programs = xla.Programs(cases)
+    assert [programs.step(Trial(case))["agrees"] for case in cases] == [True] * 5
+
+
 ZEROS = """for name in "avg_pool2d", "adaptive_avg_pool2d":
             setattr(gs, name, lambda *a, pool=getattr(gs, name), **k: pool(*a, **k) * 0)"""
 NO_REFERENCE = "Trial.wanted = property(lambda self: 1 / 0)"

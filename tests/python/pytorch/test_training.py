@@ -18,8 +18,14 @@ def test_the_digits_train_twice_to_the_same_useful_weights():
     assert float(first[1]) > 95
 
 
-@pytest.mark.parametrize("words", ["3-D float32", "Graph"])
-def test_the_model_benchmark_trains_to_identical_weights(words):
+@pytest.mark.parametrize(
+    ("words", "settings"),
+    [("3-D float32", 2), ("Graph", 2), ("trilinear channels-last", 1), ("SegFormer", 1)],
+)
+def test_the_model_benchmark_trains_to_identical_weights(words, settings):
+    if words == "SegFormer":
+        pytest.importorskip("transformers")
     options = [*words.split(), "--tiny", "--rounds", "1", "--steps", "1"]
     table = run_python(ROOT / "benchmarks" / "models.py", *options)
-    assert table.count(", identical, identical |") == 2
+    rows = re.findall(r"\| deterministic.*, identical, identical \|", table)
+    assert len(rows) == 2 * settings  # with and without the fill
