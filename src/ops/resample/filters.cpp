@@ -2,6 +2,7 @@
 #include "ops/resample/filters.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gridstride::detail {
 namespace {
@@ -38,19 +39,22 @@ std::int64_t AxisMatrix::span(std::int64_t row_count) const {
   const auto outputs = static_cast<double>(filter.output_size);
   const int taps = filter.picks() ? 1 : 2 * radius_of(filter.kind);
   const double width = taps * (filter.antialias ? std::max(filter.scale, 1.0) : 1);
-  const double rounding = 0x1p-22 * (std::max(inputs, outputs * filter.scale) + width);
+  const double largest = std::max(inputs, outputs * filter.scale) + width;
+  // A scale such as 2 or 1/8 has few bits, and leaves the coordinates of a short axis exact.
+  const bool is_exact = std::floor(filter.scale * 64) == filter.scale * 64 && largest < 0x1p16;
+  const double rounding = is_exact ? 0 : 0x1p-22 * largest;
   if (row_count == 1 && has_few_taps(*this, rounding))
     return std::min<std::int64_t>(taps, columns());
 
   const auto steps = static_cast<double>(row_count - 1);
-  double most = steps * filter.scale + width + 2 * rounding + 1;
+  double most = steps * filter.scale + width + 2 * rounding;
   if (is_transposed) {
     if (filter.scale == 0) return columns();
-    most = (steps + width + 2 * rounding) / filter.scale + 1;
+    most = (steps + width + 2 * rounding) / filter.scale;
     // A scale factor that is too small puts outputs past the last input. They all read that one.
     if (!filter.antialias) most += std::max(outputs - inputs / filter.scale, 0.0);
   }
-  return static_cast<std::int64_t>(std::min(most, static_cast<double>(columns())));
+  return static_cast<std::int64_t>(std::min(std::ceil(most), static_cast<double>(columns())));
 }
 
 }  // namespace gridstride::detail

@@ -113,6 +113,11 @@ struct AxisFilter {
     return {first, kit::max<Index>(kit::min(end, outputs) - first, 0)};
   }
 
+  /// For padding: the distance from any of an input's pickers to the one after the next.
+  std::int64_t two_picker_steps() const {
+    return 2 * (kind == Filter::reflect ? input_size - 1 : kind == Filter::circular ? period<std::int64_t>() : 1);
+  }
+
   /// For padding: a run of inputs that no output picks but the one at their own place.
   Band interior() const {
     const std::int64_t after = output_size - input_size - before;

@@ -8,7 +8,8 @@ namespace gridstride::detail {
 
 void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables);
 void launch_sweep(const Call& call, const PushPlan& plan, const Tables& tables);
-void launch_moves(const Call& call, const MovePlan& plan, const Resampling& problem);
+void launch_pick(const Call& call, const MovePlan& plan, const Resampling& problem);
+void launch_fold(const Call& call, const MovePlan& plan, const Resampling& problem);
 
 /// One of `Passes`.
 void launch_pass(const Call& call, const Resampling& pass, const Tables& tables);

@@ -7,7 +7,7 @@ void resample_cuda(const Call& call, const Resampling& problem) {
   std::visit(
       [&]<class Plan>(const Plan& plan) {
         if constexpr (std::is_same_v<Plan, MovePlan>) {
-          launch_moves(call, plan, problem);
+          (problem.folds() ? launch_fold : launch_pick)(call, plan, problem);
         } else if constexpr (std::is_same_v<Plan, PassesPlan>) {
           const Passes passes(problem);
           const Scratch between(call, passes.scratch_bytes());

@@ -4,7 +4,7 @@
 // are neighbours in memory. Its groups take ranges of chunks, where results are too few to fill the GPU.
 #include <bit>
 
-#include "ops/resample/cuda/sweep.cuh"
+#include "ops/resample/cuda/common.cuh"
 #include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
@@ -74,18 +74,28 @@ __device__ kit::Wide<Source> add_chunk(const Pass<Source, Destination>& pass, co
   Real sums[partial_sums] = {};
 #pragma unroll 1
   for (int done = 0; done < count; done += round * Lanes) {
+    // A table's weights are zero up to the end of their group.
+    constexpr int width = Lanes == 1 ? tap_group : 1;
+    Weights<Real, width> factors[round / width] = {};
+#pragma unroll
+    for (int k = 0; k < round; k += width) {
+      const int at = done + k * Lanes;
+      if (weights == nullptr) {
+#pragma unroll
+        for (int i = 0; i < width; ++i) factors[k / width].of[i] = at + i < count ? 1 : 0;
+      } else if (at < count) {
+        factors[k / width] = *reinterpret_cast<const Weights<Real, width>*>(weights + at);
+      }
+    }
     Source values[round] = {};
-    Real factors[round] = {};
 #pragma unroll
     for (int k = 0; k < round; ++k, tap += Lanes * pass.stride) {
-      if (done + k * Lanes >= count) continue;
-      values[k] = *tap;
-      factors[k] = weights != nullptr ? weights[done + k * Lanes] : 1;
+      if (factors[k / width].of[k % width] != 0) values[k] = *tap;
     }
 #pragma unroll
     for (int k = 0; k < round; ++k) {
       Real& sum = sums[Lanes == 1 ? k : 0];
-      sum = add_tap(sum, factors[k], kit::widen(values[k]));
+      sum = fma(factors[k / width].of[k % width], kit::widen(values[k]), sum);
     }
   }
   if constexpr (Lanes == 1) {

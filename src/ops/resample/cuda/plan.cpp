@@ -2,6 +2,7 @@
 #include "ops/resample/cuda/plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <numeric>
 
@@ -98,7 +99,7 @@ std::optional<PullPlan> plan_pull(const Slices& slices, const kit::DeviceLimits&
   const int width = kit::pack_bytes / size_of(slices.dtype);
   const int places = pull_places(size_of(slices.dtype), plan.taps, plan.unrolled_axes);
   plan.packs_channels = plan.unrolled_axes > 0 && slices.has_packs(lead, width, 1) && slices.has_packs(other, width, 1);
-  plan.packs_stores = plan.packs_channels || slices.has_packs(lead, places, max_rank + 3);
+  plan.packs_stores = plan.packs_channels || (plan.unrolled_axes > 0 && slices.has_packs(lead, places, max_rank + 3));
   const std::int64_t threads = kit::ceil_div<std::int64_t>(slices.count(lead), plan.packs_channels ? width : places);
   plan.launch.threads = static_cast<int>(std::min<std::int64_t>(kit::ceil_div<std::int64_t>(threads, kit::warp_size) * kit::warp_size, pull_threads));
   const std::int64_t tiles = kit::ceil_div<std::int64_t>(threads, plan.launch.threads);
@@ -106,7 +107,9 @@ std::optional<PullPlan> plan_pull(const Slices& slices, const kit::DeviceLimits&
   const std::int64_t rows = slices.sweep.sizes[lead];
   // Where the sweep shrinks, a row takes the time of several.
   const double ratio = static_cast<double>(rows) / static_cast<double>(slices.sweep.sizes[other]);
-  const double overhead = pull_setup_rows * std::min(ratio, 1.0);
+  const double setup = pull_setup_rows / 4.0 * (plan.taps == 2 && !slices.has_middle() ? 2 : 4) * (size_of(slices.dtype) == 2 ? 3 : 1) * (plan.packs_stores ? 1 : 0.5);
+  const double overhead = setup * std::min(ratio, 1.0);
+  plan.prefetch_distance = std::max(pull_prefetch, static_cast<int>(std::lround(1 / ratio)));
   const std::int64_t resident = std::int64_t{limits.multiprocessors} * kit::max_block_threads / plan.launch.threads;
   plan.segment_rows = std::min<std::int64_t>(kit::ceil_div(rows, choose_segments(rows, tiles, resident, overhead)), most_pull_rows);
   plan.segments = kit::ceil_div(rows, plan.segment_rows);
@@ -132,7 +135,7 @@ MovePlan plan_moves(const Resampling& problem, const kit::DeviceLimits& limits) 
   if (outer.level < 0) {
     // Fewer steps leave more threads, which a small call needs.
     const std::int64_t per_step = std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * pack_words * 2;
-    const std::int64_t steps = std::clamp<std::int64_t>(plan.total / per_step / move_round * move_round, move_round, most_move_steps);
+    const std::int64_t steps = std::clamp<std::int64_t>(plan.total / per_step / move_round * move_round, move_round, plan.word_bytes == 2 ? narrow_steps : plan.word_bytes < 16 && problem.folds() ? fold_steps : most_move_steps);
     const std::int64_t unit = pack_words / std::gcd<std::int64_t>(inner_count, pack_words);
     const std::int64_t most = index_limit / 2 / std::max(inner_count, std::abs(outer.source_stride));
     const std::int64_t wanted = std::max<std::int64_t>(std::min(kit::ceil_div(run, steps), most), 1);
@@ -145,7 +148,7 @@ MovePlan plan_moves(const Resampling& problem, const kit::DeviceLimits& limits) 
     reach += static_cast<double>(size) * static_cast<double>(std::abs(axis.source_stride));
     has_short_axes = has_short_axes && std::max(size, std::abs(axis.matrix.filter.before)) < index_limit / 2 && size > 0;
   }
-  plan.is_packed = is_dense && has_short_axes && run * inner_count < index_limit && reach < 2 * index_limit;
+  plan.is_packed = is_dense && has_short_axes && run * inner_count < index_limit && reach < (problem.folds() ? 0.5 : 2) * index_limit;
   plan.count = plan.is_packed ? run * inner_count : plan.total;
   plan.source_step = run * outer.source_stride;
   const std::int64_t blocks = kit::ceil_div<std::int64_t>(plan.count, std::int64_t{plan.is_packed ? pack_words : 1} * move_threads);

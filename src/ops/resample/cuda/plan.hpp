@@ -20,6 +20,8 @@ struct PullPlan {
   bool packs_channels = false;
   /// Whether a thread's results are neighbours that it stores at once.
   bool packs_stores = false;
+  /// How many slices ahead a thread asks the L2 cache for the source.
+  int prefetch_distance = 1;
   std::int64_t segment_rows = 1;
   std::int64_t segments = 1;
   kit::LaunchPlan launch;
@@ -41,7 +43,6 @@ struct PushPlan {
   struct Layout {
     int filtered = 0;
     int zeros = 0;
-    int ring = 0;
     int sweep_weights = 0;
     int middle_weights = 0;
     int row_weights = 0;
@@ -70,7 +71,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr int push_items(int element_size) { return eleme
 std::optional<PullPlan> plan_pull(const Slices& slices, const kit::DeviceLimits& limits);
 std::optional<PushPlan> plan_push(const Slices& slices, const kit::DeviceLimits& limits);
 
-/// For the kernels of moves.cu, which see the destination as steps of `count` words each.
+/// For the kernels of pick.cu and fold.cu, which see the destination as steps of `count` words each.
 struct MovePlan {
   struct Axis {
     AxisMatrix matrix;

@@ -116,7 +116,6 @@ class PushPlanner {
     const std::int64_t middle_items = slices_.has_middle() ? lines * plan.row_pitch : 0;
     plan.layout = {.filtered = place(batch_bytes(middle_items)),
                    .zeros = place(batch_bytes(1)),
-                   .ring = place(plan.width > 1 ? RING * plan.launch.threads * items_ * element_size_ : 0),
                    .sweep_weights = place(real_size * plan.sweep.span * plan.accumulators),
                    .middle_weights = place(real_size * middle_results * plan.middle.pitch),
                    .row_weights = place(real_size * plan.row.results * plan.row.pitch),

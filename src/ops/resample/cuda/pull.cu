@@ -12,7 +12,7 @@
 //   result slices            r     r+1
 //
 // So nothing is filtered twice within a segment, and threads share no data.
-#include "ops/resample/cuda/sweep.cuh"
+#include "ops/resample/cuda/common.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -32,6 +32,7 @@ struct Pull {
   Divisor segments;
   std::int64_t prefetch_offset;
   int prefetch_distance;
+  int align;
 };
 
 /// A result's taps along the sweep. The last weight is that of the slice before `end`.
@@ -111,45 +112,55 @@ class Place {
   kit::Pack<T, Width> taps_[middle_taps][Taps];
 };
 
-/// A place with any number of taps, which it reads from the tables for each slice.
+/// A place with any number of taps. It reads their weights from the tables again for each slice.
 template <class T, int Taps>
 class Place<T, 1, Taps, 0, false> {
   using Real = kit::Wide<T>;
 
  public:
-  __device__ void find_taps(const Pull<T>&, int offset, int y, int x) {
-    offset_ = offset;
-    y_ = y;
-    x_ = x;
+  __device__ void find_taps(const Pull<T>& pull, int offset, int y, int x) {
+    const Band middle = pull.middle.table.band(y);
+    const Band row = pull.row.table.band(x);
+    first_ = pull.source + (offset + static_cast<int>(middle.first) * pull.middle.strides[other] + static_cast<int>(row.first) * pull.row.strides[other]);
+    middle_weights_ = weights_of<Real>(pull.middle.table, y);
+    row_weights_ = weights_of<Real>(pull.row.table, x);
+    middle_count_ = static_cast<int>(middle.count);
+    row_count_ = static_cast<int>(row.count);
   }
 
-  __device__ void ask(std::int64_t) const {}
-  __device__ void load(const Pull<T>& pull, std::int64_t slice) { slice_ = pull.source + slice; }
+  __device__ void ask(std::int64_t slice) const { prefetch(first_ + slice); }
+  __device__ void load(const Pull<T>&, std::int64_t slice) { slice_ = slice; }
 
   template <bool>
   __device__ Real filter(const Pull<T>& pull, int) const {
-    return weigh(pull.middle, y_, [&](int outer) {
-      return weigh(pull.row, x_, [&](int inner) { return kit::widen(slice_[offset_ + outer + inner]); });
-    });
-  }
-
- private:
-  template <class Value>
-  __device__ static Real weigh(const SliceAxis<>& axis, int result, Value value_at) {
-    const Band band = axis.table.band(result);
-    const auto first = static_cast<int>(band.first);
-    const auto count = static_cast<int>(band.count);
-    const Real* const weights = weights_of<Real>(axis.table, result);
     Real sum = 0;
-    for (int i = 0; i < count; ++i)
-      sum = add_tap(sum, weights[i], value_at((first + i) * axis.strides[other]));
+#pragma unroll 1
+    for (int j = 0; j < middle_count_; ++j) {
+      const T* tap = first_ + slice_ + j * pull.middle.strides[other];
+      Real along_row = 0;
+#pragma unroll 1
+      for (int i = 0; i < row_count_; i += tap_group) {
+        const auto weights = *reinterpret_cast<const Weights<Real, tap_group>*>(row_weights_ + i);
+        T values[tap_group] = {};
+#pragma unroll
+        for (int k = 0; k < tap_group; ++k, tap += pull.row.strides[other]) {
+          if (weights.of[k] != 0) values[k] = *tap;
+        }
+#pragma unroll
+        for (int k = 0; k < tap_group; ++k) along_row = fma(weights.of[k], kit::widen(values[k]), along_row);
+      }
+      sum = add_tap(sum, middle_weights_[j], along_row);
+    }
     return sum;
   }
 
-  const T* slice_ = nullptr;
-  int offset_;
-  int y_;
-  int x_;
+ private:
+  const T* first_;
+  std::int64_t slice_ = 0;
+  const Real* middle_weights_;
+  const Real* row_weights_;
+  int middle_count_;
+  int row_count_;
 };
 
 /// A thread has `Places` places of `Width` channels, and one of the two is 1.
@@ -206,9 +217,7 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
     const std::int64_t slice = static_cast<unsigned>(next) * pull.sweep.strides[other];
 #pragma unroll
     for (auto& place : places) place.load(pull, slice);
-#ifdef PULL_PREFETCH
     if (next + pull.prefetch_distance < end) places[0].ask(slice + pull.prefetch_offset);
-#endif
   };
   load_next();
   Real window[Taps][items] = {};
@@ -248,6 +257,17 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
 #pragma unroll
       for (int i = 0; i < items; i += width)
         kit::Pack<T, width>::narrowed([&](int k) { return sums[i + k]; }).store(results + i);
+    } else if (pull.align == 1) {
+      // A store that starts within a sector is slow. So the lanes that lie past a boundary in memory
+      // store one place late, together with the lanes before the next one.
+      const auto start = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(results) / sizeof(T)) + targets[0];
+      const bool is_late = start % kit::warp_size < lane;
+#pragma unroll
+      for (int p = 0; p <= Places; ++p) {
+        const int late = kit::max(p - 1, 0);
+        const int own = kit::min(p, Places - 1);
+        if (is_late ? p > 0 : p < Places) opaque(results)[is_late ? targets[late] : targets[own]] = kit::narrow<T>(is_late ? sums[late] : sums[own]);
+      }
     } else {
 #pragma unroll
       for (int p = 0; p < Places; ++p) opaque(results)[targets[p]] = kit::narrow<T>(sums[p]);
@@ -281,8 +301,8 @@ void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables) 
                  .count = static_cast<int>(slices.count(lead)),
                  .segment_rows = static_cast<int>(plan.segment_rows),
                  .segments = divisor_of(plan.segments),
-                 .prefetch_offset = pull_prefetch * slices.sweep.strides[other],
-                 .prefetch_distance = pull_prefetch};
+                 .prefetch_offset = plan.prefetch_distance * slices.sweep.strides[other],
+                 .prefetch_distance = plan.prefetch_distance, .align = pull_align};
     for (const LoopNest::Axis& axis : std::span(slices.planes.axes).first(slices.planes.rank))
       pull.planes.add_axis(axis.size, axis.strides.data());
     const auto kernel = plan.unrolled_axes == 0   ? pull_slices<T, pull_places(sizeof(T), 4, 0), 1, 4, 0, false, false>

@@ -11,10 +11,7 @@
 //
 // Finished sums go to shared memory. After a batch of them, the block filters the batch along the middle
 // axis, if there is one, and along the row. The slices of a batch share all that index arithmetic.
-#include "ops/resample/cuda/sweep.cuh"
-#if RING
-#include <cuda_pipeline_primitives.h>
-#endif
+#include "ops/resample/cuda/common.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -178,33 +175,23 @@ __global__ void __launch_bounds__(most_push_threads PUSH_BLOCKS) push_slices(con
   const T* ahead = slice + (packs == 1 ? offsets[0] : offset_of(thread * items));
   if constexpr (packs == 1) slice = ahead;
   Pack loaded[packs];
-  constexpr int ring = Width > 1 ? RING : 0;
-  uint4* const own_ring = in_shared(uint4{}, push.layout.ring) + thread;
   const auto load = [&](int number) {
     if (number < slice_count) {
 #pragma unroll
       for (int p = 0; p < packs; ++p) {
         const T* const from = packs == 1 ? slice : opaque(slice) + offsets[p];
-#if RING
-        if constexpr (ring > 0) __pipeline_memcpy_async(own_ring + (static_cast<unsigned>(number) % RING * packs + p) * threads, from, 16); else
-#endif
         loaded[p] = Pack::load(from);
       }
     }
     slice += slice_stride;
-#if RING
-    if constexpr (ring > 0) { __pipeline_commit(); return; }
-#endif
     if (number + push.prefetch_distance < slice_count) prefetch(ahead);
     ahead += slice_stride;
   };
-  if constexpr (ring == 0) {
 #pragma unroll 1
-    for (int k = 0; k < push.prefetch_distance; ++k, ahead += slice_stride) {
-      if (k > 0 && k < slice_count) prefetch(ahead);
-    }
+  for (int k = 0; k < push.prefetch_distance; ++k, ahead += slice_stride) {
+    if (k > 0 && k < slice_count) prefetch(ahead);
   }
-  for (int k = 0; k < kit::max(ring, 1); ++k) load(k);
+  load(0);
 
   // 3. Copy the weights to shared memory, and list the items of the filters within the tile.
   const PushPlan::Layout& layout = push.layout;
@@ -272,12 +259,6 @@ __global__ void __launch_bounds__(most_push_threads PUSH_BLOCKS) push_slices(con
 #pragma unroll 1
       while (next < end) {
         const Weights<Real, Open> weights = slice_weights[next];
-#if RING
-        if constexpr (ring > 0) {
-          __pipeline_wait_prior(RING - 1);
-          for (int p = 0; p < packs; ++p) loaded[p] = Pack::load(reinterpret_cast<const T*>(own_ring + (static_cast<unsigned>(next) % RING * packs + p) * threads));
-        }
-#endif
         bool has_zero = false;
 #pragma unroll
         for (const Real weight : weights.of) has_zero |= weight == 0;
@@ -294,7 +275,7 @@ __global__ void __launch_bounds__(most_push_threads PUSH_BLOCKS) push_slices(con
         } else {
           add([](Real sum, Real weight, Real value) { return fma(weight, value, sum); });
         }
-        load(next++ + kit::max(ring, 1));
+        load(++next);
       }
       if (slot == 0 && !push.has_middle) __syncthreads();  // the last batch has been read
 #pragma unroll
@@ -357,7 +338,7 @@ void launch_sweep(const Call& call, const PushPlan& plan, const Tables& tables) 
                  .middle_span = divisor_of(plan.middle.span),
                  .has_middle = slices.has_middle(),
                  .layout = plan.layout,
-                 .prefetch_distance = push_prefetch};
+                 .prefetch_distance = push_prefetch / (push_items(sizeof(T)) * size_of(slices.dtype))};
     for (const LoopNest::Axis& axis : std::span(slices.planes.axes).subspan(1, slices.planes.rank - 1))
       push.batch.add_axis(axis.size, axis.strides.data());
     const auto kernel = plan.accumulators == 1 ? choose_kernel<T, 1>(plan) : plan.accumulators == 2 ? choose_kernel<T, 2>(plan) : choose_kernel<T, 4>(plan);

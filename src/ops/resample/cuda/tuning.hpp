@@ -22,28 +22,28 @@ TUNABLE int pull_threads = 128;
 inline constexpr int most_pull_threads = 256;
 inline constexpr int most_pull_rows = 128;
 TUNABLE int pull_setup_rows = 4;
-TUNABLE int pull_prefetch = 0;
+TUNABLE int pull_prefetch = 2;
+TUNABLE int pull_align = 1;
 
 inline constexpr int push_batch = 4;
-#ifndef RING
-#define RING 0
-#endif
 TUNABLE int usual_push_threads = 256;
 inline constexpr int most_push_threads = 512;
 TUNABLE double large_block_cost = 1.1;
-TUNABLE int run_overhead_bytes = 16;
+TUNABLE int run_overhead_bytes = 64;
 TUNABLE int most_row_table_words = 2048;
 inline constexpr int most_push_taps = 500;
 inline constexpr int most_push_slices = 512;
-TUNABLE int push_setup_slices = 4;
-TUNABLE int push_prefetch = 4;
+TUNABLE int push_setup_slices = 10;
+TUNABLE int push_prefetch = 64;
 
 TUNABLE int least_slice_bytes = 64;
 TUNABLE int most_swept_planes = 32;
 
-inline constexpr int move_threads = 256;
+inline constexpr int move_threads = 128;
 inline constexpr int move_round = MOVE_ROUND;
-TUNABLE int most_move_steps = 16;
+TUNABLE int most_move_steps = 4;
+TUNABLE int narrow_steps = 16;
+TUNABLE int fold_steps = 8;
 inline constexpr std::int64_t most_fold_terms = 4096;
 
 inline constexpr int pass_threads = 256;

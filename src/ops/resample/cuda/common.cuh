@@ -1,4 +1,4 @@
-// What the pull and the push share.
+// What the kernels of a resampling share.
 #pragma once
 
 #include "gridstride/kit/divisor.hpp"
