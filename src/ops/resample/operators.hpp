@@ -19,7 +19,7 @@ void run_resampling(const Call& call, const ConstView& source, MakeFilters make_
   in_default_float_environment([&] {
     const Resampling problem =
         make_resampling(source, make_filters(), transposed, fill, destination);
-    if (call.device().is_cpu()) return resample_cpu(problem);
+    if (call.device().is_cpu()) return resample_cpu(call, problem);
     if constexpr (cuda::built) resample_cuda(call, problem);
   });
 }

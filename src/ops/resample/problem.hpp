@@ -81,7 +81,7 @@ class Passes {
 };
 
 /// The caller has set the default float environment, for both.
-void resample_cpu(const Resampling& problem);
+void resample_cpu(const Call& call, const Resampling& problem);
 void resample_cuda(const Call& call, const Resampling& problem);
 
 }  // namespace gridstride::detail

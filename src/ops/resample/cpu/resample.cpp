@@ -90,7 +90,7 @@ void filter_axis(const Resampling& pass) {
 
 }  // namespace
 
-void resample_cpu(const Resampling& problem) {
+void resample_cpu(const Call&, const Resampling& problem) {
   if (problem.only_moves()) return move(problem);
   const Passes passes(problem);
   std::vector<double> scratch(passes.scratch_bytes() / 8);
