@@ -177,7 +177,6 @@ struct AxisFilter {
 
   static constexpr double most_doubt = 0x1p-6;
 
- private:
   /// Where an output lies among the inputs. Input i lies at i, or with antialiasing at i + 0.5.
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Real centre(std::int64_t output) const {
@@ -187,6 +186,7 @@ struct AxisFilter {
     return align_corners ? step * at : std::fma(step, at + Real{0.5}, Real{-0.5});
   }
 
+ private:
   /// Wrapping repeats the inputs that are left after cropping.
   GRIDSTRIDE_HOST_DEVICE std::int64_t period() const {
     return kit::min(input_size, output_size - before) + kit::min<std::int64_t>(before, 0);
