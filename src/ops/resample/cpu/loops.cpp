@@ -1,3 +1,4 @@
+// The loops of loops.hpp, for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/resample/cpu/loops.cpp"
 #include "ops/resample/cpu/loops.hpp"
@@ -82,6 +83,62 @@ void list_taps(const cpu::Matrix<Real>& matrix, Band rows, cpu::Taps<Real>& taps
   fill_taps(matrix, rows, taps);
 }
 
+/// The loop is over the filter's outputs in both directions. A gradient adds each to its inputs,
+/// which so get their taps in rising order too.
+template <bool IsTransposed, class Real>
+HWY_INLINE void scan_outputs(const AxisFilter& filter, const cpu::LineSums<Real>& job) {
+  const auto add = [&](std::int64_t output, std::int64_t input, Real weight) HWY_ATTR {
+    const std::int64_t column = (IsTransposed ? output : input) - job.columns.first;
+    const std::int64_t row = (IsTransposed ? input : output) - job.rows.first;
+    if (weight == 0 || (IsTransposed && (row < 0 || row >= job.rows.count))) return;
+    const Real* const values = job.source + column * job.stride;
+    Real* const sums = job.destination + row * job.stride;
+    *sums = add_tap(*sums, weight, *values);
+    for (std::size_t line = 1; line < job.source_lines.size(); ++line) {
+      Real& sum = sums[job.destination_lines[line]];
+      sum = add_tap(sum, weight, values[job.source_lines[line]]);
+    }
+  };
+  const int radius = radius_of(filter.kind);
+  const Band outputs = IsTransposed ? job.columns : job.rows;
+  for (std::int64_t output = outputs.first; output < outputs.end(); ++output) {
+    // Away from the edges, `raw_weight` is the curve itself.
+    const Real middle = filter.centre<Real>(output);
+    const Real floor = std::floor(middle);
+    const auto left = static_cast<std::int64_t>(kit::min(floor, Real{0x1p62}));
+    if (!filter.picks() && left >= radius && left < filter.input_size - radius) {
+      for (int step = 1 - radius; step <= radius; ++step) {
+        const Real distance = std::fabs(static_cast<Real>(step) - (middle - floor));
+        add(output, left + step, curve_at(filter.kind, false, distance));
+      }
+    } else {
+      const Band band = filter.taps<Real>(output);
+      for (std::int64_t input = band.first; input < band.end(); ++input)
+        add(output, input, filter.raw_weight<Real>(output, input));
+    }
+  }
+}
+
+template <class Real>
+HWY_FLATTEN void add_lines(const AxisMatrix& matrix, const cpu::LineSums<Real>& sums) {
+  const cpu::LineSums<Real> job = sums;
+  const std::int64_t count = std::ssize(job.destination_lines) * job.rows.count;
+  std::fill_n(job.destination, count, 0);
+  AxisFilter filter = matrix.filter;
+  filter.antialias = false;
+  const auto scan = [&](Filter kind) HWY_ATTR {
+    filter.kind = kind;
+    matrix.is_transposed ? scan_outputs<true>(filter, job) : scan_outputs<false>(filter, job);
+  };
+  // The loop is much shorter where the compiler knows the filter.
+  switch (filter.kind) {
+    case Filter::nearest: scan(Filter::nearest); break;
+    case Filter::linear: scan(Filter::linear); break;
+    default: scan(filter.kind);
+  }
+  for (std::int64_t i = 0; i < count; ++i) job.destination[i] = finish(job.destination[i]);
+}
+
 /// Highway's `MulAdd` rounds twice where there is no instruction for it.
 template <class Real>
 HWY_INLINE Vector<Real> fused(Real weight, Vector<Real> values, Vector<Real> sums) {
@@ -127,6 +184,8 @@ HWY_INLINE void add_taps(const cpu::RunSums<Real>& job, std::int64_t sum, const 
   for (int k = 0; k < Width; ++k) sums[k] = hn::Zero(tag);
   for (std::int64_t tap = job.starts[sum], end = job.starts[sum + 1]; tap < end; ++tap) {
     const In* const run = source + job.columns[tap] * job.column_stride;
+    if (Width > 1 && job.reads_tensor)
+      prefetch(run, prefetch_distance, Width * lanes<Real> * sizeof(In));
     for (int k = 0; k < Width; ++k)
       sums[k] = fused(job.weights[tap], load_wide(tag, run + k * lanes<Real>), sums[k]);
   }
@@ -135,17 +194,28 @@ HWY_INLINE void add_taps(const cpu::RunSums<Real>& job, std::int64_t sum, const 
 template <int Width, bool IsLong, class In, class Out, class Real>
 HWY_INLINE void add_row(const cpu::RunSums<Real>& job, std::int64_t row, const In* source,
                         Out* destination) {
+  const Tag<Real> tag;
   constexpr int parts = IsLong ? partial_sums : 1;
   Vector<Real> sums[parts][Width];
   for (int part = 0; part < parts; ++part) add_taps(job, row * parts + part, source, sums[part]);
+
   // As `join_partial_sums` and `finish`.
   for (int half = parts / 2; half > 0; half /= 2) {
     for (int part = 0; part < half; ++part) {
       for (int k = 0; k < Width; ++k) sums[part][k] = hn::Add(sums[part][k], sums[part + half][k]);
     }
   }
-  for (int k = 0; k < Width; ++k)
-    store_narrow(hn::Add(sums[0][k], hn::Zero(Tag<Real>())), destination + k * lanes<Real>);
+  for (int k = 0; k < Width; ++k) sums[0][k] = hn::Add(sums[0][k], hn::Zero(tag));
+
+  if constexpr (Width > 1 && std::is_same_v<Out, Real>) {
+    if (job.streams && reinterpret_cast<std::uintptr_t>(destination) % cache_line_bytes == 0) {
+      for (int k = 0; k < Width; ++k) hn::Stream(sums[0][k], tag, destination + k * lanes<Real>);
+      return;
+    }
+  }
+  if (Width > 1 && job.writes_tensor)
+    prefetch(destination, prefetch_distance, Width * lanes<Real> * sizeof(Out));
+  for (int k = 0; k < Width; ++k) store_narrow(sums[0][k], destination + k * lanes<Real>);
 }
 
 template <bool IsLong, class In, class Out, class Real>
@@ -156,6 +226,11 @@ HWY_NOINLINE void add_rows(const cpu::RunSums<Real> job) {
   for (std::size_t line = 0; line < job.source_lines.size(); ++line) {
     const In* const from = static_cast<const In*>(job.source) + job.source_lines[line];
     Out* const first = static_cast<Out*>(job.destination) + job.destination_lines[line];
+    if (!IsLong && job.count == step) {  // as after most transpositions
+      for (std::int64_t row = 0; row < job.rows; ++row)
+        add_row<1, false>(job, row, from, first + row * job.row_stride);
+      continue;
+    }
     for (std::int64_t row = 0; row < job.rows; ++row) {
       Out* const to = first + row * job.row_stride;
       std::int64_t i = 0;
@@ -192,18 +267,31 @@ HWY_INLINE void transpose([[maybe_unused]] Vector<Real> (&square)[lanes<Real>]) 
 #endif
 }
 
+/// How many bytes ahead to prefetch: further along a long line, or else in the next set of lines.
+template <class T>
+HWY_INLINE std::int64_t ahead_of(Offsets lines, std::int64_t count) {
+  constexpr std::int64_t size = sizeof(T);
+  constexpr std::int64_t along_line = 4 * cache_line_bytes;
+  if (count * size > prefetch_distance || lines.size() < 2) return along_line;
+  return (lines[1] - lines[0]) * std::ssize(lines) * size;
+}
+
 // In both directions, spare lanes repeat the last line, and the last square may overlap.
 
 template <class T, class Real = kit::Wide<T>>
 void transpose_from(const void* source, Offsets lines, std::int64_t count, Real* vectors) {
   constexpr std::int64_t side = lanes<Real>;
+  const std::int64_t ahead = ahead_of<T>(lines, count);
   const T* from[side];
   for (std::int64_t k = 0; k < side; ++k)
     from[k] = static_cast<const T*>(source) + lines[std::min(k, std::ssize(lines) - 1)];
   for (std::int64_t i = 0; i < count; i += side) {
     const std::int64_t at = std::min(i, std::max<std::int64_t>(count - side, 0));
     Vector<Real> square[side];
-    for (int k = 0; k < side; ++k) square[k] = load_wide(Tag<Real>(), from[k] + at);
+    for (int k = 0; k < side; ++k) {
+      prefetch(from[k] + at, ahead, 1);
+      square[k] = load_wide(Tag<Real>(), from[k] + at);
+    }
     transpose<Real>(square);
     for (int k = 0; k < side; ++k) hn::Store(square[k], Tag<Real>(), vectors + (at + k) * side);
   }
@@ -212,6 +300,7 @@ void transpose_from(const void* source, Offsets lines, std::int64_t count, Real*
 template <class T, class Real = kit::Wide<T>>
 void transpose_to(const Real* vectors, Offsets lines, std::int64_t count, void* destination) {
   constexpr std::int64_t side = lanes<Real>;
+  const std::int64_t ahead = ahead_of<T>(lines, count);
   T* to[side];
   for (std::int64_t k = 0; k < side; ++k)
     to[k] = static_cast<T*>(destination) + lines[std::min(k, std::ssize(lines) - 1)];
@@ -220,7 +309,10 @@ void transpose_to(const Real* vectors, Offsets lines, std::int64_t count, void* 
     Vector<Real> square[side];
     for (int k = 0; k < side; ++k) square[k] = hn::Load(Tag<Real>(), vectors + (at + k) * side);
     transpose<Real>(square);
-    for (int k = 0; k < side; ++k) store_narrow(square[k], to[k] + at);
+    for (int k = 0; k < side; ++k) {
+      prefetch(to[k] + at, ahead, 1);
+      store_narrow(square[k], to[k] + at);
+    }
   }
 }
 
@@ -258,6 +350,8 @@ cpu::Loops<Real> loops_of() {
           .element_bytes = sizeof(T),
           .find_totals = find_totals<Real>,
           .list_taps = list_taps<Real>,
+          .add_lines = add_lines<Real>,
+          .add = add_runs<T, T>,
           .add_from = add_runs<T, Real>,
           .add_to = add_runs<Real, T>,
           .transpose_from = transpose_from<T>,

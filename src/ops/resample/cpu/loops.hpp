@@ -54,6 +54,26 @@ struct RunSums {
   const std::int64_t* starts;
   const std::int64_t* columns;
   const Real* weights;
+  /// A tensor is prefetched, and a buffer is not.
+  bool reads_tensor;
+  bool writes_tensor;
+  /// Whether whole cache lines of results may bypass the caches.
+  bool streams;
+};
+
+/// A few lines, whose sums are made without a table. Both arrays are dense, and the first line of
+/// each is at its start.
+template <class Real>
+struct LineSums {
+  const Real* source;
+  Real* destination;
+  Offsets source_lines;
+  Offsets destination_lines;
+  /// From one position to the next, in both.
+  std::int64_t stride;
+  /// The positions that the two hold.
+  Band columns;
+  Band rows;
 };
 
 /// The loops between elements of one type and `Real`.
@@ -64,8 +84,11 @@ struct Loops {
 
   void (*find_totals)(const AxisFilter& filter, Band outputs, Real* totals);
   void (*list_taps)(const Matrix<Real>& matrix, Band rows, Taps<Real>& taps);
+  /// For an axis that is resized, without antialiasing, and is not long.
+  void (*add_lines)(const AxisMatrix& matrix, const LineSums<Real>& sums);
 
-  /// From elements to `Real`, and from `Real` to elements.
+  /// From elements to elements, from elements to `Real`, and from `Real` to elements.
+  void (*add)(const RunSums<Real>& sums);
   void (*add_from)(const RunSums<Real>& sums);
   void (*add_to)(const RunSums<Real>& sums);
 

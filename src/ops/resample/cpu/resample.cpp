@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <limits>
 #include <new>
 #include <numeric>
 
@@ -31,12 +32,21 @@ bool follows_source(const Resampling& problem) {
 }
 
 /// Sorts the axes by their strides, and merges or drops identities.
-Arranged arrange(const Resampling& whole) {
-  const auto stride = follows_source(whole) ? &Axis::source_stride : &Axis::destination_stride;
+Arranged arrange(Resampling whole) {
+  const bool by_source = follows_source(whole);
+  std::array<std::int64_t, max_rank> steps{};
+  for (int a = 0; a < whole.rank; ++a) {
+    // The stride of a single position means nothing, so such an axis goes outermost.
+    Axis& axis = whole.axes[a];
+    if (axis.matrix.columns() <= 1) axis.source_stride = 0;
+    if (axis.matrix.rows() == 1) axis.destination_stride = 0;
+    const std::int64_t step = std::abs(by_source ? axis.source_stride : axis.destination_stride);
+    steps[a] = step == 0 ? std::numeric_limits<std::int64_t>::max() : step;
+  }
   std::array<int, max_rank> sorted{};
   std::iota(sorted.begin(), sorted.end(), 0);
   std::ranges::stable_sort(std::span(sorted).first(whole.rank), std::greater(),
-                           [&](int a) { return std::abs(whole.axes[a].*stride); });
+                           [&](int a) { return steps[a]; });
 
   Resampling problem = whole;
   problem.rank = 0;

@@ -12,9 +12,10 @@ namespace {
 
 /// The values in one buffer. More would spill from the second-level cache, and fewer would make
 /// neighbouring tiles repeat more of each other's work.
-constexpr double buffer_values = 32 << 10;
-/// A tile's source may be this many times larger, because it seldom has to be held.
-constexpr double source_allowance = 4;
+constexpr double buffer_values = 48 << 10;
+/// A tile and its source may be this many times larger, because they seldom have to be held.
+constexpr double tile_allowance = 4;
+constexpr double source_allowance = 16;
 /// A thread keeps at most so many taps of an axis. Beyond that, the axis is walked only once.
 constexpr double kept_taps = 256 << 10;
 /// With so many tiles for each thread, an uneven split costs little.
@@ -22,7 +23,7 @@ constexpr double tiles_per_thread = 4;
 
 /// The work of starting a tile, of starting a run in a tensor, and of starting one in a buffer.
 constexpr double tile_work = 8192;
-constexpr double jump_work = 512;
+constexpr double jump_work = 2048;
 constexpr double run_work = 32;
 /// The work of listing a tap, and that of an element which is transposed.
 constexpr double tap_work = 128;
@@ -138,7 +139,8 @@ class Planner {
         work += lines * length * (run + run_work);
       }
       sizes[a] = results[a];
-      values = std::max(values, volume(sizes, 0, rank));
+      const bool is_last = a == order_[order_.size() - 1];
+      values = std::max(values, volume(sizes, 0, rank) / (is_last ? tile_allowance : 1));
     }
     return {std::max(values, tables), work * tiles};
   }

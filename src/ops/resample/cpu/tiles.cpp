@@ -8,11 +8,15 @@
 // that is less than a vector, a vector's worth of lines is transposed first, so that each has a
 // lane, and transposed back afterwards. A tensor whose layout suits neither is copied through a
 // buffer.
+//
+// Two kinds of tile need no table of taps: the inside of a padding's gradient, which is only
+// shifted, and a few lines along a single axis, which use each weight as it is computed.
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <optional>
 
-#include "ops/resample/cpu/loops.hpp"
+#include "ops/resample/cpu/box.hpp"
 #include "ops/resample/cpu/tile_plan.hpp"
 #include "ops/resample/cpu/traversals.hpp"
 #include "runtime/pages.hpp"
@@ -21,23 +25,6 @@
 
 namespace gridstride::detail::cpu {
 namespace {
-
-/// Uninitialised scratch that is aligned for vectors, with room for a square of them past its end.
-template <class Real>
-class Buffer {
- public:
-  /// What it held before is lost.
-  Real* hold(std::int64_t count) {
-    constexpr std::int64_t lanes = widest_vector_bytes / sizeof(Real);
-    const std::int64_t needed = count + lanes * (lanes + 1);
-    if (std::ssize(memory_.span()) < needed) memory_ = HostScratch<Real>(needed + needed / 8);
-    const auto gap = -reinterpret_cast<std::uintptr_t>(memory_.data()) % widest_vector_bytes;
-    return memory_.data() + gap / sizeof(Real);
-  }
-
- private:
-  HostScratch<Real> memory_{0};
-};
 
 /// The rows of one piece of an axis, and what they read.
 template <class Real>
@@ -50,50 +37,12 @@ struct Piece {
   std::vector<std::int64_t> places;
 };
 
-/// Part of a tensor, or a buffer.
-template <class Real>
-struct Box {
-  const Loops<Real>* loops = nullptr;
-  void* data = nullptr;
-  int rank = 0;
-  bool is_buffer = false;
-  std::array<std::int64_t, max_rank> sizes{};
-  std::array<std::int64_t, max_rank> strides{};
-  /// The positions along each axis, or null for 0, 1, 2...
-  std::array<const std::int64_t*, max_rank> positions{};
-
-  std::int64_t volume(int first) const {
-    return std::accumulate(sizes.begin() + first, sizes.begin() + rank, std::int64_t{1},
-                           std::multiplies());
-  }
-
-  /// The first of the axes that together are contiguous.
-  int run_start() const {
-    int a = rank;
-    for (std::int64_t run = 1; a > 0; run *= sizes[--a]) {
-      if (sizes[a - 1] > 1 && (strides[a - 1] != run || positions[a - 1] != nullptr)) break;
-    }
-    return a;
-  }
-
-  /// Lists the offsets of all positions on the axes from `first` to before `end`, but `skipped`.
-  Offsets list(std::vector<std::int64_t>& offsets, int first, int end, int skipped = -1) const {
-    std::int64_t count = 1;
-    for (int a = first; a < end; ++a) count *= a == skipped ? 1 : sizes[a];
-    if (std::ssize(offsets) < count) offsets.resize(count);
-    offsets[0] = 0;
-    count = 1;
-    for (int a = end - 1; a >= first; --a) {
-      if (a == skipped) continue;
-      for (std::int64_t k = sizes[a] - 1; k >= 0; --k) {
-        const std::int64_t offset = (positions[a] != nullptr ? positions[a][k] : k) * strides[a];
-        for (std::int64_t i = 0; i < count; ++i) offsets[k * count + i] = offsets[i] + offset;
-      }
-      count *= sizes[a];
-    }
-    return Offsets(offsets).first(count);
-  }
-};
+/// Whether these rows of a padding's gradient are so far from its ends that they are only shifted.
+bool are_shifted(const AxisFilter& filter, Band rows) {
+  const std::int64_t after = filter.output_size - filter.input_size - filter.before;
+  const std::int64_t margin = std::abs(filter.before) + std::abs(after);
+  return filter.pads() && rows.first > margin && rows.end() < filter.input_size - margin;
+}
 
 /// What all threads share.
 template <class Real>
@@ -105,6 +54,10 @@ struct Job {
   Loops<Real> real;
   std::array<Matrix<Real>, max_rank> matrices{};
   TilePlan plan;
+  /// Whether the results are so many that they should bypass the caches.
+  bool streams = false;
+  /// The only axis that is filtered, if it has too few lines to repay a table of its taps.
+  int untabled_axis = no_axis;
 };
 
 /// One thread's tiles and scratch.
@@ -122,6 +75,7 @@ class Worker {
     Box<Real> in{.loops = &job_.source, .rank = problem.rank};
     Box<Real> out{.loops = &job_.destination, .rank = problem.rank};
     std::array<const Piece<Real>*, max_rank> pieces{};
+    LineSums<Real> untabled{};
     std::int64_t from = 0;
     std::int64_t to = 0;
     for (const std::int64_t a : job_.plan.digits) {
@@ -132,7 +86,13 @@ class Worker {
       const std::int64_t first = part_start(job_.matrices[a].rows(), count, number);
       const Band rows{first, part_start(job_.matrices[a].rows(), count, number + 1) - first};
       Band box = rows;
-      if (!axis.matrix.is_identity()) {
+      if (job_.matrices[a].first_chunks.empty() && are_shifted(axis.matrix.filter, rows)) {
+        box.first += axis.matrix.filter.before;
+      } else if (a == job_.untabled_axis) {
+        box.first = axis.matrix.band<Real>(rows.first).first;
+        box.count = axis.matrix.band<Real>(rows.end() - 1).end() - box.first;
+        untabled = {.columns = box, .rows = rows};
+      } else if (!axis.matrix.is_identity()) {
         pieces[a] = &find_piece(a, number, rows);
         box = pieces[a]->box;
         if (!pieces[a]->places.empty()) in.positions[a] = pieces[a]->taps.columns.data();
@@ -149,16 +109,20 @@ class Worker {
     out.data = static_cast<std::byte*>(problem.destination) + to * job_.destination.element_bytes;
 
     // Filter it, straight from and to the tensors where their layouts allow that.
-    for (int k = 0; k < job_.order.size(); ++k) {
-      const auto a = static_cast<int>(job_.order[k]);
+    if (job_.untabled_axis != no_axis) return filter_untabled(in, untabled, out);
+    Dims steps;
+    for (const std::int64_t a : job_.order) {
+      if (pieces[a] != nullptr) steps.push_back(a);
+    }
+    if (steps.size() == 0) steps.push_back(no_axis);  // every axis is shifted
+    for (int k = 0; k < steps.size(); ++k) {
+      const auto a = static_cast<int>(steps[k]);
       if (k == 0 && !is_direct(in, a)) in = load(in);
-      const bool is_final =
-          k + 1 == job_.order.size() && is_direct(out, a) &&
-          (in.loops->is_real() || out.loops->is_real() || in.volume(a + 1) < lanes_);
+      const bool is_final = k + 1 == steps.size() && is_direct(out, a);
       Box<Real> next = in;
-      next.sizes[a] = out.sizes[a];
+      if (a != no_axis) next.sizes[a] = out.sizes[a];
       next = is_final ? out : buffer_like(next);
-      filter(in, a, *pieces[a], next);
+      a == no_axis ? copy(in, next) : filter(in, a, *pieces[a], next);
       in = next;
     }
     if (in.is_buffer) store(in, out);
@@ -190,9 +154,14 @@ class Worker {
     return piece;
   }
 
+  /// Whether the runs inside axis `a` are less than a vector.
+  bool is_narrow(const Box<Real>& box, int a) const {
+    return a != no_axis && box.volume(a + 1) < lanes_;
+  }
+
   /// Whether the vector loops can filter axis `a` of this part of a tensor where it lies.
   bool is_direct(const Box<Real>& box, int a) const {
-    if (box.volume(a + 1) < lanes_) return box.run_start() <= a && box.volume(a) >= lanes_;
+    if (is_narrow(box, a)) return box.run_start() <= a && box.volume(a) >= lanes_;
     return box.volume(box.run_start()) >= lanes_;
   }
 
@@ -241,16 +210,44 @@ class Worker {
                        .starts = piece.taps.starts.data(),
                        .columns = (is_packed ? piece.places : piece.taps.columns).data(),
                        .weights = piece.taps.weights.data()};
-    if (in.volume(a + 1) < lanes_) return filter_transposed(in, a, sums, out);
+    if (is_narrow(in, a)) return filter_transposed(in, a, sums, out);
+    sums.column_stride = in.strides[a];
+    sums.row_stride = out.strides[a];
+    add_runs(in, a, sums, out);
+  }
+
+  void filter_untabled(const Box<Real>& source, LineSums<Real> sums, const Box<Real>& destination) {
+    const int a = job_.untabled_axis;
+    const Box<Real> in = sums.columns.count > 0 ? load(source) : buffer_like(source);
+    const Box<Real> out = buffer_like(destination);
+    sums.source = static_cast<Real*>(in.data);
+    sums.destination = static_cast<Real*>(out.data);
+    sums.source_lines = in.list(in_lines_, 0, in.rank, a);
+    sums.destination_lines = out.list(out_lines_, 0, out.rank, a);
+    sums.stride = in.strides[a];
+    job_.real.add_lines(job_.matrices[a].entries, sums);
+    store(out, destination);
+  }
+
+  /// A sum of one tap, which still makes a zero +0.
+  void copy(const Box<Real>& in, const Box<Real>& out) {
+    const std::int64_t steps[] = {0, 1};
+    const Real one = 1;
+    add_runs(in, no_axis, {.rows = 1, .starts = steps, .columns = steps, .weights = &one}, out);
+  }
+
+  void add_runs(const Box<Real>& in, int a, RunSums<Real> sums, const Box<Real>& out) {
     const int run = std::max({a + 1, in.run_start(), out.run_start()});
     sums.source = in.data;
     sums.destination = out.data;
     sums.source_lines = in.list(in_lines_, 0, run, a);
     sums.destination_lines = out.list(out_lines_, 0, run, a);
-    sums.column_stride = in.strides[a];
-    sums.row_stride = out.strides[a];
-    sums.count = in.volume(run);
-    (in.loops->is_real() ? out.loops->add_to : in.loops->add_from)(sums);
+    sums.reads_tensor = !in.is_buffer;
+    sums.writes_tensor = !out.is_buffer;
+    sums.streams = job_.streams && !out.is_buffer;
+    sums.count = std::max(in.volume(run), lanes_);  // only whole buffers are shorter
+    if (in.loops->is_real()) return out.loops->add_to(sums);
+    out.loops->is_real() ? in.loops->add_from(sums) : in.loops->add(sums);
   }
 
   void filter_transposed(const Box<Real>& in, int a, RunSums<Real> sums, const Box<Real>& out) {
@@ -276,12 +273,21 @@ class Worker {
   const Job<Real>& job_;
   std::int64_t lanes_;
   std::array<std::vector<Piece<Real>>, max_rank> pieces_;
-  Buffer<Real> buffers_[2];
+  GrowingBuffer<Real> buffers_[2];
   int turn_ = 0;
-  Buffer<Real> transposed_[2];
+  GrowingBuffer<Real> transposed_[2];
   std::vector<std::int64_t> in_lines_;
   std::vector<std::int64_t> out_lines_;
 };
+
+bool repays_table(const Resampling& problem, const Resampling::Axis& axis) {
+  // With fewer lines, listing a tap takes longer than all its uses without vectors.
+  constexpr std::int64_t least_lines = 12;
+  const AxisMatrix& matrix = axis.matrix;
+  // A table also skips the inputs that nothing reads.
+  return problem.destination_count() / matrix.rows() >= least_lines || matrix.filter.pads() ||
+         matrix.filter.antialias || matrix.columns() / long_ratio >= matrix.rows();
+}
 
 template <class Real>
 HostScratch<Real> totals_of(const AxisFilter& filter, const Loops<Real>& loops) {
@@ -312,9 +318,15 @@ void filter_tiles(const Resampling& problem, const Dims& order, Offsets first_ch
   }
   job.plan =
       plan_tiles(problem, order, first_chunks.empty() ? 0 : first_chunks.back(), job.real.lanes);
+  job.streams =
+      first_chunks.empty() &&
+      problem.destination_count() >= streaming_threshold_bytes / job.destination.element_bytes;
+  if (order.size() == 1 && !repays_table(problem, problem.axes[order[0]]))
+    job.untabled_axis = static_cast<int>(order[0]);
   parallel_for(job.plan.tiles, job.plan.effort, [&](std::int64_t begin, std::int64_t end) {
     Worker<Real> worker(job);
     for (std::int64_t tile = begin; tile < end; ++tile) worker.run(tile);
+    if (job.streams) finish_streaming();
   });
 }
 
