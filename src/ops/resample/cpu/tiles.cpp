@@ -114,7 +114,7 @@ class Worker {
     for (const std::int64_t a : job_.order) {
       if (pieces[a] != nullptr) steps.push_back(a);
     }
-    if (steps.size() == 0) steps.push_back(no_axis);  // every axis is shifted
+    if (steps.empty()) steps.push_back(no_axis);  // every axis is shifted
     for (int k = 0; k < steps.size(); ++k) {
       const auto a = static_cast<int>(steps[k]);
       if (k == 0 && !is_direct(in, a)) in = load(in);
