@@ -11,18 +11,11 @@ namespace {
 /// row. The results' bits depend on it.
 constexpr double clear_shrinking = 1.125;
 
-/// More elements than any allocator will give. A larger count is cut to it, so that none overflows.
-constexpr std::int64_t too_many = std::int64_t{1} << 58;
-
 template <class Test>
 bool all_axes(const Resampling& problem, Test test) {
   return std::all_of(
       problem.axes.begin(), problem.axes.begin() + problem.rank,
       [&](const Resampling::Axis& axis) { return axis.matrix.is_identity() || test(axis); });
-}
-
-AxisMatrix identity_matrix(std::int64_t size) {
-  return {{.input_size = size, .output_size = size}};
 }
 
 AxisMatrix simplified(const AxisFilter& filter, bool transposed) {
@@ -111,7 +104,12 @@ Resampling make_resampling(const ConstView& source, std::span<const AxisFilter> 
         axis < leading ? identity_matrix(size) : simplified(filters[axis - leading], transposed);
     if (source.count() == 0)  // every result is then the constant, or a sum of nothing
       matrix = {{.kind = Filter::constant, .input_size = 0, .output_size = size}};
-    problem.axes[axis] = {matrix, source.strides()[axis], destination.strides()[axis]};
+    // A stride that is never taken may be any number. No back end needs to fear overflow from it.
+    const auto tame = [](std::int64_t stride) {
+      constexpr std::int64_t longest_view = std::int64_t{1} << 57;
+      return stride < -longest_view || stride > longest_view ? 0 : stride;
+    };
+    problem.axes[axis] = {matrix, tame(source.strides()[axis]), tame(destination.strides()[axis])};
   }
   return problem;
 }
@@ -120,11 +118,9 @@ Passes::Passes(const Resampling& whole) {
   const DType real = whole.source_type == DType::float64 ? DType::float64 : DType::float32;
   std::array<int, max_rank> inner_first{};
   std::iota(inner_first.rend() - whole.rank, inner_first.rend(), 0);
-  const auto step = [&](int axis) {  // an axis of size 1 may have any stride, the lowest too
-    return std::abs(std::max(whole.axes[axis].source_stride, -INT64_MAX));
-  };
-  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank,
-                   [&](int a, int b) { return step(a) < step(b); });
+  std::stable_sort(inner_first.begin(), inner_first.begin() + whole.rank, [&](int a, int b) {
+    return std::abs(whole.axes[a].source_stride) < std::abs(whole.axes[b].source_stride);
+  });
 
   Resampling pass = whole;
   for (int axis = 0; axis < whole.rank; ++axis)
@@ -138,14 +134,14 @@ Passes::Passes(const Resampling& whole) {
     std::int64_t count = 1;
     for (const int axis : std::span(inner_first).first(whole.rank)) {
       pass.axes[axis].destination_stride = is_last ? whole.axes[axis].destination_stride : count;
-      if (__builtin_mul_overflow(count, pass.axes[axis].matrix.rows(), &count)) count = too_many;
+      count = scratch_count(count, pass.axes[axis].matrix.rows());
     }
     passes_.push_back(pass);
     if (is_last) break;
 
     // The next pass reads what this one wrote.
     constexpr std::int64_t line = 256;
-    bytes_.at(k) = kit::ceil_div(std::min(count, too_many) * size_of(real), line) * line;
+    bytes_.at(k) = kit::ceil_div(count * size_of(real), line) * line;
     pass.source_type = real;
     pass.axes[filtered].matrix = identity_matrix(whole.axes[filtered].matrix.rows());
     for (Resampling::Axis& axis : pass.axes) axis.source_stride = axis.destination_stride;

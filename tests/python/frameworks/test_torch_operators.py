@@ -62,6 +62,11 @@ FUNCTIONS = {
     "unpool": lambda x: gs.max_unpool2d(
         *gs.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape
     ),
+    "nearest": lambda x: gs.interpolate(x, scale_factor=(2, 1.3)),
+    "bicubic": lambda x: gs.interpolate(x, (x.shape[3], 4), mode="bicubic", antialias=True),
+    "linear": lambda x: gs.interpolate(x[0], None, 0.7, "linear", recompute_scale_factor=True),
+    "constant pad": lambda x: gs.pad(x, (1, -1, x.shape[1], 0), value=0.3),
+    "reflect": lambda x: gs.pad(x, (2, 1, 0, x.shape[2] - 1), "reflect"),
     "divmod": lambda x: x * gs.divmod(rows(x), 2)[1][:, None],
     "unravel_index": lambda x: x * gs.unravel_index(rows(x), (9, 2))[0][:, None],
     "no gradient": lambda x: gs.max_pool2d(x.detach(), 1) * x,
@@ -167,6 +172,8 @@ def test_sizes_that_depend_on_data_export(function):
         (TypeError, lambda x: gs.mean(x.long())),
         (ValueError, lambda x: gs.add(x, x[1:])),
         (ValueError, lambda x: gs.avg_pool1d(x, x.shape[1] + 1)),
+        (ValueError, lambda x: gs.interpolate(x[None], scale_factor=0.1)),
+        (ValueError, lambda x: gs.pad(x, (x.shape[1], 0), "reflect")),
     ],
 )
 def test_symbolic_sizes_do_not_hide_a_bad_call(error, function):
@@ -217,3 +224,33 @@ def test_compiling_survives_imports_on_the_side():
         for name in added:
             del sys.modules[name]
     assert added
+
+
+@pytest.mark.parametrize("name", ["nearest", "bicubic", "constant pad"])
+def test_resizing_and_padding_export_with_symbolic_sizes(name):
+    sizes = {axis: torch.export.Dim.DYNAMIC for axis in range(4)}
+    model, other = Calling(FUNCTIONS[name]), draw("cpu", 5, 6, 12, 15)
+    program = torch.export.export(model, (draw("cpu", 3, 4, 9, 10),), dynamic_shapes=[sizes])
+    assert_same(program.module()(other), model(other))
+
+
+def test_a_compiled_resizing_follows_a_changing_scale_factor():
+    torch.compiler.reset()
+    resize = torch.compile(
+        lambda x, factor: gs.interpolate(x, None, factor, "linear"),
+        fullgraph=True,
+        backend="aot_eager",
+    )
+    x = draw("cpu", 1, 2, 7)
+    for factor in 1.5, 1.55, 2.0, 3, 4:
+        assert_same(resize(x, factor), gs.interpolate(x, None, factor, "linear"))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
+@pytest.mark.filterwarnings("ignore")
+def test_a_jit_trace_keeps_a_fractional_scale_factor():
+    def function(x):
+        return gs.pad(gs.interpolate(x, None, (1.7, 2), "bilinear"), (1, 2), value=0.5)
+
+    x = draw("cpu", 1, 2, 4, 5)
+    assert_same(torch.jit.trace(function, x)(-x), function(-x))
