@@ -12,7 +12,6 @@
 // Two kinds of tile need no table of taps: the inside of a padding's gradient, which is only
 // shifted, and a few lines along a single axis, which use each weight as it is computed.
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <optional>
 
@@ -39,9 +38,8 @@ struct Piece {
 
 /// Whether these rows of a padding's gradient are so far from its ends that they are only shifted.
 bool are_shifted(const AxisFilter& filter, Band rows) {
-  const std::int64_t after = filter.output_size - filter.input_size - filter.before;
-  const std::int64_t margin = std::abs(filter.before) + std::abs(after);
-  return filter.pads() && rows.first > margin && rows.end() < filter.input_size - margin;
+  return filter.pads() && rows.first >= filter.interior().first &&
+         rows.end() <= filter.interior().end();
 }
 
 /// What all threads share.
