@@ -206,7 +206,6 @@ struct AxisFilter {
 
   static constexpr double most_doubt = 0x1p-6;
 
- private:
   /// Where an output lies among the inputs. Input i lies at i, or with antialiasing at i + 0.5.
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Real centre(std::int64_t output) const {
@@ -216,6 +215,7 @@ struct AxisFilter {
     return align_corners ? step * at : std::fma(step, at + Real{0.5}, Real{-0.5});
   }
 
+ private:
   /// Wrapping repeats the inputs that are left after cropping.
   template <class Index>
   GRIDSTRIDE_HOST_DEVICE Index period() const {
