@@ -168,13 +168,15 @@ struct AxisFilter {
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Real raw_weight(std::int64_t output, std::int64_t input) const {
     if (picks()) return 1;
-    const Real middle = centre<Real>(output);
     if (antialias) {
-      const Real distance = std::fabs(static_cast<Real>(input) - middle + Real{0.5});
-      return curve_at(kind, true, distance / kit::max(static_cast<Real>(scale), Real{1}));
+      // The distance is rounded once, which is more precise than taking it from the rounded centre.
+      const auto step = static_cast<Real>(scale);
+      const Real distance = std::fma(-step, static_cast<Real>(output) + Real{0.5}, static_cast<Real>(input) + Real{0.5});
+      return curve_at(kind, true, std::fabs(distance) / kit::max(step, Real{1}));
     }
     // Taps beyond an edge read the edge, so their weights go to it.
     if (taps<Real>(output).count == 1) return 1;
+    const Real middle = centre<Real>(output);
     const std::int64_t left = floor_within(middle, Real{0x1p62});
     const Real fraction = middle - std::floor(middle);
     Real weight = 0;

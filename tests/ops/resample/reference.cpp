@@ -109,7 +109,7 @@ Taps<Real> antialiased_taps(const Resizing& resizing, std::int64_t inputs, Real 
   Taps<Real> taps;
   double total = 0;
   for (std::int64_t input = first; input < end; ++input) {
-    const Real distance = std::abs(static_cast<Real>(input) - centre + Real{0.5});
+    const Real distance = std::abs(std::fma(-scale, output + Real{0.5}, static_cast<Real>(input) + Real{0.5}));
     taps.push_back({input, curve(resizing, distance / stretch)});
     total += taps.back().weight;
   }

@@ -75,12 +75,11 @@ template <int Level, int Width, int Steps, class T, class Index>
 __device__ Sums<kit::Wide<T>, Width, Steps> add_terms(const Fold<T, Index>& fold, const Terms<Index>& terms, const T* const (&sources)[Steps], Index offset) {
   Sums<kit::Wide<T>, Width, Steps> sums;
   if constexpr (Level < 0) {
+    kit::Pack<T, Width> words[Steps];
 #pragma unroll
-    for (int s = 0; s < Steps; ++s) {
-      const auto word = kit::Pack<T, Width>::load(sources[s] + std::int64_t{offset} * Width);
+    for (int s = 0; s < Steps; ++s) words[s] = kit::Pack<T, Width>::load(sources[s] + std::int64_t{offset} * Width);
 #pragma unroll
-      for (int i = 0; i < Width; ++i) sums.of[s][i] = word.wide(i);
-    }
+    for (int i = 0; i < Steps * Width; ++i) sums.of[i / Width][i % Width] = words[i / Width].wide(i % Width);
   } else {
     Index step = terms.steps[Level];
 #pragma unroll 1
@@ -101,7 +100,7 @@ __device__ void fold_word(const Fold<T, Index>& fold, const Terms<Index>& terms,
   if (step >= end) return;
   const T* sources[Steps];
 #pragma unroll
-  for (int s = 0; s < Steps; ++s) sources[s] = fold.source + kit::min(step + s, end - 1) * fold.source_step * Width;
+  for (int s = 0; s < Steps; ++s) sources[s] = opaque(fold.source + static_cast<unsigned>(kit::min(step + s, end - 1)) * fold.source_step * Width);
   const auto sums = add_terms<levels - 1, Width>(fold, terms, sources, terms.first);
 #pragma unroll
   for (int s = 0; s < Steps; ++s) {
@@ -120,7 +119,7 @@ __global__ void __launch_bounds__(move_threads) fold_words(const __grid_constant
 }
 
 template <class T, int Width>
-__global__ void __launch_bounds__(move_threads) fold_packs(const __grid_constant__ Fold<T, int> fold) {
+__global__ void __launch_bounds__(move_threads, FOLD_BLOCKS) fold_packs(const __grid_constant__ Fold<T, int> fold) {
   constexpr int words = OwnPack<T, Width>::words;
   struct Borders {
     int count;

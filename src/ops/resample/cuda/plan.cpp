@@ -97,17 +97,16 @@ std::optional<PullPlan> plan_pull(const Slices& slices, const kit::DeviceLimits&
   if (row_size > 1 && row_size < plan.taps) plan.unrolled_axes = 0;
 
   const int width = kit::pack_bytes / size_of(slices.dtype);
-  const int places = pull_places(size_of(slices.dtype), plan.taps, plan.unrolled_axes);
   plan.packs_channels = plan.unrolled_axes > 0 && slices.has_packs(lead, width, 1) && slices.has_packs(other, width, 1);
-  plan.packs_stores = plan.packs_channels || (plan.unrolled_axes > 0 && slices.has_packs(lead, places, max_rank + 3));
-  const std::int64_t threads = kit::ceil_div<std::int64_t>(slices.count(lead), plan.packs_channels ? width : places);
+  plan.packs_stores = plan.packs_channels || (plan.unrolled_axes > 0 && slices.has_packs(lead, pull_places, max_rank + 3));
+  const std::int64_t threads = kit::ceil_div<std::int64_t>(slices.count(lead), plan.packs_channels ? width : pull_places);
   plan.launch.threads = static_cast<int>(std::min<std::int64_t>(kit::ceil_div<std::int64_t>(threads, kit::warp_size) * kit::warp_size, pull_threads));
   const std::int64_t tiles = kit::ceil_div<std::int64_t>(threads, plan.launch.threads);
 
   const std::int64_t rows = slices.sweep.sizes[lead];
   // Where the sweep shrinks, a row takes the time of several.
   const double ratio = static_cast<double>(rows) / static_cast<double>(slices.sweep.sizes[other]);
-  const double setup = pull_setup_rows / 4.0 * (plan.taps == 2 && !slices.has_middle() ? 2 : 4) * (size_of(slices.dtype) == 2 ? 3 : 1) * (plan.packs_stores ? 1 : 0.5);
+  const double setup = pull_setup_rows / 4.0 * (plan.taps == 2 && !slices.has_middle() ? 0.7 : 3) * (size_of(slices.dtype) == 2 ? 7 : 1);
   const double overhead = setup * std::min(ratio, 1.0);
   plan.prefetch_distance = std::max(pull_prefetch, static_cast<int>(std::lround(1 / ratio)));
   const std::int64_t resident = std::int64_t{limits.multiprocessors} * kit::max_block_threads / plan.launch.threads;
@@ -134,8 +133,9 @@ MovePlan plan_moves(const Resampling& problem, const kit::DeviceLimits& limits) 
   std::int64_t run = outer.matrix.rows();
   if (outer.level < 0) {
     // Fewer steps leave more threads, which a small call needs.
-    const std::int64_t per_step = std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * pack_words * 2;
-    const std::int64_t steps = std::clamp<std::int64_t>(plan.total / per_step / move_round * move_round, move_round, plan.word_bytes == 2 ? narrow_steps : plan.word_bytes < 16 && problem.folds() ? fold_steps : most_move_steps);
+    const std::int64_t per_step = std::int64_t{limits.multiprocessors} * least_move_threads * pack_words;
+    const int most_steps = plan.word_bytes == kit::pack_bytes ? move_round : (plan.word_bytes == 2 ? narrow_steps : most_move_steps) * (problem.folds() ? fold_steps : 1);
+    const std::int64_t steps = std::clamp<std::int64_t>(plan.total / per_step / move_round * move_round, move_round, most_steps);
     const std::int64_t unit = pack_words / std::gcd<std::int64_t>(inner_count, pack_words);
     const std::int64_t most = index_limit / 2 / std::max(inner_count, std::abs(outer.source_stride));
     const std::int64_t wanted = std::max<std::int64_t>(std::min(kit::ceil_div(run, steps), most), 1);

@@ -1,6 +1,7 @@
 // The plan of a push: the shape of its tiles, the length of its segments and its shared memory.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -74,34 +75,59 @@ class PushPlanner {
     const int run = channels.count > 1 ? channels.results : row_pitch * (row.count > 1 ? 1 : middle.span);
     double cost = static_cast<double>(used) * group.count * middle.count * row.count * channels.count;
     if (channels.count > 1 || row.count > 1) cost *= 1 + static_cast<double>(run_overhead_bytes) / (run * element_size_);
-    if (used > usual_push_threads) cost *= large_block_cost;
+    if (used > usual_push_threads) cost *= large_block_cost / 100.0;
     if (cost >= least_cost_) return;
 
     PushPlan plan{.slices = slices_, .width = width, .planes = group, .middle = middle, .row = row, .channels = channels, .row_pitch = row_pitch, .launch = {.threads = used}};
     plan.middle.pitch = middle_pitch_;
     plan.row.pitch = row_pitch_;
-    if (!complete(plan)) return;
+    plan.accumulators = static_cast<int>(std::bit_ceil<std::uint64_t>(slices_.sweep.matrix.transposed().most_taps()));
+    // Leave room for the longest segment.
+    plan.sweep = {.results = most_push_slices, .span = 2 * most_push_slices};
+    lay_out(plan);
+    if (std::cmp_greater(plan.launch.shared_bytes, limits_.shared_bytes_per_block)) return;
     least_cost_ = cost;
     best_ = plan;
   }
 
-  const std::optional<PushPlan>& best() const { return best_; }
+  /// The best tiles so far, with the sweep cut into segments.
+  std::optional<PushPlan> finish() {
+    if (!best_) return {};
+    PushPlan& plan = *best_;
+    const std::int64_t tiles = slices_.planes.count() / slices_.planes.axes[0].size * plan.planes.count * plan.middle.count * plan.row.count * plan.channels.count;
+    plan.sweep = {};
+    lay_out(plan);
+    const int resident = std::clamp(limits_.shared_bytes_per_block / static_cast<int>(plan.launch.shared_bytes + 2048), 1, kit::max_block_threads / plan.launch.threads);
+    plan.sweep = cut(slices_.sweep.matrix, segment_results(tiles, std::int64_t{resident} * limits_.multiprocessors), push_batch);
+    plan.launch.blocks = tiles * plan.sweep.count;
+    lay_out(plan);
+    if (std::cmp_greater(plan.launch.shared_bytes, limits_.shared_bytes_per_block) || plan.launch.blocks > kit::max_grid_blocks) return {};
+    return plan;
+  }
 
  private:
-  /// Cuts the sweep into segments, and lays out shared memory. Returns whether it all fits.
-  bool complete(PushPlan& plan) const {
+  /// The results in a segment. A block runs for long, so a last wave that is nearly empty costs much.
+  std::int64_t segment_results(std::int64_t tiles, std::int64_t resident) const {
     const AxisMatrix& sweep = slices_.sweep.matrix;
-    plan.accumulators = static_cast<int>(std::bit_ceil<std::uint64_t>(sweep.transposed().most_taps()));
-    const std::int64_t tiles = slices_.planes.count() / slices_.planes.axes[0].size * plan.planes.count * plan.middle.count * plan.row.count * plan.channels.count;
     const std::int64_t batches = kit::ceil_div<std::int64_t>(sweep.rows(), push_batch);
     const double slices_per_batch = static_cast<double>(sweep.columns()) / static_cast<double>(batches);
     const double halo = std::max(static_cast<double>(sweep.most_taps()) - slices_per_batch / push_batch, 0.0);
-    const std::int64_t resident = std::int64_t{limits_.multiprocessors} * (kit::max_block_threads / plan.launch.threads);
-    const std::int64_t segments = choose_segments(batches, tiles, resident, (halo + push_setup_slices) / slices_per_batch);
-    const std::int64_t most = most_results(sweep, most_push_slices, std::min<std::int64_t>(kit::ceil_div(batches, segments) * push_batch, most_push_slices));
-    plan.sweep = cut(sweep, most == sweep.rows() ? round_up<std::int64_t>(most, push_batch) : std::max<std::int64_t>(most / push_batch, 1) * push_batch, push_batch);
-    plan.launch.blocks = tiles * plan.sweep.count;
+    const std::int64_t most = kit::ceil_div<std::int64_t>(most_results(sweep, most_push_slices, most_push_slices), push_batch);
+    std::int64_t best = 1;
+    double least_time = std::numeric_limits<double>::infinity();
+    for (std::int64_t length = 1; length <= most; ++length) {
+      const double waves = static_cast<double>(tiles * kit::ceil_div(batches, length)) / static_cast<double>(resident);
+      const double steps = static_cast<double>(length) * slices_per_batch + halo + push_setup_slices;
+      const double time = steps * (std::lerp(waves + 0.5, std::ceil(waves) + 0.15, wave_weight / 100.0));
+      if (time >= least_time) continue;
+      least_time = time;
+      best = length;
+    }
+    return best * push_batch;
+  }
 
+  /// Lays out shared memory.
+  void lay_out(PushPlan& plan) const {
     const std::int64_t real_size = std::max(element_size_, 4);
     std::int64_t bytes = 0;
     const auto place = [&](std::int64_t size) {
@@ -123,7 +149,6 @@ class PushPlanner {
                    .middle_items = place(4 * middle_items),
                    .row_items = place(8 * lines * plan.row.results * plan.channels.results)};
     plan.launch.shared_bytes = bytes;
-    return bytes <= limits_.shared_bytes_per_block && plan.launch.blocks <= kit::max_grid_blocks;
   }
 
   const Slices& slices_;
@@ -157,7 +182,7 @@ std::optional<PushPlan> plan_push(const Slices& slices, const kit::DeviceLimits&
         planner.consider(threads, channels, cut(slices.middle.matrix, results), width);
     }
   }
-  return planner.best();
+  return planner.finish();
 }
 
 }  // namespace gridstride::detail

@@ -32,7 +32,6 @@ struct Pull {
   Divisor segments;
   std::int64_t prefetch_offset;
   int prefetch_distance;
-  int align;
 };
 
 /// A result's taps along the sweep. The last weight is that of the slice before `end`.
@@ -44,123 +43,145 @@ struct alignas(16) SweptRow {
   int resume;
 };
 
-/// `Width` channels at one place of a slice, with `Taps` taps along each of `Axes` axes.
-template <class T, int Width, int Taps, int Axes, bool IsDense>
-class Place {
+/// Filters slices at a thread's places. Each has `Width` channels, and `Taps` taps along each of `Axes`
+/// axes. If the row `IsDense`, one address serves all the taps along it.
+template <class T, int Places, int Width, int Taps, int Axes, bool IsDense>
+class SliceFilter {
   using Real = kit::Wide<T>;
+  using AxisWeights = Weights<Real, Taps>;
   static constexpr int middle_taps = Axes == 2 ? Taps : 1;
 
  public:
-  __device__ void find_taps(const Pull<T>& pull, int offset, int y, int x) {
-    offset += load_weights(pull.row, x, row_weights_);
-    if constexpr (Axes == 2) offset += load_weights(pull.middle, y, middle_weights_);
-    first_ = opaque(pull.source + offset);
+  /// `offset` is that of the place's plane and channel in the source.
+  __device__ void find_taps(const Pull<T>& pull, int place, int offset, int y, int x) {
+    offset += load_weights(pull.row, x, row_weights_[place]);
+    if constexpr (Axes == 2) offset += load_weights(pull.middle, y, middle_weights_[place]);
+    firsts_[place] = opaque(pull.source + offset);
   }
 
-  __device__ void ask(std::int64_t slice) const { prefetch(first_ + slice); }
+  /// The taps of neighbouring threads lie close, so one address a thread covers a slice.
+  __device__ void prefetch_slice(std::int64_t slice) const { prefetch(firsts_[0] + slice); }
 
-  /// Starts the loads.
+  /// Starts the loads of the slice at this offset.
   __device__ void load(const Pull<T>& pull, std::int64_t slice) {
 #pragma unroll
-    for (int j = 0; j < middle_taps; ++j) {
-#pragma unroll
-      for (int i = 0; i < Taps; ++i) {
-        const int tap = j * pull.middle.strides[other] + (IsDense ? 0 : i * pull.row.strides[other]);
-        taps_[j][i] = kit::Pack<T, Width>::load(first_ + (slice + tap) + (IsDense ? i : 0));
-      }
+    for (int k = 0; k < Places * middle_taps * Taps; ++k) {
+      const int place = k / (middle_taps * Taps);
+      const int j = k / Taps % middle_taps;
+      const int i = k % Taps;
+      const int tap = j * pull.middle.strides[other] + (IsDense ? 0 : i * pull.row.strides[other]);
+      taps_[place][j][i] = kit::Pack<T, Width>::load(firsts_[place] + (slice + tap) + (IsDense ? i : 0));
     }
   }
 
-  /// Unless it `IsCareful`, it adds the taps of weight zero too. That is right if the sum is no NaN.
-  template <bool IsCareful>
-  __device__ Real filter(const Pull<T>&, int channel) const {
-    const auto along_row = [&](int j) {
-      return weigh<IsCareful>(row_weights_, [&](int i) { return taps_[j][i].wide(channel); });
-    };
-    if constexpr (Axes == 1) {
-      return along_row(0);
-    } else {
-      return weigh<IsCareful>(middle_weights_, along_row);
-    }
+  /// Filters what was loaded. Adding the taps of weight zero too saves a test for each, and changes a sum
+  /// only by making it NaN. So it tries that first.
+  __device__ void filter(const Pull<T>&, Real (&values)[Places * Width]) const {
+    add_taps(values, [](Real sum, Real weight, Real value) { return fma(weight, value, sum); });
+    Real total = values[0];
+#pragma unroll
+    for (int k = 1; k < Places * Width; ++k) total += values[k];
+    if (__builtin_expect(isnan(total), 0)) add_taps(values, add_tap<Real>);
   }
 
  private:
-  /// Returns the offset of the first tap. Near the end of the axis it starts early, with weights of
-  /// zero, so that every tap can be loaded.
-  __device__ static int load_weights(const SliceAxis<>& axis, int result, Weights<Real, Taps>& weights) {
+  /// Returns the offset of the first tap. Near the end of the axis it starts early, with weights of zero,
+  /// so that every tap can be loaded.
+  __device__ static int load_weights(const SliceAxis<>& axis, int result, AxisWeights& weights) {
     auto first = static_cast<int>(axis.table.band(result).first);
-    weights = *reinterpret_cast<const Weights<Real, Taps>*>(weights_of<Real>(axis.table, result));
+    weights = *reinterpret_cast<const AxisWeights*>(weights_of<Real>(axis.table, result));
 #pragma unroll 1
     for (; first > kit::max(axis.sizes[other] - Taps, 0); --first) {
 #pragma unroll
-      for (int i = Taps - 1; i >= 0; --i) weights.of[i] = i > 0 ? weights.of[i - 1] : 0;
+      for (int i = Taps - 1; i > 0; --i) weights.of[i] = weights.of[i - 1];
+      weights.of[0] = 0;
     }
     return first * axis.strides[other];
   }
 
-  template <bool IsCareful, class Value>
-  __device__ static Real weigh(const Weights<Real, Taps>& weights, Value value) {
-    Real sum = 0;
+  template <class Add>
+  __device__ void add_taps(Real (&values)[Places * Width], Add add) const {
 #pragma unroll
-    for (int i = 0; i < Taps; ++i) sum = IsCareful ? add_tap(sum, weights.of[i], value(i)) : fma(weights.of[i], value(i), sum);
-    return sum;
+    for (int k = 0; k < Places * Width; ++k) {
+      const int place = k / Width;
+      values[k] = 0;
+#pragma unroll
+      for (int j = 0; j < middle_taps; ++j) {
+        Real along_row = 0;
+#pragma unroll
+        for (int i = 0; i < Taps; ++i) along_row = add(along_row, row_weights_[place].of[i], taps_[place][j][i].wide(k % Width));
+        values[k] = Axes == 1 ? along_row : add(values[k], middle_weights_[place].of[j], along_row);
+      }
+    }
   }
 
-  const T* first_;
-  Weights<Real, Taps> row_weights_;
-  Weights<Real, Taps> middle_weights_;
-  kit::Pack<T, Width> taps_[middle_taps][Taps];
+  const T* firsts_[Places];
+  AxisWeights row_weights_[Places];
+  AxisWeights middle_weights_[Places];
+  kit::Pack<T, Width> taps_[Places][middle_taps][Taps];
 };
 
-/// A place with any number of taps. It reads their weights from the tables again for each slice.
-template <class T, int Taps>
-class Place<T, 1, Taps, 0, false> {
+/// The same for any number of taps. It reads their weights from the tables again for each slice.
+template <class T, int Places, int Taps>
+class SliceFilter<T, Places, 1, Taps, 0, false> {
   using Real = kit::Wide<T>;
+  using Group = Weights<Real, tap_group>;
 
  public:
-  __device__ void find_taps(const Pull<T>& pull, int offset, int y, int x) {
+  __device__ void find_taps(const Pull<T>& pull, int place, int offset, int y, int x) {
     const Band middle = pull.middle.table.band(y);
     const Band row = pull.row.table.band(x);
-    first_ = pull.source + (offset + static_cast<int>(middle.first) * pull.middle.strides[other] + static_cast<int>(row.first) * pull.row.strides[other]);
-    middle_weights_ = weights_of<Real>(pull.middle.table, y);
-    row_weights_ = weights_of<Real>(pull.row.table, x);
-    middle_count_ = static_cast<int>(middle.count);
-    row_count_ = static_cast<int>(row.count);
+    offsets_[place] = offset + static_cast<int>(middle.first) * pull.middle.strides[other] + static_cast<int>(row.first) * pull.row.strides[other];
+    ys_[place] = y;
+    row_weights_[place] = reinterpret_cast<const Group*>(weights_of<Real>(pull.row.table, x));
+    middle_count_ = kit::max(middle_count_, static_cast<int>(middle.count));
+    row_count_ = kit::max(row_count_, static_cast<int>(row.count));
   }
 
-  __device__ void ask(std::int64_t slice) const { prefetch(first_ + slice); }
-  __device__ void load(const Pull<T>&, std::int64_t slice) { slice_ = slice; }
+  __device__ void prefetch_slice(std::int64_t) const {}
+  __device__ void load(const Pull<T>& pull, std::int64_t slice) { slice_ = pull.source + slice; }
 
-  template <bool>
-  __device__ Real filter(const Pull<T>& pull, int) const {
-    Real sum = 0;
+  /// All places loop over the most taps that any has, so that their loads overlap.
+  __device__ void filter(const Pull<T>& pull, Real (&values)[Places]) const {
+#pragma unroll
+    for (Real& value : values) value = 0;
 #pragma unroll 1
     for (int j = 0; j < middle_count_; ++j) {
-      const T* tap = first_ + slice_ + j * pull.middle.strides[other];
-      Real along_row = 0;
-#pragma unroll 1
-      for (int i = 0; i < row_count_; i += tap_group) {
-        const auto weights = *reinterpret_cast<const Weights<Real, tap_group>*>(row_weights_ + i);
-        T values[tap_group] = {};
+      Real middle_weights[Places];
 #pragma unroll
-        for (int k = 0; k < tap_group; ++k, tap += pull.row.strides[other]) {
-          if (weights.of[k] != 0) values[k] = *tap;
+      for (int place = 0; place < Places; ++place) middle_weights[place] = weights_of<Real>(pull.middle.table, ys_[place])[j];
+      Real along_row[Places] = {};
+#pragma unroll 1
+      for (int group = 0; group * tap_group < row_count_; ++group) {
+        Group weights[Places] = {};
+        T taps[Places][tap_group] = {};
+#pragma unroll
+        for (int place = 0; place < Places; ++place) {
+          if (middle_weights[place] != 0) weights[place] = row_weights_[place][group];
         }
 #pragma unroll
-        for (int k = 0; k < tap_group; ++k) along_row = fma(weights.of[k], kit::widen(values[k]), along_row);
+        for (int k = 0; k < Places * tap_group; ++k) {
+          const int tap = j * pull.middle.strides[other] + (group * tap_group + k % tap_group) * pull.row.strides[other];
+          if (weights[k / tap_group].of[k % tap_group] != 0) taps[k / tap_group][k % tap_group] = opaque(slice_)[offsets_[k / tap_group] + tap];
+        }
+#pragma unroll
+        for (int k = 0; k < Places * tap_group; ++k) {
+          const int place = k / tap_group;
+          along_row[place] = fma(weights[place].of[k % tap_group], kit::widen(taps[place][k % tap_group]), along_row[place]);
+        }
       }
-      sum = add_tap(sum, middle_weights_[j], along_row);
+#pragma unroll
+      for (int place = 0; place < Places; ++place) values[place] = fma(middle_weights[place], along_row[place], values[place]);
     }
-    return sum;
   }
 
  private:
-  const T* first_;
-  std::int64_t slice_ = 0;
-  const Real* middle_weights_;
-  const Real* row_weights_;
-  int middle_count_;
-  int row_count_;
+  const T* slice_ = nullptr;
+  int offsets_[Places];
+  int ys_[Places];
+  const Group* row_weights_[Places];
+  int middle_count_ = 0;
+  int row_count_ = 0;
 };
 
 /// A thread has `Places` places of `Width` channels, and one of the two is 1.
@@ -193,7 +214,7 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
   const auto thread = static_cast<int>(tile * blockDim.x + threadIdx.x);
   const int lane = thread % kit::warp_size;
   const int first = IsPacked ? thread * items : (thread - lane) * items + lane;
-  Place<T, Width, Taps, Axes, IsDense> places[Places];
+  SliceFilter<T, Places, Width, Taps, Axes, IsDense> filter;
   int targets[Places];
 #pragma unroll
   for (int p = 0; p < Places; ++p) {
@@ -203,7 +224,7 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
     const int x = split_off(index, pull.row_size);
     const int y = Axes == 1 ? 0 : split_off(index, pull.middle_size);
     const auto plane = pull.planes.locate(index);
-    places[p].find_taps(pull, plane.offsets[other] + channel * pull.channels.strides[other], y, x);
+    filter.find_taps(pull, p, plane.offsets[other] + channel * pull.channels.strides[other], y, x);
     targets[p] = plane.offsets[lead] + y * pull.middle.strides[lead] + x * pull.row.strides[lead] + channel * pull.channels.strides[lead];
   }
   auto next = static_cast<int>(table.band(first_row).first);
@@ -215,9 +236,8 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
   const auto load_next = [&] {
     if (next >= end) return;
     const std::int64_t slice = static_cast<unsigned>(next) * pull.sweep.strides[other];
-#pragma unroll
-    for (auto& place : places) place.load(pull, slice);
-    if (next + pull.prefetch_distance < end) places[0].ask(slice + pull.prefetch_offset);
+    filter.load(pull, slice);
+    if (next + pull.prefetch_distance < end) filter.prefetch_slice(slice + pull.prefetch_offset);
   };
   load_next();
   Real window[Taps][items] = {};
@@ -227,20 +247,9 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
     const SweptRow<Real, Taps> row = rows[r];
 #pragma unroll 1
     while (next < row.end) {
-      Real(&newest)[items] = window[Taps - 1];
 #pragma unroll
-      for (int i = 0; i < items; ++i) {
-#pragma unroll
-        for (int k = 1; k < Taps; ++k) window[k - 1][i] = window[k][i];
-        newest[i] = places[i / Width].template filter<false>(pull, i % Width);
-      }
-      Real total = newest[0];
-#pragma unroll
-      for (int i = 1; i < items; ++i) total += newest[i];
-      if (Axes > 0 && __builtin_expect(isnan(total), 0)) {
-#pragma unroll
-        for (int i = 0; i < items; ++i) newest[i] = places[i / Width].template filter<true>(pull, i % Width);
-      }
+      for (int k = items; k < Taps * items; ++k) window[k / items - 1][k % items] = window[k / items][k % items];
+      filter.filter(pull, window[Taps - 1]);
       next = next + 1 == row.end ? row.resume : next + 1;
       load_next();
     }
@@ -257,17 +266,6 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
 #pragma unroll
       for (int i = 0; i < items; i += width)
         kit::Pack<T, width>::narrowed([&](int k) { return sums[i + k]; }).store(results + i);
-    } else if (pull.align == 1) {
-      // A store that starts within a sector is slow. So the lanes that lie past a boundary in memory
-      // store one place late, together with the lanes before the next one.
-      const auto start = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(results) / sizeof(T)) + targets[0];
-      const bool is_late = start % kit::warp_size < lane;
-#pragma unroll
-      for (int p = 0; p <= Places; ++p) {
-        const int late = kit::max(p - 1, 0);
-        const int own = kit::min(p, Places - 1);
-        if (is_late ? p > 0 : p < Places) opaque(results)[is_late ? targets[late] : targets[own]] = kit::narrow<T>(is_late ? sums[late] : sums[own]);
-      }
     } else {
 #pragma unroll
       for (int p = 0; p < Places; ++p) opaque(results)[targets[p]] = kit::narrow<T>(sums[p]);
@@ -277,11 +275,10 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
 
 template <class T, int Taps, int Axes>
 auto choose_kernel(const PullPlan& plan) {
-  constexpr int places = pull_places(sizeof(T), Taps, Axes);
   if (plan.packs_channels) return pull_slices<T, 1, kit::Pack<T>::width, Taps, Axes, true, false>;
   if (plan.slices.row.strides[other] == 1)
-    return plan.packs_stores ? pull_slices<T, places, 1, Taps, Axes, true, true> : pull_slices<T, places, 1, Taps, Axes, false, true>;
-  return plan.packs_stores ? pull_slices<T, places, 1, Taps, Axes, true, false> : pull_slices<T, places, 1, Taps, Axes, false, false>;
+    return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, true> : pull_slices<T, pull_places, 1, Taps, Axes, false, true>;
+  return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, false> : pull_slices<T, pull_places, 1, Taps, Axes, false, false>;
 }
 
 }  // namespace
@@ -302,10 +299,10 @@ void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables) 
                  .segment_rows = static_cast<int>(plan.segment_rows),
                  .segments = divisor_of(plan.segments),
                  .prefetch_offset = plan.prefetch_distance * slices.sweep.strides[other],
-                 .prefetch_distance = plan.prefetch_distance, .align = pull_align};
+                 .prefetch_distance = plan.prefetch_distance};
     for (const LoopNest::Axis& axis : std::span(slices.planes.axes).first(slices.planes.rank))
       pull.planes.add_axis(axis.size, axis.strides.data());
-    const auto kernel = plan.unrolled_axes == 0   ? pull_slices<T, pull_places(sizeof(T), 4, 0), 1, 4, 0, false, false>
+    const auto kernel = plan.unrolled_axes == 0   ? pull_slices<T, pull_places, 1, 4, 0, false, false>
                         : plan.unrolled_axes == 2 ? choose_kernel<T, 2, 2>(plan)
                         : plan.taps == 2          ? choose_kernel<T, 2, 1>(plan)
                                                   : choose_kernel<T, 4, 1>(plan);

@@ -133,7 +133,7 @@ struct TileFilter {
 };
 
 template <class T, int Width, int Open>
-__global__ void __launch_bounds__(most_push_threads PUSH_BLOCKS) push_slices(const __grid_constant__ Push<T> push) {
+__global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_BLOCKS) push_slices(const __grid_constant__ Push<T> push) {
   using Real = kit::Wide<T>;
   using Pack = kit::Pack<T, Width>;
   constexpr int items = push_items(sizeof(T));
