@@ -15,7 +15,7 @@
 namespace gridstride {
 
 /// `linear` and `cubic` work along each spatial axis, so in 2-D they are bilinear and bicubic.
-/// `area` is `avg_pool` with adaptive windows.
+/// `area` averages the windows of an adaptive pooling.
 enum class Interpolation : std::uint8_t { nearest, nearest_exact, linear, cubic, area };
 
 struct Resizing {

@@ -39,8 +39,7 @@ void finish_draft(Draft& draft, ResampleCase resampling, bool (*is_sound)(const 
   if (!draft.set_call(takes_type && is_sound(resampling), call)) return;
 
   // The formulas know no constant, and only numbers that are far from overflow.
-  const bool is_area = resampling.resizing() && resampling.resizing()->mode == Interpolation::area;
-  const bool is_tame = is_area || (random.one_in(2) && (is_backward || !resampling.picks()));
+  const bool is_tame = random.one_in(2) && (is_backward || !resampling.picks());
   if (is_tame) {
     draft.fill(source, [&](std::int64_t count) { return random.ordinary(count, dtype); });
   } else {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace gridstride::detail {
 namespace {
@@ -31,6 +32,15 @@ std::int64_t AxisMatrix::span(std::int64_t row_count) const {
     const std::int64_t copies =
         std::max<std::int64_t>(filter.before, 0) + std::max<std::int64_t>(after, 0);
     return std::min(row_count + (is_transposed ? copies : 0), columns());
+  }
+
+  if (filter.kind == Filter::area) {
+    // The rows cover an interval, whose start lies at most 1 - 1 / rows past a column's, in lowest
+    // terms.
+    const std::int64_t common = std::gcd(rows(), columns());
+    const __int128_t own = rows() / common;
+    const __int128_t most = (__int128_t{row_count} * (columns() / common) + 2 * (own - 1)) / own;
+    return static_cast<std::int64_t>(std::min<__int128_t>(most, columns()));
   }
 
   // An output reads the inputs within `width / 2` of its coordinate, which is at most `rounding`

@@ -34,6 +34,8 @@ enum class Filter : std::uint8_t {
   reflect,
   replicate,
   circular,
+  // This one averages the inputs that an output covers. It always has `antialias`.
+  area,
   // These weigh several, by a curve. To add one, give it a case in `radius_of` and in `curve_at`.
   linear,
   cubic,
@@ -64,12 +66,12 @@ struct AxisFilter {
   std::int64_t input_size = 1;
   std::int64_t output_size = 1;
   /// For resizing: the inputs from one output to the next. It has been rounded to `Real`, or to
-  /// float for the nearest modes.
+  /// float for the nearest modes, or to double for `area`.
   double scale = 1;
   /// For padding: the outputs that come before input 0. It is negative if inputs are cropped.
   std::int64_t before = 0;
 
-  GRIDSTRIDE_HOST_DEVICE bool picks() const { return kind < Filter::linear; }
+  GRIDSTRIDE_HOST_DEVICE bool picks() const { return kind < Filter::area; }
   GRIDSTRIDE_HOST_DEVICE bool pads() const { return picks() && kind >= Filter::constant; }
 
   // The next two work in `Index`, which may be int if the sizes and `before` are below 2^29.
@@ -91,7 +93,8 @@ struct AxisFilter {
     return -1;
   }
 
-  /// For padding: the outputs that pick this input, as three runs in rising order. Any may be empty.
+  /// For padding: the outputs that pick this input, as three runs in rising order. Any may be
+  /// empty.
   template <class Index>
   GRIDSTRIDE_HOST_DEVICE BandOf<Index> pickers(Index input, int run) const {
     const auto last = static_cast<Index>(input_size - 1);
@@ -115,7 +118,9 @@ struct AxisFilter {
 
   /// For padding: the distance from any of an input's pickers to the one after the next.
   std::int64_t two_picker_steps() const {
-    return 2 * (kind == Filter::reflect ? input_size - 1 : kind == Filter::circular ? period<std::int64_t>() : 1);
+    return 2 * (kind == Filter::reflect    ? input_size - 1
+                : kind == Filter::circular ? period<std::int64_t>()
+                                           : 1);
   }
 
   /// For padding: a run of inputs that no output picks but the one at their own place.
@@ -138,6 +143,7 @@ struct AxisFilter {
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Band taps(std::int64_t output) const {
     if (picks()) return {pick(output), 1};
+    if (kind == Filter::area) return covered(output, output_size, input_size);
     const int radius = radius_of(kind);
     if (antialias) {
       const double middle = static_cast<double>(centre<Real>(output)) + 0.5;
@@ -155,6 +161,7 @@ struct AxisFilter {
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Band readers(std::int64_t input) const {
     if (pads() || kind == Filter::identity) return pickers(input, 1);
+    if (kind == Filter::area) return covered(input, input_size, output_size);
     const double reach = picks() ? 0.5 : radius_of(kind) * (antialias ? kit::max(scale, 1.0) : 1);
     const auto middle = static_cast<double>(input) + 0.5;
     const std::int64_t first =
@@ -167,11 +174,12 @@ struct AxisFilter {
   /// The weight of one of the output's taps. With antialiasing it must yet be divided by `total`.
   template <class Real>
   GRIDSTRIDE_HOST_DEVICE Real raw_weight(std::int64_t output, std::int64_t input) const {
-    if (picks()) return 1;
+    if (picks() || kind == Filter::area) return 1;
     if (antialias) {
       // The distance is rounded once, which is more precise than taking it from the rounded centre.
       const auto step = static_cast<Real>(scale);
-      const Real distance = std::fma(-step, static_cast<Real>(output) + Real{0.5}, static_cast<Real>(input) + Real{0.5});
+      const Real distance = std::fma(-step, static_cast<Real>(output) + Real{0.5},
+                                     static_cast<Real>(input) + Real{0.5});
       return curve_at(kind, true, std::fabs(distance) / kit::max(step, Real{1}));
     }
     // Taps beyond an edge read the edge, so their weights go to it.
@@ -218,10 +226,22 @@ struct AxisFilter {
   }
 
  private:
+  /// Of `parts` even parts of an axis, those that overlap number `at` of `own_parts` even parts.
+  GRIDSTRIDE_HOST_DEVICE static Band covered(std::int64_t at, std::int64_t own_parts,
+                                             std::int64_t parts) {
+    const auto in = [&](auto own) -> Band {
+      const auto first = static_cast<std::int64_t>(at * decltype(own){parts} / own);
+      return {first,
+              static_cast<std::int64_t>(((at + 1) * decltype(own){parts} + own - 1) / own) - first};
+    };
+    return (own_parts | parts) >> 31 == 0 ? in(own_parts) : in(__int128_t{own_parts});
+  }
+
   /// Wrapping repeats the inputs that are left after cropping.
   template <class Index>
   GRIDSTRIDE_HOST_DEVICE Index period() const {
-    return static_cast<Index>(kit::min(input_size, output_size - before) + kit::min<std::int64_t>(before, 0));
+    return static_cast<Index>(kit::min(input_size, output_size - before) +
+                              kit::min<std::int64_t>(before, 0));
   }
 
   GRIDSTRIDE_HOST_DEVICE std::int64_t clamped(std::int64_t input) const {
@@ -293,6 +313,8 @@ struct AxisMatrix {
   std::int64_t most_taps() const { return span(1); }
 };
 
-inline AxisMatrix identity_matrix(std::int64_t size) { return {{.input_size = size, .output_size = size}}; }
+inline AxisMatrix identity_matrix(std::int64_t size) {
+  return {{.input_size = size, .output_size = size}};
+}
 
 }  // namespace gridstride::detail

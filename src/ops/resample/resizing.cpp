@@ -72,18 +72,20 @@ double scale_of(const AxisFilter& filter, double factor) {
 }
 
 Filters filters_of(const Arguments& in, const ConstView& input, const ConstView& output) {
-  constexpr std::array kinds{Filter::nearest, Filter::nearest_exact, Filter::linear, Filter::cubic};
+  constexpr std::array kinds{Filter::nearest, Filter::nearest_exact, Filter::linear, Filter::cubic,
+                             Filter::area};
   const Interpolation mode = mode_of(in);
   const auto factors = in.get<Reals>("scale_factors");
-  const bool is_precise = input.dtype() == DType::float64 && !is_nearest(mode);
+  const bool is_area = mode == Interpolation::area;
+  const bool is_precise = is_area || (input.dtype() == DType::float64 && !is_nearest(mode));
   Filters filters;
   for (int axis = 2; axis < input.rank(); ++axis) {
     AxisFilter filter{.kind = kinds.at(static_cast<int>(mode)),
                       .align_corners = in.get<bool>("align_corners"),
-                      .antialias = in.get<bool>("antialias"),
+                      .antialias = in.get<bool>("antialias") || is_area,
                       .input_size = input.shape()[axis],
                       .output_size = output.shape()[axis]};
-    const double factor = factors.empty() ? 0 : factors[axis - 2];
+    const double factor = factors.empty() || is_area ? 0 : factors[axis - 2];
     filter.scale = is_precise ? scale_of<double>(filter, factor) : scale_of<float>(filter, factor);
     // Where sizes stay, PyTorch's GPU kernels copy in these cases, whatever the scale factor is.
     const bool copies = is_nearest(mode)
@@ -102,12 +104,8 @@ void resize(const Call& call, const Arguments& in, const ConstView& source,
   const ConstView result = destination;
   const ConstView& input = IsGradient ? result : source;
   const ConstView& output = IsGradient ? source : result;
-  if (mode_of(in) != Interpolation::area) {
-    return run_resampling(
-        call, source, [&] { return filters_of(in, input, output); }, IsGradient, 0, destination);
-  }
-  const AdaptiveWindows windows{Dims(std::span(output.shape().begin() + 2, output.shape().end()))};
-  (IsGradient ? avg_pool_backward : avg_pool)(source, windows, destination, call.stream());
+  run_resampling(
+      call, source, [&] { return filters_of(in, input, output); }, IsGradient, 0, destination);
 }
 
 /// `size` is that of the pass's own result.

@@ -43,6 +43,7 @@ const std::vector<Resizing>& all_resizings() {
   using enum Interpolation;
   static const std::vector<Resizing> all{{nearest},
                                          {nearest_exact},
+                                         {area},
                                          {.mode = linear},
                                          {.mode = linear, .align_corners = true},
                                          {.mode = linear, .antialias = true},

@@ -5,7 +5,7 @@
 
 namespace gridstride::test {
 
-/// Every mode and flag that gives another filter. `area` is a pooling, and is tested as one.
+/// Every mode and flag that gives another filter.
 const std::vector<Resizing>& all_resizings();
 
 inline constexpr std::array pad_modes{PadMode::constant, PadMode::reflect, PadMode::replicate,

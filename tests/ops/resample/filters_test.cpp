@@ -44,6 +44,7 @@ AxisFilter random_filter(int most_bits, Random& random) {
                     .antialias = random.one_in(2)};
   if (sizeof(Real) == 4 && random.one_in(4))
     filter = {.kind = random.one_in(2) ? Filter::nearest : Filter::nearest_exact};
+  if (random.one_in(8)) filter = {.kind = Filter::area, .antialias = true};
   const std::int64_t size = filter.input_size = random.any_size(most_bits);
   filter.output_size = std::max<std::int64_t>(
       random.pick(std::array{size + random.integer(-2, 2), size / random.integer(2, 8),

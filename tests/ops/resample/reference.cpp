@@ -6,8 +6,6 @@
 #include <limits>
 #include <span>
 
-#include "ops/pool/definition.hpp"
-
 namespace gridstride::test {
 namespace {
 
@@ -39,6 +37,8 @@ double scale_of(const ResampleCase& resampling, int axis) {
       resampling.picks() ? resampling.input_shape.size() == 4 && inputs == outputs
                          : resampling.input_shape == resampling.output_shape && !resizing.antialias;
   if (axis < 2 || is_copied) return 1;
+  if (resizing.mode == Interpolation::area)
+    return static_cast<double>(inputs) / static_cast<double>(outputs);
   const bool is_double = resampling.dtype == DType::float64 && !resampling.picks();
   const auto ratio = [&](std::int64_t a, std::int64_t b) {
     return is_double ? static_cast<double>(a) / static_cast<double>(b)
@@ -63,9 +63,13 @@ std::vector<int> changed_axes(const ResampleCase& resampling) {
 }
 
 bool only_moves(const ResampleCase& resampling) {
-  if (resampling.resizing() && resampling.resizing()->mode == Interpolation::area) return false;
   if (resampling.padding() && resampling.padding()->mode == PadMode::constant) return true;
   return (resampling.picks() && !resampling.is_backward) || changed_axes(resampling).empty();
+}
+
+/// Whether every input counts, however much an axis shrinks.
+bool covers_all(const Resizing& resizing) {
+  return resizing.antialias || resizing.mode == Interpolation::area;
 }
 
 int radius_of(const Resizing& resizing) { return resizing.mode == Interpolation::cubic ? 2 : 1; }
@@ -109,7 +113,8 @@ Taps<Real> antialiased_taps(const Resizing& resizing, std::int64_t inputs, Real 
   Taps<Real> taps;
   double total = 0;
   for (std::int64_t input = first; input < end; ++input) {
-    const Real distance = std::abs(std::fma(-scale, output + Real{0.5}, static_cast<Real>(input) + Real{0.5}));
+    const Real distance =
+        std::abs(std::fma(-scale, output + Real{0.5}, static_cast<Real>(input) + Real{0.5}));
     taps.push_back({input, curve(resizing, distance / stretch)});
     total += taps.back().weight;
   }
@@ -124,6 +129,16 @@ Taps<Real> forward_taps(const ResampleCase& resampling, int axis, std::int64_t o
     return input < 0 ? Taps<Real>{} : Taps<Real>{{input, 1}};
   }
   const Resizing& resizing = *resampling.resizing();
+  if (resizing.mode == Interpolation::area) {
+    const std::int64_t inputs = resampling.input_shape[axis];
+    const std::int64_t outputs = resampling.output_shape[axis];
+    Taps<Real> taps;
+    for (std::int64_t input = output * inputs / outputs; input * outputs < (output + 1) * inputs;
+         ++input)
+      taps.push_back({input, 1});
+    for (Tap<Real>& tap : taps) tap.weight /= static_cast<Real>(taps.size());
+    return taps;
+  }
   return (resizing.antialias ? antialiased_taps<Real>
                              : plain_taps<Real>)(resizing, resampling.input_shape[axis],
                                                  static_cast<Real>(scale_of(resampling, axis)),
@@ -151,7 +166,7 @@ bool is_long(const ResampleCase& resampling, int axis) {
     const auto [before, after] = amounts_of(resampling, axis);
     return resampling.padding()->mode == PadMode::replicate && (before > 32 || after > 32);
   }
-  return (resampling.is_backward || resampling.resizing()->antialias) &&
+  return (resampling.is_backward || covers_all(*resampling.resizing())) &&
          resampling.source_shape()[axis] > 32 * resampling.destination_shape()[axis];
 }
 
@@ -163,7 +178,7 @@ std::vector<int> order_of(const ResampleCase& resampling) {
     const bool outermost_shrinks = scale_of(resampling, axes[0]) > 1;
     const bool all_shrink_clearly =
         std::ranges::all_of(axes, [&](int axis) { return scale_of(resampling, axis) >= 1.125; });
-    starts_outermost = resampling.resizing()->antialias
+    starts_outermost = covers_all(*resampling.resizing())
                            ? outermost_shrinks != resampling.is_backward
                            : resampling.is_backward && !all_shrink_clearly;
   }
@@ -313,12 +328,6 @@ std::int64_t naive_pick(const ResampleCase& resampling, int axis, std::int64_t o
 Values defined_result(const ResampleCase& resampling, const Values& source) {
   const std::int64_t count = count_of(resampling.destination_shape());
   if (count == 0 || source.empty()) return Values(count, fill_of(resampling));
-  if (resampling.resizing() && resampling.resizing()->mode == Interpolation::area) {
-    const Dims& shape = resampling.output_shape;
-    const AdaptiveWindows windows{Dims(std::span(shape.begin() + 2, shape.end()))};
-    return (resampling.is_backward ? defined_mean_gradient : defined_mean)(
-        {resampling.input_shape, windows, resampling.dtype, true}, source);
-  }
   if (only_moves(resampling)) return moved(resampling, source);
   return (resampling.dtype == DType::float64 ? filtered<double> : filtered<float>)(resampling,
                                                                                    source);

@@ -7,6 +7,7 @@
 #include "ops/resample/cuda/kernels.hpp"
 #include "ops/resample/cuda/tuning.hpp"
 #include "traverse/opaque.cuh"
+#include "traverse/prefetch.cuh"
 
 namespace gridstride::detail {
 
@@ -24,12 +25,13 @@ __device__ inline int split_off(int& index, const Divisor& size) {
 /// One role of `Slices`, as a kernel's argument.
 template <class Stride = int>
 struct SliceAxis {
-  SliceAxis(const Slices::Axis& axis, const Tables& tables)
+  SliceAxis(const Slices::Axis& axis, const TapTables& tables)
       : table(tables.of(axis.number)),
         sizes{static_cast<int>(axis.sizes[lead]), static_cast<int>(axis.sizes[other])},
-        strides{static_cast<Stride>(axis.strides[lead]), static_cast<Stride>(axis.strides[other])} {}
+        strides{static_cast<Stride>(axis.strides[lead]), static_cast<Stride>(axis.strides[other])} {
+  }
 
-  Table table;
+  TapTable table;
   int sizes[2];
   Stride strides[2];
 };
@@ -44,22 +46,17 @@ template <class Real>
 __device__ const Weights<Real, tap_group> identity_weights{{1}};
 
 template <class Real>
-__device__ const Real* weights_of(const Table& table, int row) {
-  return table.weights == nullptr ? identity_weights<Real>.of : static_cast<const Real*>(table.weights) + std::int64_t{row} * static_cast<int>(table.pitch);
-}
-
-/// Asks the L2 cache for the memory at `address`, and does not wait for it.
-__device__ inline void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
+__device__ const Real* weights_of(const TapTable& table, int row) {
+  return table.weights == nullptr ? identity_weights<Real>.of
+                                  : static_cast<const Real*>(table.weights) +
+                                        std::int64_t{row} * static_cast<int>(table.pitch);
 }
 
 /// Calls `visit(T{})` for a float type.
 template <class Visit>
 void dispatch_float(DType dtype, Visit visit) {
   dispatch(dtype, [&]<class T>(T) {
-    if constexpr (kit::is_float<T> ONLY_TYPES) visit(T{});
+    if constexpr (kit::is_float<T>) visit(T{});
   });
 }
 

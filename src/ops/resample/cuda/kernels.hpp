@@ -6,12 +6,12 @@
 
 namespace gridstride::detail {
 
-void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables);
-void launch_sweep(const Call& call, const PushPlan& plan, const Tables& tables);
+void launch_sweep(const Call& call, const PullPlan& plan, const TapTables& tables);
+void launch_sweep(const Call& call, const PushPlan& plan, const TapTables& tables);
 void launch_pick(const Call& call, const MovePlan& plan, const Resampling& problem);
 void launch_fold(const Call& call, const MovePlan& plan, const Resampling& problem);
 
 /// One of `Passes`.
-void launch_pass(const Call& call, const Resampling& pass, const Tables& tables);
+void launch_pass(const Call& call, const Resampling& pass, const TapTables& tables);
 
 }  // namespace gridstride::detail

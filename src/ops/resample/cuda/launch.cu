@@ -11,10 +11,11 @@ void resample_cuda(const Call& call, const Resampling& problem) {
         } else if constexpr (std::is_same_v<Plan, PassesPlan>) {
           const Passes passes(problem);
           const Scratch between(call, passes.scratch_bytes());
-          const Tables tables(call, problem);
-          for (const Resampling& pass : passes.place(between.as<void>())) launch_pass(call, pass, tables);
+          const TapTables tables(call, problem);
+          for (const Resampling& pass : passes.place(between.as<void>()))
+            launch_pass(call, pass, tables);
         } else {
-          const Tables tables(call, problem);
+          const TapTables tables(call, problem);
           for (const auto& part : plan) launch_sweep(call, part, tables);
         }
       },

@@ -1,7 +1,9 @@
-// The kernels that filter one axis of any tensor. They serve long axes, and whatever the sweeps cannot.
+// The kernels that filter one axis of any tensor. They serve long axes, and whatever the sweeps
+// cannot.
 //
-// A result of a long axis can have a team. Its lanes take the partial sums of a chunk, where the taps
-// are neighbours in memory. Its groups take ranges of chunks, where results are too few to fill the GPU.
+// A result of a long axis can have a team. Its lanes take the partial sums of a chunk, where the
+// taps are neighbours in memory. Its groups take ranges of chunks, where results are too few to
+// fill the GPU.
 #include <bit>
 
 #include "ops/resample/cuda/common.cuh"
@@ -31,7 +33,7 @@ struct Pass {
   NestMap<3> results;
   std::int64_t stride;
   AxisFilter filter;
-  Table table;
+  TapTable table;
   /// A power of two, and so is the number of chunks that each takes.
   int groups;
   std::int64_t group_chunks;
@@ -40,19 +42,25 @@ struct Pass {
     const auto at = results.locate(index);
     const std::int64_t row = at.of[along_axis];
     const Band band = filter.pads() ? filter.pickers(row, 1) : table.band(row);
-    return {destination + at.of[in_destination], source + (at.of[in_source] + (band.first - row) * stride),
-            table.weights != nullptr ? static_cast<const Real*>(table.weights) + row * table.pitch : nullptr, band.count};
+    return {destination + at.of[in_destination],
+            source + (at.of[in_source] + (band.first - row) * stride),
+            table.weights != nullptr ? static_cast<const Real*>(table.weights) + row * table.pitch
+                                     : nullptr,
+            band.count};
   }
 
   __device__ Real add(Real sum, const Result& result, std::int64_t tap) const {
-    return add_tap(sum, result.weights != nullptr ? result.weights[tap] : 1, kit::widen(result.taps[tap * stride]));
+    return add_tap(sum, result.weights != nullptr ? result.weights[tap] : 1,
+                   kit::widen(result.taps[tap * stride]));
   }
 };
 
 template <class Source, class Destination>
-__global__ void __launch_bounds__(pass_threads) filter_short_axis(const __grid_constant__ Pass<Source, Destination> pass) {
+__global__ void __launch_bounds__(pass_threads)
+    filter_short_axis(const __grid_constant__ Pass<Source, Destination> pass) {
   const std::int64_t first = std::int64_t{blockIdx.x} * pass_threads + threadIdx.x;
-  for (std::int64_t index = first; index < pass.results.count(); index += std::int64_t{gridDim.x} * pass_threads) {
+  for (std::int64_t index = first; index < pass.results.count();
+       index += std::int64_t{gridDim.x} * pass_threads) {
     const auto result = pass.locate(index);
     kit::Wide<Source> sum = 0;
 #pragma unroll 4
@@ -63,12 +71,16 @@ __global__ void __launch_bounds__(pass_threads) filter_short_axis(const __grid_c
 
 /// The sum of the chunk that starts at tap `first`. With several `Lanes`, it is valid in lane 0.
 template <int Lanes, class Source, class Destination>
-__device__ kit::Wide<Source> add_chunk(const Pass<Source, Destination>& pass, const typename Pass<Source, Destination>::Result& result, std::int64_t first) {
+__device__ kit::Wide<Source> add_chunk(const Pass<Source, Destination>& pass,
+                                       const typename Pass<Source, Destination>::Result& result,
+                                       std::int64_t first) {
   using Real = kit::Wide<Source>;
-  // A thread loads this many taps at once. They are its partial sums, or successive terms of its one.
+  // A thread loads this many taps at once. They are its partial sums, or successive terms of its
+  // one.
   constexpr int round = Lanes == 1 ? partial_sums : 4;
   const int lane = threadIdx.x % Lanes;
-  const auto count = static_cast<int>(kit::min<std::int64_t>(result.count - first, chunk_taps)) - lane;
+  const auto count =
+      static_cast<int>(kit::min<std::int64_t>(result.count - first, chunk_taps)) - lane;
   const Source* tap = result.taps + (first + lane) * pass.stride;
   const Real* const weights = result.weights != nullptr ? result.weights + first + lane : nullptr;
   Real sums[partial_sums] = {};
@@ -103,20 +115,23 @@ __device__ kit::Wide<Source> add_chunk(const Pass<Source, Destination>& pass, co
   } else {
     const unsigned team = 0xffffU << (threadIdx.x & Lanes);
 #pragma unroll
-    for (int half = Lanes / 2; half > 0; half /= 2) sums[0] += __shfl_down_sync(team, sums[0], half, Lanes);
+    for (int half = Lanes / 2; half > 0; half /= 2)
+      sums[0] += __shfl_down_sync(team, sums[0], half, Lanes);
     return sums[0];
   }
 }
 
 template <int Lanes, class Source, class Destination>
-__global__ void __launch_bounds__(pass_threads) filter_long_axis(const __grid_constant__ Pass<Source, Destination> pass) {
+__global__ void __launch_bounds__(pass_threads)
+    filter_long_axis(const __grid_constant__ Pass<Source, Destination> pass) {
   using Real = kit::Wide<Source>;
   __shared__ Real group_sums[pass_threads];
   const auto thread = static_cast<int>(threadIdx.x);
   const int group_threads = pass_threads / pass.groups;
   const int group = thread / group_threads;
   const int block_results = group_threads / Lanes;
-  for (std::int64_t first = std::int64_t{blockIdx.x} * block_results; first < pass.results.count(); first += std::int64_t{gridDim.x} * block_results) {
+  for (std::int64_t first = std::int64_t{blockIdx.x} * block_results; first < pass.results.count();
+       first += std::int64_t{gridDim.x} * block_results) {
     // 1. Add the group's chunks.
     const std::int64_t index = first + thread % group_threads / Lanes;
     const auto result = pass.locate(kit::min(index, pass.results.count() - 1));
@@ -137,44 +152,69 @@ __global__ void __launch_bounds__(pass_threads) filter_long_axis(const __grid_co
       if (group % (2 * step) == 0) sum += group_sums[thread + step * group_threads];
       __syncthreads();
     }
-    if (group == 0 && thread % Lanes == 0 && index < pass.results.count()) *result.target = kit::narrow<Destination>(finish(sum));
+    if (group == 0 && thread % Lanes == 0 && index < pass.results.count())
+      *result.target = kit::narrow<Destination>(finish(sum));
   }
 }
 
 template <class Source, class Destination>
-void launch_for(const Call& call, const Resampling& problem, const Tables& tables) {
+void launch_for(const Call& call, const Resampling& problem, const TapTables& tables) {
   const auto filtered = static_cast<int>(problem.order()[0]);
   const Resampling::Axis& own = problem.axes[filtered];
   LoopNest nest{.operands = 3};
   bool is_innermost = true;
   for (int number = problem.rank - 1; number >= 0; --number) {
     const Resampling::Axis& axis = problem.axes[number];
-    nest.add_axis({axis.matrix.rows(), {axis.source_stride, axis.destination_stride, number == filtered ? 1 : 0}});
-    if (axis.matrix.rows() > 1 && axis.source_stride != 0 && std::abs(axis.source_stride) < std::abs(own.source_stride)) is_innermost = false;
+    nest.add_axis({axis.matrix.rows(),
+                   {axis.source_stride, axis.destination_stride, number == filtered ? 1 : 0}});
+    if (axis.matrix.rows() > 1 && axis.source_stride != 0 &&
+        std::abs(axis.source_stride) < std::abs(own.source_stride))
+      is_innermost = false;
   }
   nest.simplify();
-  Pass<Source, Destination> pass{static_cast<const Source*>(problem.source), static_cast<Destination*>(problem.destination), NestMap<3>(nest), own.source_stride, own.matrix.filter, tables.of(filtered), 1, 1};
+  Pass<Source, Destination> pass{static_cast<const Source*>(problem.source),
+                                 static_cast<Destination*>(problem.destination),
+                                 NestMap<3>(nest),
+                                 own.source_stride,
+                                 own.matrix.filter,
+                                 tables.of(filtered),
+                                 1,
+                                 1};
   const kit::DeviceLimits limits = cuda::limits();
   if (!own.is_long()) {
-    return kit::launch(call.name(), filter_short_axis<Source, Destination>, kit::plan_grid_stride(nest.count(), limits, pass_threads), call.stream().handle, pass);
+    return kit::launch(call.name(), filter_short_axis<Source, Destination>,
+                       kit::plan_grid_stride(nest.count(), limits, pass_threads),
+                       call.stream().handle, pass);
   }
 
-  const auto chunks = static_cast<std::int64_t>(std::bit_ceil(kit::ceil_div<std::uint64_t>(own.matrix.most_taps(), chunk_taps)));
-  const std::int64_t resident = std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const auto chunks = static_cast<std::int64_t>(
+      std::bit_ceil(kit::ceil_div<std::uint64_t>(own.matrix.most_taps(), chunk_taps)));
+  const std::int64_t resident =
+      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
   // Only the edges of a padding have many taps.
-  const int lanes = (is_innermost && !own.matrix.filter.pads()) || nest.count() * partial_sums < resident ? partial_sums : 1;
-  while (pass.groups < chunks && pass.groups * lanes < pass_threads && nest.count() * lanes * pass.groups < resident) pass.groups *= 2;
+  const int lanes =
+      (is_innermost && !own.matrix.filter.pads()) || nest.count() * partial_sums < resident
+          ? partial_sums
+          : 1;
+  while (pass.groups < chunks && pass.groups * lanes < pass_threads &&
+         nest.count() * lanes * pass.groups < resident)
+    pass.groups *= 2;
   pass.group_chunks = chunks / pass.groups;
-  kit::launch(call.name(), lanes == 1 ? filter_long_axis<1, Source, Destination> : filter_long_axis<partial_sums, Source, Destination>,
-              kit::plan_grid_stride(nest.count() * lanes * pass.groups, limits, pass_threads), call.stream().handle, pass);
+  kit::launch(call.name(),
+              lanes == 1 ? filter_long_axis<1, Source, Destination>
+                         : filter_long_axis<partial_sums, Source, Destination>,
+              kit::plan_grid_stride(nest.count() * lanes * pass.groups, limits, pass_threads),
+              call.stream().handle, pass);
 }
 
 }  // namespace
 
-void launch_pass(const Call& call, const Resampling& pass, const Tables& tables) {
+void launch_pass(const Call& call, const Resampling& pass, const TapTables& tables) {
   dispatch_float(pass.source_type, [&]<class Source>(Source) {
     dispatch_float(pass.destination_type, [&]<class Destination>(Destination) {
-      if constexpr (std::is_same_v<Source, Destination> || std::is_same_v<kit::Wide<Source>, Destination> || std::is_same_v<Source, kit::Wide<Destination>>)
+      if constexpr (std::is_same_v<Source, Destination> ||
+                    std::is_same_v<kit::Wide<Source>, Destination> ||
+                    std::is_same_v<Source, kit::Wide<Destination>>)
         launch_for<Source, Destination>(call, pass, tables);
     });
   });

@@ -16,7 +16,8 @@ struct PullPlan {
   int taps = 2;
   /// The axes of a slice that it unrolls: 1 or 2. With 0 it loops over any number of taps.
   int unrolled_axes = 1;
-  /// Whether a thread has one pack of channels, rather than `pull_items` results with taps of their own.
+  /// Whether a thread has one pack of channels, rather than `pull_places` results with taps of
+  /// their own.
   bool packs_channels = false;
   /// Whether a thread's results are neighbours that it stores at once.
   bool packs_stores = false;
@@ -30,13 +31,13 @@ struct PullPlan {
 /// For the kernel of push.cu.
 struct PushPlan {
   /// One axis of a tile.
-  struct Tile {
+  struct Tiling {
     /// The results in a tile, the tiles along the axis, and a bound on the source that one reads.
     int results = 1;
     int count = 1;
     int span = 1;
-    /// The weights of a result in shared memory, zeros included.
-    int pitch = 0;
+    /// A bound on the taps of a result.
+    int taps = 0;
   };
 
   /// Where each array starts in shared memory, in bytes. The source's batch comes first.
@@ -57,21 +58,19 @@ struct PushPlan {
   /// The elements of one load.
   int width = 1;
   /// The tiles of `sweep` are its segments. Those of `planes` are of the innermost axis of planes.
-  Tile sweep, planes, middle, row, channels;
+  Tiling sweep, planes, middle, row, channels;
   /// The elements of a tile's row, with room to align it to packs.
   int row_pitch = 1;
   Layout layout;
   kit::LaunchPlan launch;
 };
 
-/// The elements of a slice that each thread of a push loads.
-GRIDSTRIDE_HOST_DEVICE constexpr int push_items(int element_size) { return element_size == 8 ? 4 : 8; }
-
 /// Each is empty if its kernel cannot run these slices.
 std::optional<PullPlan> plan_pull(const Slices& slices, const kit::DeviceLimits& limits);
 std::optional<PushPlan> plan_push(const Slices& slices, const kit::DeviceLimits& limits);
 
-/// For the kernels of pick.cu and fold.cu, which see the destination as steps of `count` words each.
+/// For the kernels of pick.cu and fold.cu, which see the destination as steps of `count` words
+/// each.
 struct MovePlan {
   struct Axis {
     AxisMatrix matrix;
@@ -86,8 +85,8 @@ struct MovePlan {
   std::vector<Axis> axes;
   /// A word is one element or, if the innermost axis allows it, a pack of them.
   int word_bytes = 0;
-  /// Whether the destination is dense and aligned, and 32 bits index a step. If not, a thread moves one
-  /// word.
+  /// Whether the destination is dense and aligned, and 32 bits index a step. If not, a thread moves
+  /// one word.
   bool is_packed = false;
   std::int64_t count = 0;
   std::int64_t total = 0;
@@ -97,12 +96,13 @@ struct MovePlan {
 };
 
 /// For a resampling that only moves, or folds.
-MovePlan plan_moves(const Resampling& problem, const kit::DeviceLimits& limits);
+MovePlan plan_moves(const Resampling& problem);
 
-/// Filters one axis after another, through scratch memory.
+/// It filters one axis after another, through scratch memory.
 struct PassesPlan {};
 
-using ResamplingPlan = std::variant<MovePlan, std::vector<PullPlan>, std::vector<PushPlan>, PassesPlan>;
+using ResamplingPlan =
+    std::variant<MovePlan, std::vector<PullPlan>, std::vector<PushPlan>, PassesPlan>;
 
 ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimits& limits);
 

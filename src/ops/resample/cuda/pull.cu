@@ -1,12 +1,14 @@
-// The pull: a resizing in which each result has few taps along the swept axis. That is any forward
-// pass without antialiasing, and the gradient of shrinking.
+// The pull: a resizing in which each result has few taps along the swept axis. That is growing,
+// shrinking without antialiasing, and the gradient of shrinking.
 //
-// A thread owns a few places in the result's slice, and finds their taps once. It then sweeps a segment
-// of the outermost axis. Each slice of the source that it meets, it filters at its own places, and the
-// last few such values are a window in registers. A result is a weighted sum of the window:
+// A thread owns a few places in the result's slice, and finds their taps once. It then sweeps a
+// segment of the outermost axis. Each slice of the source that it meets, it filters at its own
+// places, and the last few such values are a window in registers. A result is a weighted sum of the
+// window:
 //
 //   source slices    s-1     s     s+1     s+2 (being loaded)
-//                     |      |      |                            filter along the row, and the middle
+//                     |      |      |                            filter along the row, and the
+//                     middle
 //   window            a     [b      c]
 //                            | \  / |                            weigh along the sweep
 //   result slices            r     r+1
@@ -43,8 +45,8 @@ struct alignas(16) SweptRow {
   int resume;
 };
 
-/// Filters slices at a thread's places. Each has `Width` channels, and `Taps` taps along each of `Axes`
-/// axes. If the row `IsDense`, one address serves all the taps along it.
+/// Filters slices at a thread's places. Each has `Width` channels, and `Taps` taps along each of
+/// `Axes` axes. If the row `IsDense`, one address serves all the taps along it.
 template <class T, int Places, int Width, int Taps, int Axes, bool IsDense>
 class SliceFilter {
   using Real = kit::Wide<T>;
@@ -70,12 +72,13 @@ class SliceFilter {
       const int j = k / Taps % middle_taps;
       const int i = k % Taps;
       const int tap = j * pull.middle.strides[other] + (IsDense ? 0 : i * pull.row.strides[other]);
-      taps_[place][j][i] = kit::Pack<T, Width>::load(firsts_[place] + (slice + tap) + (IsDense ? i : 0));
+      taps_[place][j][i] =
+          kit::Pack<T, Width>::load(firsts_[place] + (slice + tap) + (IsDense ? i : 0));
     }
   }
 
-  /// Filters what was loaded. Adding the taps of weight zero too saves a test for each, and changes a sum
-  /// only by making it NaN. So it tries that first.
+  /// Filters what was loaded. Adding the taps of weight zero too saves a test for each, and changes
+  /// a sum only by making it NaN. So it tries that first.
   __device__ void filter(const Pull<T>&, Real (&values)[Places * Width]) const {
     add_taps(values, [](Real sum, Real weight, Real value) { return fma(weight, value, sum); });
     Real total = values[0];
@@ -85,8 +88,8 @@ class SliceFilter {
   }
 
  private:
-  /// Returns the offset of the first tap. Near the end of the axis it starts early, with weights of zero,
-  /// so that every tap can be loaded.
+  /// Returns the offset of the first tap. Near the end of the axis it starts early, with weights of
+  /// zero, so that every tap can be loaded.
   __device__ static int load_weights(const SliceAxis<>& axis, int result, AxisWeights& weights) {
     auto first = static_cast<int>(axis.table.band(result).first);
     weights = *reinterpret_cast<const AxisWeights*>(weights_of<Real>(axis.table, result));
@@ -109,7 +112,8 @@ class SliceFilter {
       for (int j = 0; j < middle_taps; ++j) {
         Real along_row = 0;
 #pragma unroll
-        for (int i = 0; i < Taps; ++i) along_row = add(along_row, row_weights_[place].of[i], taps_[place][j][i].wide(k % Width));
+        for (int i = 0; i < Taps; ++i)
+          along_row = add(along_row, row_weights_[place].of[i], taps_[place][j][i].wide(k % Width));
         values[k] = Axes == 1 ? along_row : add(values[k], middle_weights_[place].of[j], along_row);
       }
     }
@@ -131,7 +135,8 @@ class SliceFilter<T, Places, 1, Taps, 0, false> {
   __device__ void find_taps(const Pull<T>& pull, int place, int offset, int y, int x) {
     const Band middle = pull.middle.table.band(y);
     const Band row = pull.row.table.band(x);
-    offsets_[place] = offset + static_cast<int>(middle.first) * pull.middle.strides[other] + static_cast<int>(row.first) * pull.row.strides[other];
+    offsets_[place] = offset + static_cast<int>(middle.first) * pull.middle.strides[other] +
+                      static_cast<int>(row.first) * pull.row.strides[other];
     ys_[place] = y;
     row_weights_[place] = reinterpret_cast<const Group*>(weights_of<Real>(pull.row.table, x));
     middle_count_ = kit::max(middle_count_, static_cast<int>(middle.count));
@@ -149,7 +154,8 @@ class SliceFilter<T, Places, 1, Taps, 0, false> {
     for (int j = 0; j < middle_count_; ++j) {
       Real middle_weights[Places];
 #pragma unroll
-      for (int place = 0; place < Places; ++place) middle_weights[place] = weights_of<Real>(pull.middle.table, ys_[place])[j];
+      for (int place = 0; place < Places; ++place)
+        middle_weights[place] = weights_of<Real>(pull.middle.table, ys_[place])[j];
       Real along_row[Places] = {};
 #pragma unroll 1
       for (int group = 0; group * tap_group < row_count_; ++group) {
@@ -161,17 +167,21 @@ class SliceFilter<T, Places, 1, Taps, 0, false> {
         }
 #pragma unroll
         for (int k = 0; k < Places * tap_group; ++k) {
-          const int tap = j * pull.middle.strides[other] + (group * tap_group + k % tap_group) * pull.row.strides[other];
-          if (weights[k / tap_group].of[k % tap_group] != 0) taps[k / tap_group][k % tap_group] = opaque(slice_)[offsets_[k / tap_group] + tap];
+          const int tap = j * pull.middle.strides[other] +
+                          (group * tap_group + k % tap_group) * pull.row.strides[other];
+          if (weights[k / tap_group].of[k % tap_group] != 0)
+            taps[k / tap_group][k % tap_group] = opaque(slice_)[offsets_[k / tap_group] + tap];
         }
 #pragma unroll
         for (int k = 0; k < Places * tap_group; ++k) {
           const int place = k / tap_group;
-          along_row[place] = fma(weights[place].of[k % tap_group], kit::widen(taps[place][k % tap_group]), along_row[place]);
+          along_row[place] = fma(weights[place].of[k % tap_group],
+                                 kit::widen(taps[place][k % tap_group]), along_row[place]);
         }
       }
 #pragma unroll
-      for (int place = 0; place < Places; ++place) values[place] = fma(middle_weights[place], along_row[place], values[place]);
+      for (int place = 0; place < Places; ++place)
+        values[place] = fma(middle_weights[place], along_row[place], values[place]);
     }
   }
 
@@ -184,9 +194,10 @@ class SliceFilter<T, Places, 1, Taps, 0, false> {
   int row_count_ = 0;
 };
 
-/// A thread has `Places` places of `Width` channels, and one of the two is 1.
+/// A thread has `Places` places of `Width` channels, and one of the two is 1. `SliceFilter`
+/// explains the other parameters.
 template <class T, int Places, int Width, int Taps, int Axes, bool IsPacked, bool IsDense>
-__global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_constant__ Pull<T> pull) {
+__global__ void __launch_bounds__(pull_threads) pull_slices(const __grid_constant__ Pull<T> pull) {
   using Real = kit::Wide<T>;
   constexpr int items = Places * Width;
   __shared__ SweptRow<Real, Taps> rows[most_pull_rows];
@@ -195,7 +206,7 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
   auto tile = static_cast<int>(blockIdx.x);
   const int first_row = split_off(tile, pull.segments) * pull.segment_rows;
   const int row_count = kit::min(pull.segment_rows, pull.sweep.sizes[lead] - first_row);
-  const Table& table = pull.sweep.table;
+  const TapTable& table = pull.sweep.table;
 #pragma unroll 1
   for (auto r = static_cast<int>(threadIdx.x); r < row_count; r += static_cast<int>(blockDim.x)) {
     const Band band = table.band(first_row + r);
@@ -203,14 +214,16 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
     const Real* const weights = weights_of<Real>(table, first_row + r);
     SweptRow<Real, Taps> row;
 #pragma unroll
-    for (int k = 0; k < Taps; ++k) row.weights.of[k] = count - Taps + k >= 0 ? weights[count - Taps + k] : 0;
+    for (int k = 0; k < Taps; ++k)
+      row.weights.of[k] = count - Taps + k >= 0 ? weights[count - Taps + k] : 0;
     row.end = static_cast<int>(band.end());
-    row.resume = kit::max(row.end, static_cast<int>(table.band(first_row + kit::min(r + 1, row_count - 1)).first));
+    row.resume = kit::max(
+        row.end, static_cast<int>(table.band(first_row + kit::min(r + 1, row_count - 1)).first));
     rows[r] = row;
   }
 
-  // 2. Find the thread's places. They are neighbours if they are stored as one pack, and otherwise a
-  // warp apart, so that each store is coalesced. One past the end repeats the thread's first.
+  // 2. Find the thread's places. They are neighbours if they are stored as one pack, and otherwise
+  // a warp apart, so that each store is coalesced. One past the end repeats the thread's first.
   const auto thread = static_cast<int>(tile * blockDim.x + threadIdx.x);
   const int lane = thread % kit::warp_size;
   const int first = IsPacked ? thread * items : (thread - lane) * items + lane;
@@ -225,7 +238,8 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
     const int y = Axes == 1 ? 0 : split_off(index, pull.middle_size);
     const auto plane = pull.planes.locate(index);
     filter.find_taps(pull, p, plane.offsets[other] + channel * pull.channels.strides[other], y, x);
-    targets[p] = plane.offsets[lead] + y * pull.middle.strides[lead] + x * pull.row.strides[lead] + channel * pull.channels.strides[lead];
+    targets[p] = plane.offsets[lead] + y * pull.middle.strides[lead] + x * pull.row.strides[lead] +
+                 channel * pull.channels.strides[lead];
   }
   auto next = static_cast<int>(table.band(first_row).first);
   __syncthreads();
@@ -241,14 +255,16 @@ __global__ void __launch_bounds__(most_pull_threads) pull_slices(const __grid_co
   };
   load_next();
   Real window[Taps][items] = {};
-  T* results = pull.destination + first_row * pull.sweep.strides[lead] + (IsPacked ? targets[0] : 0);
+  T* results =
+      pull.destination + first_row * pull.sweep.strides[lead] + (IsPacked ? targets[0] : 0);
 #pragma unroll 1
   for (int r = 0; r < row_count; ++r, results += pull.sweep.strides[lead]) {
     const SweptRow<Real, Taps> row = rows[r];
 #pragma unroll 1
     while (next < row.end) {
 #pragma unroll
-      for (int k = items; k < Taps * items; ++k) window[k / items - 1][k % items] = window[k / items][k % items];
+      for (int k = items; k < Taps * items; ++k)
+        window[k / items - 1][k % items] = window[k / items][k % items];
       filter.filter(pull, window[Taps - 1]);
       next = next + 1 == row.end ? row.resume : next + 1;
       load_next();
@@ -277,13 +293,15 @@ template <class T, int Taps, int Axes>
 auto choose_kernel(const PullPlan& plan) {
   if (plan.packs_channels) return pull_slices<T, 1, kit::Pack<T>::width, Taps, Axes, true, false>;
   if (plan.slices.row.strides[other] == 1)
-    return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, true> : pull_slices<T, pull_places, 1, Taps, Axes, false, true>;
-  return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, false> : pull_slices<T, pull_places, 1, Taps, Axes, false, false>;
+    return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, true>
+                             : pull_slices<T, pull_places, 1, Taps, Axes, false, true>;
+  return plan.packs_stores ? pull_slices<T, pull_places, 1, Taps, Axes, true, false>
+                           : pull_slices<T, pull_places, 1, Taps, Axes, false, false>;
 }
 
 }  // namespace
 
-void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables) {
+void launch_sweep(const Call& call, const PullPlan& plan, const TapTables& tables) {
   const Slices& slices = plan.slices;
   dispatch_float(slices.dtype, [&]<class T>(T) {
     Pull<T> pull{.destination = reinterpret_cast<T*>(slices.planes.data[lead]),
@@ -302,7 +320,7 @@ void launch_sweep(const Call& call, const PullPlan& plan, const Tables& tables) 
                  .prefetch_distance = plan.prefetch_distance};
     for (const LoopNest::Axis& axis : std::span(slices.planes.axes).first(slices.planes.rank))
       pull.planes.add_axis(axis.size, axis.strides.data());
-    const auto kernel = plan.unrolled_axes == 0   ? pull_slices<T, pull_places, 1, 4, 0, false, false>
+    const auto kernel = plan.unrolled_axes == 0 ? pull_slices<T, pull_places, 1, 4, 0, false, false>
                         : plan.unrolled_axes == 2 ? choose_kernel<T, 2, 2>(plan)
                         : plan.taps == 2          ? choose_kernel<T, 2, 1>(plan)
                                                   : choose_kernel<T, 4, 1>(plan);

@@ -1,30 +1,22 @@
 // The push: a resizing in which each slice of the source feeds few results along the swept axis,
-// however many taps each result has. That is the gradient of growing, and antialiased shrinking.
+// however many taps each result has. That is the gradient of growing, and shrinking by area or with
+// antialiasing.
 //
-// A block owns a tile of the slice, and sweeps a segment of the outermost axis. Each thread loads the
-// same few elements of every slice, once, and adds them to the results that are open. Result r uses
-// accumulator r % Open, which is free again before result r + Open begins:
+// A block owns a tile of the slice, and sweeps a segment of the outermost axis. Each thread loads
+// the same few elements of every slice, once, and adds them to the results that are open. Result r
+// uses accumulator r % Open, which is free again before result r + Open begins:
 //
 //   source slices   0   1   2   3   4   5   6   7   8   9
 //   accumulator 0   [ result 0    ][ result 2     ][ ...
 //   accumulator 1           [ result 1    ][ result 3     ]
 //
-// Finished sums go to shared memory. After a batch of them, the block filters the batch along the middle
-// axis, if there is one, and along the row. The slices of a batch share all that index arithmetic.
-#include "ops/resample/cuda/common.cuh"
+// Finished sums go to shared memory. After a batch of them, the block filters the batch along the
+// middle axis, if there is one, and along the row. The slices of a batch share all that index
+// arithmetic.
+#include "ops/resample/cuda/push_tile.cuh"
 
 namespace gridstride::detail {
 namespace {
-
-/// An axis of the slice, cut into tiles.
-struct TiledAxis : SliceAxis<> {
-  TiledAxis(const Slices::Axis& axis, const PushPlan::Tile& tile, const Tables& tables)
-      : SliceAxis(axis, tables), results(divisor_of(tile.results)), tiles(divisor_of(tile.count)), pitch(tile.pitch) {}
-
-  Divisor results;
-  Divisor tiles;
-  int pitch;
-};
 
 template <class T>
 struct Push {
@@ -40,138 +32,65 @@ struct Push {
   Divisor row_pitch, middle_span;
   bool has_middle;
   PushPlan::Layout layout;
-  int prefetch_distance;
 };
 
-/// A block's results along one axis, and the source that they read.
-struct Extent {
-  int first;
-  int count;
-  int source_first;
-  int source_end;
-};
-
-__device__ Extent extent_of(const Table& table, int first, int most, int size) {
-  const int count = kit::min(most, size - first);
-  return {first, count, static_cast<int>(table.band(first).first), static_cast<int>(table.band(first + count - 1).end())};
-}
-
-/// Takes this axis's part off the number of a block.
-__device__ Extent split_tile(int& block, const TiledAxis& axis) {
-  const auto most = static_cast<int>(axis.results.value());
-  return extent_of(axis.table, split_off(block, axis.tiles) * most, most, axis.sizes[other]);
-}
-
-/// The slices of a batch in shared memory take turns after every 32 elements, so that one address finds
-/// an element in all of them. Each such group starts one bank later than the last, which spreads accesses
-/// at strides of 2, 4 or 8 over all banks. This is an element's place in the first slice, in bytes.
-template <class Real>
-__device__ int place_of(int element) {
-  constexpr int size = sizeof(Real);
-  return element * size + (element >> 5) * ((push_batch - 1) * kit::warp_size + 1) * size;
-}
-
-/// One result of a filter within the tile. The block lists them once, for all its batches.
-struct Item {
-  /// Its first tap among the elements of a slice, and the number of its first group of weights.
-  unsigned element : 13;
-  unsigned group : 12;
-  unsigned group_count : 7;
-};
-
-struct alignas(8) RowItem {
-  Item item;
-  /// Its offset in the destination, or `nowhere` if the tile reaches past the tensor there.
-  int target;
-};
-
-constexpr int nowhere = std::numeric_limits<int>::min();
-
-/// A filter from shared memory. The members that are integers are offsets into it, in bytes.
-template <class Real>
-struct TileFilter {
-  using Group = Weights<Real, tap_group>;
-
-  unsigned char* shared;
-  int source;
-  int weights;
-  int zeros;
-  /// The elements from one tap to the next.
-  int step;
-
-  /// All threads of the block call it.
-  __device__ void copy_weights(const TiledAxis& axis, const Extent& extent) const {
-    const auto* const groups = reinterpret_cast<const Group*>(weights_of<Real>(axis.table, extent.first));
-#pragma unroll 1
-    for (auto k = static_cast<int>(threadIdx.x); k < extent.count * axis.pitch / tap_group; k += static_cast<int>(blockDim.x))
-      reinterpret_cast<Group*>(shared + weights)[k] = groups[k];
-  }
-
-  /// For a result of the tile, whose line of the source starts at `element`.
-  __device__ Item item_of(const TiledAxis& axis, const Extent& extent, int result, int element) const {
-    const Band band = axis.table.band(extent.first + result);
-    return {static_cast<unsigned>(element + (static_cast<int>(band.first) - extent.source_first) * step),
-            static_cast<unsigned>(result * axis.pitch) / tap_group, (static_cast<unsigned>(band.count) + tap_group - 1) / tap_group};
-  }
-
-  /// Adds the item's taps in each slice of the batch. A tap of weight zero reads zeros instead.
-  __device__ void add(Item item, Real (&sums)[push_batch]) const {
-    const Group* const groups = reinterpret_cast<const Group*>(shared + weights) + item.group;
-    int element = item.element;
-#pragma unroll 1
-    for (int k = 0; k < item.group_count; ++k) {
-      const Group group = groups[k];
-#pragma unroll
-      for (const Real weight : group.of) {
-        const auto* const values = reinterpret_cast<const Real*>(shared + source + (weight != 0 ? place_of<Real>(element) : zeros - source));
-#pragma unroll
-        for (int slot = 0; slot < push_batch; ++slot) sums[slot] = fma(weight, values[slot * kit::warp_size], sums[slot]);
-        element += step;
-      }
-    }
-  }
-};
-
+/// A thread loads packs of `Width` elements. The bounds keep it to 64 registers, except for
+/// float64.
 template <class T, int Width, int Open>
-__global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_BLOCKS) push_slices(const __grid_constant__ Push<T> push) {
+__global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : 2)
+    push_slices(const __grid_constant__ Push<T> push) {
   using Real = kit::Wide<T>;
   using Pack = kit::Pack<T, Width>;
   constexpr int items = push_items(sizeof(T));
   constexpr int packs = items / Width;
+  constexpr int prefetch_distance = push_prefetch_bytes / (items * sizeof(T));
   extern __shared__ __align__(32) unsigned char shared[];
-  const auto in_shared = [&]<class Type>(Type, int offset) { return reinterpret_cast<Type*>(shared + offset); };
+  const auto in_shared = [&]<class Type>(Type, int offset) {
+    return reinterpret_cast<Type*>(shared + offset);
+  };
   const auto thread = static_cast<int>(threadIdx.x);
   const auto threads = static_cast<int>(blockDim.x);
 
   // 1. Find the block's tile and segment.
   auto block = static_cast<int>(blockIdx.x);
-  const Extent channels = split_tile(block, push.channels);
-  const Extent row = split_tile(block, push.row);
-  const Extent middle = split_tile(block, push.middle);
-  const Extent sweep = extent_of(push.sweep.table, split_off(block, push.segments) * push.segment_results, push.segment_results, push.sweep.sizes[other]);
-  const Extent planes = split_tile(block, push.planes);
+  const TileRange channels = split_tile(block, push.channels);
+  const TileRange row = split_tile(block, push.row);
+  const TileRange middle = split_tile(block, push.middle);
+  const TileRange sweep =
+      range_of(push.sweep.table, split_off(block, push.segments) * push.segment_results,
+               push.segment_results, push.sweep.sizes[other]);
+  const TileRange planes = split_tile(block, push.planes);
   const auto outer = push.batch.locate(block);
   const auto tile_channels = static_cast<int>(push.channels.results.value());
   const auto row_pitch = static_cast<int>(push.row_pitch.value());
   // A row of the tile starts at the pack that holds its first tap.
   const int row_shift = row.source_first * tile_channels % Width;
 
-  // 2. Find the thread's elements, and start to load the first slice. Its packs are a warp apart. One
-  // that lies outside the tile reads the plane's first element instead, and no result uses it.
+  // 2. Find the thread's elements, and start to load the first slice. Its packs are a warp apart.
+  // One that lies outside the tile reads the plane's first element instead, and no result uses it.
   const auto offset_of = [&](int element) {
-    int along_row = split_off(element, push.row_pitch) + row.source_first * tile_channels - row_shift;
+    int along_row =
+        split_off(element, push.row_pitch) + row.source_first * tile_channels - row_shift;
     const int channel = split_off(along_row, push.channels.results);
     const int y = split_off(element, push.middle_span) + middle.source_first;
-    const bool is_inside = element < planes.count && y < middle.source_end && along_row < row.source_end && channel < channels.count;
-    return (!is_inside ? 0 : element * push.planes.strides[lead] + y * push.middle.strides[lead] + along_row * push.row.strides[lead] + (channels.first + channel) * push.channels.strides[lead]);
+    const bool is_inside = element < planes.count && y < middle.source_end &&
+                           along_row < row.source_end && channel < channels.count;
+    return (!is_inside ? 0
+                       : element * push.planes.strides[lead] + y * push.middle.strides[lead] +
+                             along_row * push.row.strides[lead] +
+                             (channels.first + channel) * push.channels.strides[lead]);
   };
-  const int first_element = (thread - thread % kit::warp_size) * items + thread % kit::warp_size * Width;
+  const int first_element =
+      (thread - thread % kit::warp_size) * items + thread % kit::warp_size * Width;
   int offsets[packs];
 #pragma unroll
-  for (int p = 0; p < packs; ++p) offsets[p] = offset_of(first_element + p * kit::warp_size * Width);
+  for (int p = 0; p < packs; ++p)
+    offsets[p] = offset_of(first_element + p * kit::warp_size * Width);
   const int slice_count = sweep.source_end - sweep.source_first;
   const std::int64_t slice_stride = push.sweep.strides[lead];
-  const T* slice = push.source + (outer.offsets[lead] + planes.first * push.planes.strides[lead]) + sweep.source_first * slice_stride;
+  const T* slice = push.source + (outer.offsets[lead] + planes.first * push.planes.strides[lead]) +
+                   sweep.source_first * slice_stride;
+  // The threads' prefetches cover the tile evenly. A thread with one pack needs only one address.
   const T* ahead = slice + (packs == 1 ? offsets[0] : offset_of(thread * items));
   if constexpr (packs == 1) slice = ahead;
   Pack loaded[packs];
@@ -184,11 +103,11 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
       }
     }
     slice += slice_stride;
-    if (number + push.prefetch_distance < slice_count) prefetch(ahead);
+    if (number + prefetch_distance < slice_count) prefetch(ahead);
     ahead += slice_stride;
   };
 #pragma unroll 1
-  for (int k = 0; k < push.prefetch_distance; ++k, ahead += slice_stride) {
+  for (int k = 0; k < prefetch_distance; ++k, ahead += slice_stride) {
     if (k > 0 && k < slice_count) prefetch(ahead);
   }
   load(0);
@@ -196,8 +115,9 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
   // 3. Copy the weights to shared memory, and list the items of the filters within the tile.
   const PushPlan::Layout& layout = push.layout;
   const TileFilter<Real> middle_filter{shared, 0, layout.middle_weights, layout.zeros, row_pitch};
-  const TileFilter<Real> row_filter{shared, push.has_middle ? layout.filtered : 0, layout.row_weights, layout.zeros, tile_channels};
-  Item* const middle_items = in_shared(Item{}, layout.middle_items);
+  const TileFilter<Real> row_filter{shared, push.has_middle ? layout.filtered : 0,
+                                    layout.row_weights, layout.zeros, tile_channels};
+  TileItem* const middle_items = in_shared(TileItem{}, layout.middle_items);
   RowItem* const row_items = in_shared(RowItem{}, layout.row_items);
   const int lines = planes.count * static_cast<int>(push.middle.results.value());
   const int middle_count = push.has_middle ? lines * row_pitch : 0;
@@ -210,7 +130,12 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
     int plane = k;
     const int column = split_off(plane, push.row_pitch);
     const int y = split_off(plane, push.middle.results);
-    middle_items[k] = y >= middle.count ? Item{} : middle_filter.item_of(push.middle, middle, y, plane * static_cast<int>(push.middle_span.value()) * row_pitch + column);
+    middle_items[k] =
+        y >= middle.count
+            ? TileItem{}
+            : middle_filter.item_of(
+                  push.middle, middle, y,
+                  plane * static_cast<int>(push.middle_span.value()) * row_pitch + column);
   }
 #pragma unroll 1
   for (int k = thread; k < row_count; k += threads) {
@@ -222,7 +147,8 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
     RowItem own{{}, nowhere};
     if (channel < channels.count && x < row.count && y < middle.count) {
       own = {row_filter.item_of(push.row, row, x, line * row_pitch + row_shift + channel),
-             plane * push.planes.strides[other] + y * push.middle.strides[other] + x * push.row.strides[other] + channel * push.channels.strides[other]};
+             plane * push.planes.strides[other] + y * push.middle.strides[other] +
+                 x * push.row.strides[other] + channel * push.channels.strides[other]};
     }
     row_items[k] = own;
   }
@@ -247,11 +173,16 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
   }
   __syncthreads();
 
-  T* results = push.destination + (outer.offsets[other] + planes.first * push.planes.strides[other] + middle.first * push.middle.strides[other] + row.first * push.row.strides[other] + channels.first * push.channels.strides[other]) + sweep.first * push.sweep.strides[other];
+  T* results = push.destination +
+               (outer.offsets[other] + planes.first * push.planes.strides[other] +
+                middle.first * push.middle.strides[other] + row.first * push.row.strides[other] +
+                channels.first * push.channels.strides[other]) +
+               sweep.first * push.sweep.strides[other];
   Real open[Open][items] = {};
   int next = 0;
 #pragma unroll 1
-  for (int batch = 0; batch < sweep.count; batch += push_batch, results += push_batch * push.sweep.strides[other]) {
+  for (int batch = 0; batch < sweep.count;
+       batch += push_batch, results += push_batch * push.sweep.strides[other]) {
     // 5. Add slices until each result of the batch is finished, and put it in shared memory.
 #pragma unroll
     for (int slot = 0; slot < push_batch; ++slot) {
@@ -270,6 +201,7 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
             for (int k = 0; k < Open; ++k) open[k][i] = add_term(open[k][i], weights.of[k], value);
           }
         };
+        // Most slices feed every open result, and need no test of each weight.
         if (__builtin_expect(has_zero, 0)) {
           add(add_tap<Real>);
         } else {
@@ -280,7 +212,8 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
       if (slot == 0 && !push.has_middle) __syncthreads();  // the last batch has been read
 #pragma unroll
       for (int i = 0; i < items; ++i) {
-        const int place = place_of<Real>(first_element) + place_of<Real>(i / Width * kit::warp_size * Width);
+        const int place =
+            place_of<Real>(first_element) + place_of<Real>(i / Width * kit::warp_size * Width);
         in_shared(Real{}, place)[slot * kit::warp_size + i % Width] = open[slot % Open][i];
         open[slot % Open][i] = 0;
       }
@@ -292,9 +225,11 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
 #pragma unroll 1
       for (int k = thread; k < middle_count; k += threads) {
         Real sums[push_batch] = {};
-        middle_filter.add(middle_items[k], sums);
+        middle_filter.add(push.middle, middle_items[k], sums);
 #pragma unroll
-        for (int slot = 0; slot < push_batch; ++slot) in_shared(Real{}, layout.filtered + place_of<Real>(k))[slot * kit::warp_size] = sums[slot];
+        for (int slot = 0; slot < push_batch; ++slot)
+          in_shared(Real{}, layout.filtered + place_of<Real>(k))[slot * kit::warp_size] =
+              sums[slot];
       }
       __syncthreads();
     }
@@ -305,10 +240,11 @@ __global__ void __launch_bounds__(most_push_threads, sizeof(T) == 8 ? 1 : PUSH_B
       const RowItem own = row_items[k];
       if (own.target == nowhere) continue;
       Real sums[push_batch] = {};
-      row_filter.add(own.item, sums);
+      row_filter.add(push.row, own.item, sums);
       T* target = opaque(results) + own.target;
 #pragma unroll
-      for (int slot = 0; slot < push_batch; ++slot, target = opaque(target + push.sweep.strides[other])) {
+      for (int slot = 0; slot < push_batch;
+           ++slot, target = opaque(target + push.sweep.strides[other])) {
         if (slot == 0 || batch + slot < sweep.count) *target = kit::narrow<T>(finish(sums[slot]));
       }
     }
@@ -322,7 +258,7 @@ auto choose_kernel(const PushPlan& plan) {
 
 }  // namespace
 
-void launch_sweep(const Call& call, const PushPlan& plan, const Tables& tables) {
+void launch_sweep(const Call& call, const PushPlan& plan, const TapTables& tables) {
   const Slices& slices = plan.slices;
   dispatch_float(slices.dtype, [&]<class T>(T) {
     Push<T> push{.source = reinterpret_cast<const T*>(slices.planes.data[lead]),
@@ -337,11 +273,13 @@ void launch_sweep(const Call& call, const PushPlan& plan, const Tables& tables) 
                  .row_pitch = divisor_of(plan.row_pitch),
                  .middle_span = divisor_of(plan.middle.span),
                  .has_middle = slices.has_middle(),
-                 .layout = plan.layout,
-                 .prefetch_distance = push_prefetch / (push_items(sizeof(T)) * size_of(slices.dtype))};
-    for (const LoopNest::Axis& axis : std::span(slices.planes.axes).subspan(1, slices.planes.rank - 1))
+                 .layout = plan.layout};
+    for (const LoopNest::Axis& axis :
+         std::span(slices.planes.axes).subspan(1, slices.planes.rank - 1))
       push.batch.add_axis(axis.size, axis.strides.data());
-    const auto kernel = plan.accumulators == 1 ? choose_kernel<T, 1>(plan) : plan.accumulators == 2 ? choose_kernel<T, 2>(plan) : choose_kernel<T, 4>(plan);
+    const auto kernel = plan.accumulators == 1   ? choose_kernel<T, 1>(plan)
+                        : plan.accumulators == 2 ? choose_kernel<T, 2>(plan)
+                                                 : choose_kernel<T, 4>(plan);
     kit::launch(call.name(), kernel, plan.launch, call.stream().handle, push);
   });
 }

@@ -9,9 +9,6 @@
 namespace gridstride::detail {
 namespace {
 
-/// Offsets within a plane and between planes each stay below this, so their sum fits in 32 bits.
-constexpr std::int64_t offset_limit = std::int64_t{1} << 30;
-
 /// Takes an axis out of the planes.
 Slices::Axis take_axis(LoopNest& planes, int axis) {
   const Slices::Axis taken = identity_axis(planes.axes[axis]);
@@ -28,7 +25,8 @@ double plane_extent(const Slices& slices) {
     double reach = 0;
     for (const Slices::Axis* axis : {&slices.middle, &slices.row, &slices.channels}) {
       count *= static_cast<double>(axis->sizes[side]);
-      reach += static_cast<double>(axis->sizes[side] - 1) * static_cast<double>(std::abs(axis->strides[side]));
+      reach += static_cast<double>(axis->sizes[side] - 1) *
+               static_cast<double>(std::abs(axis->strides[side]));
     }
     most = std::max({most, count, reach});
   }
@@ -40,9 +38,10 @@ double plane_extent(const Slices& slices) {
 void sweep_planes(Slices slices, const kit::DeviceLimits& limits, std::vector<Slices>& parts) {
   const int outermost = slices.planes.rank - 1;
   const LoopNest::Axis axis = slices.planes.axes[outermost];
-  // Fewer steps leave more threads, which a small call needs.
-  const std::int64_t per_step = std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * 16;
-  const std::int64_t wanted = std::clamp<std::int64_t>(slices.count(lead) / per_step / push_batch * push_batch, push_batch, most_swept_planes);
+  const std::int64_t per_step =
+      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * least_slice_items;
+  const std::int64_t wanted = std::clamp<std::int64_t>(
+      slices.count(lead) / per_step / push_batch * push_batch, push_batch, most_plane_steps);
   std::int64_t steps = wanted;
   while (steps > wanted / 2 && axis.size % steps != 0) --steps;
   if (axis.size % steps != 0) steps = wanted;
@@ -77,7 +76,8 @@ bool Slices::has_packs(Side side, int width, int levels) const {
     if (!continues && size > 1) all_bits |= stride;
   };
   for (const Axis* axis : {&channels, &row, &middle}) add(axis->sizes[side], axis->strides[side]);
-  for (int axis = 0; axis < planes.rank; ++axis) add(planes.axes[axis].size, planes.axes[axis].strides[side]);
+  for (int axis = 0; axis < planes.rank; ++axis)
+    add(planes.axes[axis].size, planes.axes[axis].strides[side]);
   levels = 0;
   add(sweep.sizes[side], sweep.strides[side]);
   const auto first = reinterpret_cast<std::uintptr_t>(planes.data[side]) / size_of(dtype);
@@ -99,9 +99,10 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
   for (int number = 0; number < problem.rank; ++number) {
     const Resampling::Axis& axis = problem.axes[number];
     Slices::Axis own{axis.matrix, number, by_side(axis.matrix.columns(), axis.matrix.rows()),
-                           by_side(axis.source_stride, axis.destination_stride)};
+                     by_side(axis.source_stride, axis.destination_stride)};
     for (const Side side : {lead, other}) own.strides[side] *= own.sizes[side] > 1 ? 1 : 0;
-    if (std::max(own.sizes[lead], own.sizes[other]) >= offset_limit && !axis.matrix.is_identity()) return {};
+    if (std::max(own.sizes[lead], own.sizes[other]) >= offset_limit && !axis.matrix.is_identity())
+      return {};
     if (!axis.matrix.is_identity()) {
       filtered.push_back(own);
     } else {
@@ -121,8 +122,11 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
   // curves of two taps.
   std::int64_t run = slices.channels.sizes[lead];
   for (std::size_t k = 1; k < filtered.size(); ++k) run *= filtered[k].sizes[lead];
-  const bool fits_in_slice = filtered.size() == 1 || (filtered.size() == 2 && (is_push || radius_of(filtered[0].matrix.filter.kind) == 1));
-  const bool sweeps_planes = fits_in_slice && run * element_size < least_slice_bytes && (filtered.size() == 1 || filtered[0].sizes[lead] <= least_slice_bytes);
+  const bool fits_in_slice =
+      filtered.size() == 1 ||
+      (filtered.size() == 2 && (is_push || radius_of(filtered[0].matrix.filter.kind) == 1));
+  const bool sweeps_planes = fits_in_slice && run * element_size < least_run_bytes &&
+                             (filtered.size() == 1 || filtered[0].sizes[lead] <= least_run_bytes);
   if (!sweeps_planes) {
     slices.sweep = filtered.front();
     filtered.erase(filtered.begin());
@@ -139,15 +143,6 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
     parts.push_back(slices);
   });
   return parts;
-}
-
-std::int64_t choose_segments(std::int64_t length, std::int64_t tiles, std::int64_t resident,
-                             double overhead) {
-  // With n segments, the blocks run in n * tiles / resident waves, and about half a wave is lost at
-  // the end. Each takes length / n + overhead steps. This n makes the product least.
-  const double waves = static_cast<double>(tiles) / static_cast<double>(resident);
-  const double best = std::sqrt(static_cast<double>(length) / (2 * waves * overhead));
-  return std::clamp<std::int64_t>(std::llround(best), 1, length);
 }
 
 }  // namespace gridstride::detail

@@ -4,10 +4,10 @@
 //
 //   planes x middle x row x channels
 //
-// `middle` and `row` are the other filtered axes, the outer and the inner one. `channels` and `planes`
-// are the axes that stay as they are, inside and outside the row in memory. A role that no axis has is
-// an identity of size 1. Where the filtered axes alone would make poor slices, as one row or a tiny
-// plane does, they all go into the slice and the sweep runs through planes.
+// `middle` and `row` are the other filtered axes, the outer and the inner one. `channels` and
+// `planes` are the axes that stay as they are, inside and outside the row in memory. A role that no
+// axis has is an identity of size 1. Where the filtered axes alone would make poor slices, as one
+// row or a tiny plane does, they all go into the slice and the sweep runs through planes.
 #pragma once
 
 #include <initializer_list>
@@ -18,6 +18,9 @@
 #include "ops/resample/problem.hpp"
 
 namespace gridstride::detail {
+
+/// Offsets within a plane and between planes each stay below this, so their sum fits in 32 bits.
+inline constexpr std::int64_t offset_limit = std::int64_t{1} << 30;
 
 /// The two tensors, as operands of a nest. The lead is the one that the kernel moves in packs: the
 /// destination of a pull, and the source of a push.
@@ -54,15 +57,12 @@ struct Slices {
 };
 
 inline Slices::Axis identity_axis(const LoopNest::Axis& axis) {
-  return {.matrix = identity_matrix(axis.size), .sizes = {axis.size, axis.size}, .strides = {axis.strides[lead], axis.strides[other]}};
+  return {.matrix = identity_matrix(axis.size),
+          .sizes = {axis.size, axis.size},
+          .strides = {axis.strides[lead], axis.strides[other]}};
 }
 
 /// Parts in which 32 bits can index a slice. There are none if even one plane's slice is too large.
 std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimits& limits);
-
-/// Into how many segments to cut a sweep of `length` steps, which `tiles` blocks make side by side. The
-/// GPU holds `resident` blocks, and each spends the time of `overhead` steps on getting started.
-std::int64_t choose_segments(std::int64_t length, std::int64_t tiles, std::int64_t resident,
-                             double overhead);
 
 }  // namespace gridstride::detail

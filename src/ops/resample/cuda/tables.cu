@@ -13,7 +13,7 @@ template <class Real>
 struct TableJobs {
   struct Job {
     AxisMatrix matrix;
-    Table table;
+    TapTable table;
     /// For antialiasing: one for each output of the filter.
     Real* totals = nullptr;
   };
@@ -32,7 +32,8 @@ __device__ void for_each_item(const TableJobs<Real>& all, Count count_of, Visit 
 }
 
 template <class Real>
-__global__ void __launch_bounds__(table_threads) write_totals(const __grid_constant__ TableJobs<Real> all) {
+__global__ void __launch_bounds__(table_threads)
+    write_totals(const __grid_constant__ TableJobs<Real> all) {
   using Job = typename TableJobs<Real>::Job;
   for_each_item(
       all, [](const Job& job) { return job.totals != nullptr ? job.matrix.filter.output_size : 0; },
@@ -43,7 +44,8 @@ __global__ void __launch_bounds__(table_threads) write_totals(const __grid_const
 
 /// A thread writes one weight, and the first of each row writes its band too.
 template <class Real>
-__global__ void __launch_bounds__(table_threads) write_tables(const __grid_constant__ TableJobs<Real> all) {
+__global__ void __launch_bounds__(table_threads)
+    write_tables(const __grid_constant__ TableJobs<Real> all) {
   using Job = typename TableJobs<Real>::Job;
   for_each_item(
       all, [](const Job& job) { return job.matrix.rows() * job.table.pitch; },
@@ -52,7 +54,8 @@ __global__ void __launch_bounds__(table_threads) write_tables(const __grid_const
         const std::int64_t tap = item - row * job.table.pitch;
         const Band band = job.matrix.template band<Real>(row);
         if (tap == 0) job.table.bands[row] = band;
-        static_cast<Real*>(job.table.weights)[item] = tap < band.count ? job.matrix.weight(row, band.first + tap, job.totals) : 0;
+        static_cast<Real*>(job.table.weights)[item] =
+            tap < band.count ? job.matrix.weight(row, band.first + tap, job.totals) : 0;
       });
 }
 
@@ -65,7 +68,7 @@ void launch_jobs(const Call& call, void (*kernel)(TableJobs<Real>), const TableJ
 }
 
 template <class Real>
-void write_all(const Call& call, const Resampling& problem, std::array<Table, max_rank>& tables,
+void write_all(const Call& call, const Resampling& problem, std::array<TapTable, max_rank>& tables,
                std::optional<Scratch>& scratch) {
   TableJobs<Real> all;
   std::int64_t most_totals = 0;
@@ -78,7 +81,7 @@ void write_all(const Call& call, const Resampling& problem, std::array<Table, ma
       auto& job = all.jobs[all.count++];
       job.matrix = matrix;
       layout.place(job.table.bands, matrix.rows());
-      job.table.pitch = table_pitch(matrix);
+      job.table.pitch = table_pitch(matrix.most_taps());
       Real* weights = nullptr;
       layout.place(weights, scratch_count(matrix.rows(), job.table.pitch));
       job.table.weights = weights;
@@ -96,8 +99,9 @@ void write_all(const Call& call, const Resampling& problem, std::array<Table, ma
 
 }  // namespace
 
-Tables::Tables(const Call& call, const Resampling& problem) {
-  (problem.source_type == DType::float64 ? write_all<double> : write_all<float>)(call, problem, tables_, scratch_);
+TapTables::TapTables(const Call& call, const Resampling& problem) {
+  (problem.source_type == DType::float64 ? write_all<double> : write_all<float>)(call, problem,
+                                                                                 tables_, scratch_);
 }
 
 }  // namespace gridstride::detail

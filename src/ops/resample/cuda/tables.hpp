@@ -12,14 +12,14 @@ namespace gridstride::detail {
 /// Kernels load this many weights at once.
 inline constexpr int tap_group = 4;
 
-/// The weights that a table keeps for each row. An odd number of groups lets a copy in shared memory
-/// serve neighbouring rows from separate banks.
-inline std::int64_t table_pitch(const AxisMatrix& matrix) {
-  return (kit::ceil_div<std::int64_t>(matrix.most_taps(), tap_group) | 1) * tap_group;
+/// The weights that a table keeps for each row. An odd number of groups lets a copy in shared
+/// memory serve neighbouring rows from separate banks.
+inline std::int64_t table_pitch(std::int64_t most_taps) {
+  return (kit::ceil_div<std::int64_t>(most_taps, tap_group) | 1) * tap_group;
 }
 
 /// One matrix. The default is the identity.
-struct Table {
+struct TapTable {
   Band* bands = nullptr;
   /// `pitch` values of `Real` for each row, which are zero past its band.
   void* weights = nullptr;
@@ -31,15 +31,15 @@ struct Table {
 };
 
 /// Queues the kernels that write a table for each resized axis. Padding needs none.
-class Tables {
+class TapTables {
  public:
-  Tables(const Call& call, const Resampling& problem);
+  TapTables(const Call& call, const Resampling& problem);
 
   /// Of one of the problem's axes, or the identity for -1.
-  Table of(int axis) const { return axis >= 0 ? tables_.at(axis) : Table(); }
+  TapTable of(int axis) const { return axis >= 0 ? tables_.at(axis) : TapTable(); }
 
  private:
-  std::array<Table, max_rank> tables_;
+  std::array<TapTable, max_rank> tables_;
   std::optional<Scratch> scratch_;
 };
 

@@ -5,57 +5,86 @@
 
 #include "gridstride/kit/config.hpp"
 
-#ifndef TUNABLE
-#define TUNABLE inline constexpr
-#endif
-#ifndef PULL_ITEMS
-#define PULL_ITEMS 4
-#endif
-#ifndef MOVE_ROUND
-#define MOVE_ROUND 4
-#endif
-
 namespace gridstride::detail {
 
+// Slices.
+
+/// With runs shorter than this, the sweep goes through planes. Sweeping a filtered axis saves
+/// arithmetic, but short runs waste sectors.
+inline constexpr int least_run_bytes = 64;
+/// The most steps of a sweep through planes. More share a block's setup; fewer make more blocks.
+inline constexpr int most_plane_steps = 32;
+/// A small call takes fewer steps, so that a slice has this many elements for each resident thread.
+inline constexpr int least_slice_items = 16;
+
+// The pull.
+
+/// Larger blocks share the sweep's table more widely; smaller ones fit their registers better.
+inline constexpr int pull_threads = 128;
+/// A thread's places, where they are not a pack of channels. More share the loop's overhead, and
+/// each takes 6 to 20 registers.
 inline constexpr int pull_places = 4;
-TUNABLE int pull_threads = 128;
-inline constexpr int most_pull_threads = 256;
+/// The rows of a segment, whose table is in shared memory.
 inline constexpr int most_pull_rows = 128;
-TUNABLE int pull_setup_rows = 4;
-TUNABLE int pull_prefetch = 2;
+/// How many slices ahead to prefetch. More hide more latency, and crowd the L2 cache.
+inline constexpr int pull_prefetch_slices = 2;
 
+/// What starting a segment costs, in rows. Short segments keep the writes of all blocks close
+/// together, which suits the memory. Long ones save instructions, which 16-bit types and wide
+/// curves are short of.
+constexpr double pull_setup_rows(int element_size, int slice_taps) {
+  return (slice_taps <= 2 ? 0.4 : 3) * (element_size == 2 ? 8 : 1);
+}
+
+// The push.
+
+/// The elements of a slice that a thread loads. Each takes a register for each open result.
+GRIDSTRIDE_HOST_DEVICE constexpr int push_items(int element_size) {
+  return element_size == 8 ? 4 : 8;
+}
+
+/// The finished slices that are filtered together. More share more index arithmetic, and take more
+/// shared memory. It must be a multiple of the number of open results.
 inline constexpr int push_batch = 4;
-TUNABLE int usual_push_threads = 256;
+/// A larger block has a tile with less halo, but fewer blocks overlap each other's barriers.
+inline constexpr int usual_push_threads = 256;
 inline constexpr int most_push_threads = 512;
-TUNABLE int large_block_cost = 120;
-TUNABLE int run_overhead_bytes = 64;
-TUNABLE int most_row_table_words = 2048;
-inline constexpr int most_push_taps = 500;
+inline constexpr double large_block_cost = 1.2;
+/// What it costs to break a run of the source, as bytes loaded. It trades long runs against small
+/// halos.
+inline constexpr int run_overhead_bytes = 64;
+/// The most channels, and results along the middle axis, that the planner tries for a tile. Larger
+/// ones would leave room for few columns.
+inline constexpr int most_tile_channels = 512;
+inline constexpr int most_tile_lines = 64;
+/// The row's weights in shared memory. More allow wider tiles; fewer leave room for more blocks.
+inline constexpr int most_row_weights = 2048;
+/// The slices of a segment, whose weights are in shared memory.
 inline constexpr int most_push_slices = 512;
-TUNABLE int push_setup_slices = 10;
-TUNABLE int push_prefetch = 64;
+/// What starting a segment costs, in slices.
+inline constexpr int push_setup_slices = 16;
+/// How far ahead a thread prefetches. Twice as far evicts lines from the L2 cache before they are
+/// used.
+inline constexpr int push_prefetch_bytes = 64;
 
-TUNABLE int least_slice_bytes = 64;
-TUNABLE int most_swept_planes = 32;
+// Moves.
 
 inline constexpr int move_threads = 128;
-inline constexpr int move_round = MOVE_ROUND;
-TUNABLE int most_move_steps = 4;
-TUNABLE int narrow_steps = 8;
-TUNABLE int fold_steps = 4;
-TUNABLE int least_move_threads = 1536;
-TUNABLE int wave_weight = 50;
-#ifndef FOLD_BLOCKS
-#define FOLD_BLOCKS 6
-#endif
+/// The steps that a thread loads at once. More keep more loads in flight, and take more registers.
+inline constexpr int move_round = 4;
+
+/// The steps that a thread takes. More share its index arithmetic; fewer even out the blocks.
+constexpr int move_steps(int word_bytes, bool folds) {
+  return word_bytes == 2 || (folds && word_bytes < 16) ? 2 * move_round : move_round;
+}
+
+/// One thread adds all the terms of a corner. With more than this, the axes are folded one at a
+/// time.
 inline constexpr std::int64_t most_fold_terms = 4096;
 
+// Passes.
+
+/// It is also the most threads that can share one result.
 inline constexpr int pass_threads = 256;
 
 }  // namespace gridstride::detail
-#ifndef ONLY_TYPES
-#define ONLY_TYPES
-#endif
-#ifndef PUSH_BLOCKS
-#define PUSH_BLOCKS 2
-#endif

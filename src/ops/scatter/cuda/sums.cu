@@ -23,6 +23,7 @@
 #include "traverse/bits.hpp"
 #include "traverse/nest_map.hpp"
 #include "traverse/opaque.cuh"
+#include "traverse/prefetch.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -41,10 +42,6 @@ template <class T>
 struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
 template <std::integral T>
 struct TotalOf<T> : std::type_identity<std::int64_t> {};
-
-__device__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-}
 
 /// The argument of `sum_kernel` and `totals_kernel`.
 template <class T>
