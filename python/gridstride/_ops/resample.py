@@ -173,6 +173,8 @@ def pad(input: Array, pad: Integers, mode: str = "constant", value: float | None
     value = 0 if value is None else number("pad", "value", value)
     if mode in ("reflect", "replicate", "circular") and value != 0:
         raise ValueError(f"pad: expected a value only in mode 'constant', got mode {mode!r}")
+    if type(value) is float and value.is_integer() and "int" in dtype_name(inputs[0].dtype):
+        value = int(value)
     shape, order = inputs[0].shape, None
     if len(shape) > 2:
         strides = framework.strides(inputs[0])

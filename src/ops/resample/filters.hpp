@@ -10,7 +10,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "gridstride/kit/config.hpp"
+#include "ops/resample/arithmetic.hpp"
 
 namespace gridstride::detail {
 
@@ -36,7 +36,7 @@ enum class Filter : std::uint8_t {
   circular,
   // This one averages the inputs that an output covers. It always has `antialias`.
   area,
-  // These weigh several, by a curve. To add one, give it a case in `radius_of` and in `curve_at`.
+  // These weigh several, by a curve. Each has a case in `radius_of` and in `curve_at`.
   linear,
   cubic,
 };
@@ -58,6 +58,32 @@ GRIDSTRIDE_HOST_DEVICE Real curve_at(Filter filter, bool antialias, Real distanc
   return a * (x - 1) * ((x - 2) * (x - 2));
 }
 
+/// The input that each output picks, in a form that takes a kernel few instructions.
+template <class Index>
+struct Picker {
+  Index before = 0;
+  Index last = 0;
+  /// A position before the first input picks `low + slope * position`, and one past the last picks
+  /// `high + slope * position`. The constant is -1.
+  Index slope = 0;
+  Index low = -1;
+  Index high = -1;
+  /// For the nearest modes: output o lies at `(o + shift) * scale`. The scale of any other is 0.
+  float scale = 0;
+  float shift = 0;
+
+  GRIDSTRIDE_HOST_DEVICE Index operator()(Index output) const {
+    if (scale != 0) {
+      constexpr float most = sizeof(Index) == 4 ? 0x1p30F : 0x1p62F;
+      const float centre = (static_cast<float>(output) + shift) * scale;
+      return kit::min(static_cast<Index>(kit::min(centre, most)), last);
+    }
+    const Index at = output - before;
+    const Index outside = (at < 0 ? low : high) + slope * at;
+    return at < 0 || at > last ? outside : at;
+  }
+};
+
 struct AxisFilter {
   Filter kind = Filter::identity;
   bool align_corners = false;
@@ -76,21 +102,20 @@ struct AxisFilter {
 
   // The next two work in `Index`, which may be int if the sizes and `before` are below 2^29.
 
-  /// For a filter that picks: the input of this output, or -1 for the constant.
+  /// For a filter that picks.
   template <class Index>
-  GRIDSTRIDE_HOST_DEVICE Index pick(Index output) const {
+  GRIDSTRIDE_HOST_DEVICE Picker<Index> picker() const {
     const auto last = static_cast<Index>(input_size - 1);
-    if (kind == Filter::nearest || kind == Filter::nearest_exact) {
-      constexpr float most = sizeof(Index) == 4 ? 0x1p30F : 0x1p62F;
-      const float centre = static_cast<float>(output) + (kind == Filter::nearest ? 0 : 0.5F);
-      return kit::min(static_cast<Index>(kit::min(centre * static_cast<float>(scale), most)), last);
+    const auto start = static_cast<Index>(before);
+    switch (kind) {
+      case Filter::nearest: return {.last = last, .scale = static_cast<float>(scale)};
+      case Filter::nearest_exact:
+        return {.last = last, .scale = static_cast<float>(scale), .shift = 0.5F};
+      case Filter::reflect: return {start, last, -1, 0, 2 * last};
+      case Filter::replicate: return {start, last, 0, 0, last};
+      case Filter::circular: return {start, last, 1, period<Index>(), -period<Index>()};
+      default: return {start, last};
     }
-    const Index at = output - static_cast<Index>(before);
-    if (at >= 0 && at <= last) return at;
-    if (kind == Filter::reflect) return at < 0 ? -at : 2 * last - at;
-    if (kind == Filter::replicate) return at < 0 ? 0 : last;
-    if (kind == Filter::circular) return at < 0 ? at + period<Index>() : at - period<Index>();
-    return -1;
   }
 
   /// For padding: the outputs that pick this input, as three runs in rising order. Any may be
@@ -116,26 +141,35 @@ struct AxisFilter {
     return {first, kit::max<Index>(kit::min(end, outputs) - first, 0)};
   }
 
-  /// For padding: the distance from any of an input's pickers to the one after the next.
-  std::int64_t two_picker_steps() const {
-    return 2 * (kind == Filter::reflect    ? input_size - 1
-                : kind == Filter::circular ? period<std::int64_t>()
-                                           : 1);
+  /// For a filter that picks: the input of this output, or -1 for the constant.
+  GRIDSTRIDE_HOST_DEVICE std::int64_t pick(std::int64_t output) const {
+    return picker<std::int64_t>()(output);
   }
 
-  /// For padding: a run of inputs that no output picks but the one at their own place.
+  /// For padding: the inputs that cropping leaves.
+  Band kept() const {
+    const std::int64_t first = kit::max<std::int64_t>(-before, 0);
+    return {first, kit::max<std::int64_t>(kit::min(input_size, output_size - before) - first, 0)};
+  }
+
+  /// For padding with no constant: a run of inputs that holds those of `kept()` which are copied
+  /// into the padding before them, or else after them, and no other of those.
+  Band copied(bool is_before) const {
+    const std::int64_t amount = is_before ? before : output_size - input_size - before;
+    if (amount <= 0) return {};
+    if (kind == Filter::replicate) return {is_before ? 0 : input_size - 1, 1};
+    if (kind == Filter::reflect) return {is_before ? 1 : input_size - 1 - amount, amount};
+    return {is_before ? kept().end() - amount : kept().first, amount};
+  }
+
+  /// For such padding: a run of inputs that no output picks but the one at their own place.
   Band interior() const {
-    const std::int64_t after = output_size - input_size - before;
-    const std::int64_t last = input_size - 1;
-    std::int64_t first = kit::max<std::int64_t>(-before, 0);
-    std::int64_t end = input_size + kit::min<std::int64_t>(after, 0);
-    if (kind == Filter::circular) {
-      first += kit::max<std::int64_t>(after, 0);
-      end -= kit::max<std::int64_t>(before, 0);
-    } else {
-      if (before > 0) first = kind == Filter::reflect ? before + 1 : 1;
-      if (after > 0) end = kind == Filter::reflect ? last - after : last;
-    }
+    const bool wraps = kind == Filter::circular;
+    const Band near_start = copied(!wraps);
+    const Band near_end = copied(wraps);
+    const std::int64_t first = kit::max(kept().first, near_start.end());
+    const std::int64_t end =
+        near_end.count > 0 ? kit::min(kept().end(), near_end.first) : kept().end();
     return {first, kit::max<std::int64_t>(end - first, 0)};
   }
 
@@ -195,13 +229,28 @@ struct AxisFilter {
     return weight;
   }
 
-  /// For antialiasing: the sum of the output's raw weights, or 1 if that is zero.
+  /// For antialiasing: the sum of the output's raw weights, or 1 if that is zero. It joins
+  /// `partial_sums` parts, so that a GPU's threads can share the work.
   template <class Real>
-  GRIDSTRIDE_HOST_DEVICE Real total(std::int64_t output) const {
+  Real total(std::int64_t output) const {
     const Band band = taps<Real>(output);
+    double parts[partial_sums];
+    for (int part = 0; part < partial_sums; ++part)
+      parts[part] = part_of_total<Real>(output, band, part);
+    return finish_total<Real>(join_partial_sums(parts));
+  }
+
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE double part_of_total(std::int64_t output, Band band, int part) const {
+    if (kind == Filter::area) return part == 0 ? static_cast<double>(band.count) : 0;
     double sum = 0;
-    for (std::int64_t input = band.first; input < band.end(); ++input)
+    for (std::int64_t input = band.first + part; input < band.end(); input += partial_sums)
       sum += raw_weight<Real>(output, input);
+    return sum;
+  }
+
+  template <class Real>
+  GRIDSTRIDE_HOST_DEVICE static Real finish_total(double sum) {
     return sum != 0 ? static_cast<Real>(sum) : 1;
   }
 
@@ -222,7 +271,15 @@ struct AxisFilter {
     const auto step = static_cast<Real>(scale);
     const auto at = static_cast<Real>(output);
     if (antialias) return step * (at + Real{0.5});
-    return align_corners ? step * at : std::fma(step, at + Real{0.5}, Real{-0.5});
+    const Real place = align_corners ? step * at : std::fma(step, at + Real{0.5}, Real{-0.5});
+    if constexpr (sizeof(Real) == 8) {
+      // A few last places off an input, PyTorch takes the taps of the input itself. Others would
+      // have tiny weights, through which a NaN could spread. In float, moving so far would cost
+      // accuracy.
+      const double whole = std::floor(place + 0.5);
+      if (std::fabs(place - whole) <= 0x1p-50 * (whole + 1)) return whole;
+    }
+    return place;
   }
 
  private:

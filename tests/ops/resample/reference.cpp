@@ -84,8 +84,11 @@ Real curve(const Resizing& resizing, Real x) {
 
 template <class Real>
 Taps<Real> plain_taps(const Resizing& resizing, std::int64_t inputs, Real scale, Real output) {
-  const Real centre =
+  Real centre =
       resizing.align_corners ? scale * output : std::fma(scale, output + Real{0.5}, Real{-0.5});
+  const Real nearest = std::floor(centre + Real{0.5});
+  if (std::is_same_v<Real, double> && std::abs(centre - nearest) <= std::ldexp(nearest + 1, -50))
+    centre = nearest;
   const Real left = std::floor(centre);
   Taps<Real> taps;
   for (int step = 1 - radius_of(resizing); step <= radius_of(resizing); ++step) {
@@ -111,13 +114,17 @@ Taps<Real> antialiased_taps(const Resizing& resizing, std::int64_t inputs, Real 
   const auto first = static_cast<std::int64_t>(std::clamp(centre + 0.5 - reach, 0.0, size));
   const auto end = static_cast<std::int64_t>(std::min(centre + 0.5 + reach, size));
   Taps<Real> taps;
-  double total = 0;
+  std::array<double, 16> parts{};
   for (std::int64_t input = first; input < end; ++input) {
     const Real distance =
         std::abs(std::fma(-scale, output + Real{0.5}, static_cast<Real>(input) + Real{0.5}));
     taps.push_back({input, curve(resizing, distance / stretch)});
-    total += taps.back().weight;
+    parts[(input - first) % 16] += taps.back().weight;
   }
+  for (const int half : {8, 4, 2, 1}) {
+    for (int k = 0; k < half; ++k) parts[k] += parts[k + half];
+  }
+  const double total = parts[0];
   for (Tap<Real>& tap : taps) tap.weight /= total != 0 ? static_cast<Real>(total) : 1;
   return taps;
 }

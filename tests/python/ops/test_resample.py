@@ -105,6 +105,20 @@ def test_float32_is_as_close_to_float64_as_pytorchs_own(device, name):
 
 
 @every_torch_device
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_a_float64_coordinate_beside_an_input_spreads_no_nan(device, mode, align_corners):
+    for inputs, outputs in (3, 9), (3, 21), (7, 147), (8, 72), (17, 7), (49, 35):
+        x = draw(device, inputs, 1, 2, inputs, dtype=torch.float64)
+        x[range(inputs), 0, :, range(inputs)] = torch.nan
+        ours, theirs = (
+            ops.interpolate(x, (2, outputs), mode=mode, align_corners=align_corners).isnan()
+            for ops in (gs, functional)
+        )
+        assert ours.any() and not (ours & ~theirs).any(), (inputs, outputs)
+
+
+@every_torch_device
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("name", CALLS)
 def test_16_bits_are_float32_rounded_once(device, name, dtype):
@@ -294,6 +308,8 @@ def test_constant_padding_takes_any_axes_and_keeps_every_bit(kind):
     padded = gs.pad(make(kind, values), (0, 1, 0, 0, 0, 0, 2, 0, 1, 1), value=2**63 - 1)
     widths = [(1, 1), (2, 0), (0, 0), (0, 0), (0, 1)]
     assert_same(padded, np.pad(values, widths, constant_values=2**63 - 1))
+    labels = gs.pad(make(kind, np.array([4, 5])), (1, 0), value=-100.0)  # as PyTorch takes it
+    assert_same(labels, np.array([-100, 4, 5]))
     odd = np.array([0x7FA00001, -0x80000000], np.int32)  # a signalling NaN, and -0
     mirrored = read(gs.pad(make(kind, odd.view(np.float32)), (1, 1), "reflect"))
     assert_same(mirrored.view(np.int32), odd[[1, 0, 1, 0]])

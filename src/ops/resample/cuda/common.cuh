@@ -52,6 +52,18 @@ __device__ const Real* weights_of(const TapTable& table, int row) {
                                         std::int64_t{row} * static_cast<int>(table.pitch);
 }
 
+/// `join_partial_sums`, for half a warp whose lanes have one each. The result is valid in its first
+/// lane.
+template <class Real>
+__device__ Real join_lanes(Real sum) {
+  static_assert(2 * partial_sums == kit::warp_size);
+  const unsigned lanes = 0xffffU << (threadIdx.x & partial_sums);
+#pragma unroll
+  for (int half = partial_sums / 2; half > 0; half /= 2)
+    sum += __shfl_down_sync(lanes, sum, half, partial_sums);
+  return sum;
+}
+
 /// Calls `visit(T{})` for a float type.
 template <class Visit>
 void dispatch_float(DType dtype, Visit visit) {

@@ -1,9 +1,10 @@
 // The kernels that fold the gradient of padding back onto the input.
 //
-// Nearly every result has one term, so a fold starts as a move; moves.cuh has the method. The other
-// results lie along the borders, a few in almost every warp. The warp lists them with their terms,
-// once, and shares the list out among its lanes. After each round of moves it writes their sums
-// over what the move has stored.
+// Most results have one term, and most of the others, which lie along the borders, have two. A
+// thread finds and adds those as it would move them; moves.cuh has the method. That leaves the
+// corners, and the edges of a wide replication. A warp that has any lists them with their terms,
+// once, and shares the list out among its lanes. After each round of steps it writes their sums
+// over what the threads have stored.
 #include "ops/resample/cuda/moves.cuh"
 
 namespace gridstride::detail {
@@ -12,18 +13,94 @@ namespace {
 /// Up to three axes are folded. Level 0 is the one that is added first.
 constexpr int levels = 3;
 
+/// Finds the terms of a result that has one or two.
+template <class Index>
+struct FoldRule {
+  struct Origin {
+    __device__ void join(const Origin& other) {
+      offset += other.offset;
+      to_second += other.to_second;
+      extras += other.extras;
+    }
+
+    /// The term at the result's own place, and the offset from there to the other one.
+    Index offset = 0;
+    Index to_second = 0;
+    /// The terms after the first. It is 2 or more for any result that this rule cannot find.
+    int extras = 0;
+  };
+
+  /// The inputs that are copied into the padding on one side, and how often. Input i has a copy at
+  /// `distance + slope * i` from its own place.
+  struct Copies {
+    Index first = 0;
+    Index count = 0;
+    Index distance = 0;
+    int times = 0;
+  };
+
+  FoldRule() = default;
+  explicit FoldRule(const AxisFilter& filter)
+      : before(static_cast<Index>(filter.before)),
+        first_kept(static_cast<Index>(filter.kept().first)),
+        kept(static_cast<Index>(filter.kept().count)),
+        slope(filter.kind == Filter::reflect ? -2 : 0) {
+    for (const int side : {0, 1}) {
+      const Band copied = filter.copied(side == 0);
+      if (copied.count == 0) continue;
+      const std::int64_t amount =
+          side == 0 ? filter.before : filter.output_size - filter.input_size - filter.before;
+      const std::int64_t away = filter.kind == Filter::circular ? kept : 1;
+      const std::int64_t distance = filter.kind == Filter::reflect
+                                        ? 2 * (filter.input_size - 1) * side
+                                    : side == 0 ? -away
+                                                : away;
+      sides[side] = {static_cast<Index>(copied.first), static_cast<Index>(copied.count),
+                     static_cast<Index>(distance),
+                     filter.kind == Filter::replicate ? static_cast<int>(amount) : 1};
+    }
+  }
+
+  __device__ void add(Origin& origin, Index at, Index stride) const {
+    const auto is_in = [&](Index first, Index count) {
+      using Unsigned = std::make_unsigned_t<Index>;
+      return static_cast<Unsigned>(at - first) < static_cast<Unsigned>(count);
+    };
+    origin.offset += (at + before) * stride;
+    origin.extras += is_in(first_kept, kept) ? 0 : 2;
+#pragma unroll
+    for (const Copies& side : sides) {
+      const Index to_copy = side.distance + slope * at;
+      const bool is_copied = is_in(side.first, side.count);
+      origin.to_second += (is_copied ? to_copy : 0) * stride;
+      origin.extras += is_copied ? side.times : 0;
+    }
+  }
+
+  Index before = 0;
+  Index first_kept = 0;
+  Index kept = 0;
+  Index slope = 0;
+  Copies sides[2];
+};
+
 template <class T, class Index>
-struct Fold : Moves<T, Index> {
-  Fold(const MovePlan& plan, const Resampling& problem) : Moves<T, Index>(plan, problem) {
+struct Fold : Moves<T, Index, FoldRule<Index>> {
+  Fold(const MovePlan& plan, const Resampling& problem)
+      : Moves<T, Index, FoldRule<Index>>(plan, problem) {
     for (const MovePlan::Axis& axis : plan.axes) {
-      if (axis.level >= 0)
-        two_steps[axis.level] =
-            static_cast<Index>(axis.matrix.filter.two_picker_steps() * axis.source_stride);
+      if (axis.level < 0) continue;
+      const AxisFilter& filter = filters[axis.level] = axis.matrix.filter;
+      const std::int64_t step = filter.kind == Filter::reflect    ? filter.input_size - 1
+                                : filter.kind == Filter::circular ? filter.kept().count
+                                                                  : 1;
+      two_steps[axis.level] = static_cast<Index>(2 * step * axis.source_stride);
     }
   }
 
   /// For each level: the offset from any term to the one after the next.
   Index two_steps[levels] = {};
+  AxisFilter filters[levels];
 };
 
 /// The terms of one result.
@@ -42,15 +119,15 @@ template <class T, class Index>
 __device__ Index find_terms(const Fold<T, Index>& fold, Index index, FoldTerms<Index>& terms) {
   Index indices[1] = {index};
   Index target = 0;
-  fold.decompose(indices, 0, fold.rank, [&](const MoveAxis<Index>& axis, int, Index at) {
+  fold.decompose(indices, 0, fold.rank, [&](const auto& axis, int, Index at) {
     target += at * axis.destination_stride;
-    Index first = axis.template source_of<true>(at);
-    if (first < 0) {
+    Index first = at;
+    if (axis.level >= 0) {
       Index count = 0;
       Index step = 1;
 #pragma unroll
       for (int run = 0; run < 3; ++run) {
-        const BandOf<Index> pickers = axis.filter.pickers(at, run);
+        const BandOf<Index> pickers = fold.filters[axis.level].pickers(at, run);
         if (pickers.count > 0 && count == 0) first = pickers.first;
         if (pickers.count > 0 && count == 1) step = pickers.first - first;
         count += pickers.count;
@@ -125,68 +202,106 @@ __device__ void fold_word(const Fold<T, Index>& fold, const FoldTerms<Index>& te
 template <class T, int Width>
 __global__ void __launch_bounds__(move_threads)
     fold_words(const __grid_constant__ Fold<T, std::int64_t> fold) {
-  for_each_word(fold, [&](std::int64_t index) {
+  for_each_word(fold.count, [&](std::int64_t index) {
     FoldTerms<std::int64_t> terms;
     const std::int64_t target = find_terms(fold, index, terms);
     fold_word<Width, 1>(fold, terms, target, 0, 1);
   });
 }
 
+/// Adds and stores the thread's pack in `Round` steps. Unless it `HasSeconds`, no word has a second
+/// term.
+template <int Round, bool HasSeconds, class T, int Width>
+__device__ void fold_pack(const OwnPack<T, Width, FoldRule<int>>& own, int step) {
+  using Own = OwnPack<T, Width, FoldRule<int>>;
+  typename Own::Word firsts[Round][Own::words];
+  typename Own::Word seconds[Round][Own::words] = {};
+#pragma unroll
+  for (int s = 0; s < Round; ++s) {
+    const T* const source = own.source_in(step + s);
+#pragma unroll
+    for (int k = 0; k < Own::words; ++k) {
+      const FoldRule<int>::Origin& origin = own.origins[k];
+      firsts[s][k] = Own::load(source, origin.offset);
+      if (HasSeconds && origin.extras == 1)
+        seconds[s][k] = Own::load(source, origin.offset + origin.to_second);
+    }
+  }
+#pragma unroll
+  for (int s = 0; s < Round; ++s) {
+    own.store(step + s, kit::Pack<T>::narrowed([&](int i) {
+                const auto first = firsts[s][i / Width].wide(i % Width);
+                return finish(HasSeconds ? first + seconds[s][i / Width].wide(i % Width) : first);
+              }));
+  }
+}
+
 template <class T, int Width>
 __global__ void __launch_bounds__(move_threads)
     fold_packs(const __grid_constant__ Fold<T, int> fold) {
-  constexpr int words = OwnPack<T, Width>::words;
-  struct Borders {
-    int count;
-    alignas(int) unsigned char terms[sizeof(FoldTerms<int>) * kit::warp_size * words];
-  };
-  __shared__ Borders all_borders[move_threads / kit::warp_size];
-  Borders& borders = all_borders[threadIdx.x / kit::warp_size];
-  auto* const listed = reinterpret_cast<FoldTerms<int>*>(borders.terms);
+  using Own = OwnPack<T, Width, FoldRule<int>>;
+  constexpr int words = Own::words;
+  constexpr int round = move_round(sizeof(T) * Width, true);
+  constexpr unsigned all_lanes = 0xffffffff;
+  __shared__ int lists[move_threads / kit::warp_size]
+                      [sizeof(FoldTerms<int>) / sizeof(int) * kit::warp_size * words];
+  auto* const listed = reinterpret_cast<FoldTerms<int>*>(lists[threadIdx.x / kit::warp_size]);
   const auto lane = static_cast<int>(threadIdx.x % kit::warp_size);
 
-  // 1. Find the term of each word that has just one, and list the others. A pack that the end of
-  // the destination cuts short is listed whole.
-  OwnPack<T, Width> own;
-  own.template locate<true>(fold);
-  const int warp_first = own.first - lane * words;
-  const unsigned is_border = own.is_cut(fold) ? (1U << words) - 1 : own.steps > 0 ? own.missing : 0;
-  if (lane == 0) borders.count = 0;
-  __syncwarp();
-  int place = is_border != 0 ? atomicAdd(&borders.count, __popc(is_border)) : 0;
+  // 1. Find the terms of each word that has one or two. Any other loads the first of the source
+  // instead, and is to be listed. So is a whole pack that the end of the destination cuts short.
+  Own own(fold);
+  const bool is_cut = fold.steps_with(own.first) > own.steps;
+  unsigned to_list = 0;
+  bool has_seconds = false;
 #pragma unroll
   for (int k = 0; k < words; ++k) {
-    if ((is_border >> k & 1) != 0) listed[place++].word = lane * words + k;
+    FoldRule<int>::Origin& origin = own.origins[k];
+    if (is_cut || (origin.extras > 1 && own.steps > 0)) to_list |= 1U << k;
+    if (origin.extras > 1 || own.steps == 0) origin = {};
+    has_seconds |= origin.extras == 1;
   }
-  __syncwarp();
+  has_seconds = __any_sync(all_lanes, has_seconds);
 
-  // 2. Find the terms of the listed words.
-  const int border_count = borders.count;
+  // 2. List those words, and find their terms.
+  const int warp_first = own.first - lane * words;
+  int list_size = 0;
+  if (__any_sync(all_lanes, to_list != 0)) {
 #pragma unroll 1
-  for (int k = lane; k < border_count; k += kit::warp_size) {
-    FoldTerms<int> terms{.word = listed[k].word};
-    find_terms(fold, warp_first + terms.word, terms);
-    listed[k] = terms;
+    for (int k = 0; k < words; ++k) {
+      const bool is_listed = (to_list >> k & 1) != 0;
+      const unsigned lanes = __ballot_sync(all_lanes, is_listed);
+      if (is_listed) listed[list_size + __popc(lanes & ((1U << lane) - 1))].word = lane * words + k;
+      list_size += __popc(lanes);
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (int k = lane; k < list_size; k += kit::warp_size) {
+      FoldTerms<int> terms{.word = listed[k].word};
+      find_terms(fold, warp_first + terms.word, terms);
+      listed[k] = terms;
+    }
   }
 
 #pragma unroll 1
-  for (int step = 0; step < fold.steps; step += move_round) {
-    // 3. Move the packs.
-    own.move(fold, step, [&](const auto& loaded) {
-      return kit::Pack<T>::narrowed(
-          [&](int i) { return finish(loaded[i / Width].wide(i % Width)); });
-    });
+  for (int step = 0; step < fold.steps; step += round) {
+    // 3. Add and store the packs.
+    if (has_seconds) {
+      fold_pack<round, true>(own, step);
+    } else {
+      fold_pack<round, false>(own, step);
+    }
     __syncwarp();
 
-    // 4. Add the borders. A word of one element does so for all the steps at once, and a pack,
-    // which needs more registers, for one at a time.
-    constexpr int parts = Width == 1 ? 1 : move_round;
+    // 4. Add the listed words. One of a single element does so for the whole round at once, and a
+    // pack, which needs more registers, for one step at a time.
+    constexpr int parts = Width == 1 ? 1 : round;
 #pragma unroll 1
-    for (int k = lane; k < border_count * parts; k += kit::warp_size) {
-      const FoldTerms<int> terms = listed[parts == 1 ? k : k % border_count];
+    for (int k = lane; k < list_size * parts; k += kit::warp_size) {
+      const FoldTerms<int> terms = listed[k / parts];
       const int target = warp_first + terms.word;
-      fold_word<Width, move_round / parts>(
-          fold, terms, target, step + (parts == 1 ? 0 : k / border_count), fold.steps_with(target));
+      fold_word<Width, round / parts>(fold, terms, target, step + k % parts,
+                                      fold.steps_with(target));
     }
   }
 }

@@ -12,167 +12,142 @@
 
 namespace gridstride::detail {
 
-template <class Index>
-struct MoveAxis {
-  AxisFilter filter;
-  kit::Divisor<Index> size;
-  Index source_stride = 0;
-  Index destination_stride = 0;
-  int level = -1;
-  /// For a fold: the results that have one term along this axis, at their own place.
-  BandOf<Index> interior;
-
-  /// The source of a result along this axis, or -1 if it has none or several.
-  template <bool Folds>
-  __device__ Index source_of(Index at) const {
-    if (level < 0) return at;
-    if constexpr (!Folds) return filter.pick(at);
-    return at >= interior.first && at < interior.end() ? at + static_cast<Index>(filter.before)
-                                                       : -1;
-  }
-};
-
-/// Counts and offsets are in words.
-template <class T, class Index>
+/// Counts and offsets are in words. `Rule` is made from an axis's filter, and its `add(origin,
+/// position, stride)` adds that axis's part to a `Rule::Origin`, which says where a result comes
+/// from.
+///
+/// Every block of the first wave waits for these arguments, line by line, so they are kept small.
+template <class T, class Index, class Rule>
 struct Moves {
+  using Origin = typename Rule::Origin;
+
+  struct Axis {
+    kit::Divisor<Index> size;
+    Index source_stride = 0;
+    Index destination_stride = 0;
+    /// As in the plan.
+    int level = -1;
+    Rule rule;
+  };
+
   Moves(const MovePlan& plan, const Resampling& problem)
       : source(static_cast<const T*>(problem.source)),
         destination(static_cast<T*>(problem.destination)),
-        rank(static_cast<int>(plan.axes.size())),
-        count(static_cast<Index>(plan.count)),
-        total(plan.total),
         source_step(plan.source_step),
-        steps(static_cast<int>(kit::ceil_div(plan.total, plan.count))) {
+        count(static_cast<Index>(plan.count)),
+        steps(static_cast<int>(kit::ceil_div(plan.total, plan.count))),
+        last_count(static_cast<Index>(plan.total - (steps - 1) * plan.count)),
+        rank(static_cast<int>(plan.axes.size())) {
     std::int64_t inner_words = 1;
     for (int k = 0; k < rank; ++k) {
       const MovePlan::Axis& axis = plan.axes[k];
-      const Band interior = axis.matrix.is_transposed ? axis.matrix.filter.interior() : Band();
-      axes[k] = {axis.matrix.filter,
-                 kit::Divisor<Index>(static_cast<Index>(std::min(axis.matrix.rows(), plan.count))),
+      axes[k] = {kit::Divisor<Index>(static_cast<Index>(std::min(axis.matrix.rows(), plan.count))),
                  static_cast<Index>(axis.source_stride),
-                 static_cast<Index>(axis.destination_stride),
-                 axis.level,
-                 {static_cast<Index>(interior.first), static_cast<Index>(interior.count)}};
+                 static_cast<Index>(axis.destination_stride), axis.level, Rule(axis.matrix.filter)};
       if (inner_words * plan.word_bytes < kit::pack_bytes) inner_rank = k + 1;
       inner_words *= axis.matrix.rows();
     }
   }
 
-  /// Calls `visit(axis, k, coordinate)` along some axes, for each `indices[k]`, and leaves the
+  /// Calls `visit(axis, k, position)` along some axes, for each `indices[k]`, and leaves the
   /// quotients.
   template <int Count, class Visit>
   __device__ void decompose(Index (&indices)[Count], int first_axis, int end_axis,
                             Visit visit) const {
 #pragma unroll 1
     for (int axis = first_axis; axis < end_axis; ++axis) {
+      const Axis own = axes[axis];
 #pragma unroll
       for (int k = 0; k < Count; ++k) {
-        const kit::DivMod<Index> parts = axes[axis].size.divmod_small(indices[k]);
+        const kit::DivMod<Index> parts = own.size.divmod_small(indices[k]);
         indices[k] = parts.quotient;
-        visit(axes[axis], k, parts.remainder);
+        visit(own, k, parts.remainder);
       }
     }
   }
 
-  /// The steps in which this word exists. Only the last step can be short.
+  template <int Count>
+  __device__ void add_origins(Index (&indices)[Count], int first_axis, int end_axis,
+                              Origin (&origins)[Count]) const {
+    decompose(indices, first_axis, end_axis, [&](const Axis& axis, int k, Index at) {
+      axis.rule.add(origins[k], at, axis.source_stride);
+    });
+  }
+
+  /// The steps in which this word exists.
   __device__ int steps_with(Index word) const {
-    if (word >= count) return 0;
-    return std::int64_t{steps - 1} * count + word < total ? steps : steps - 1;
+    return word < last_count ? steps : word < count ? steps - 1 : 0;
   }
 
   const T* source;
   T* destination;
-  MoveAxis<Index> axes[max_rank];
+  std::int64_t source_step;
+  /// The words of a step. Only the last step can have fewer.
+  Index count;
+  int steps;
+  Index last_count;
   int rank;
   /// The fewest innermost axes that hold a pack. A pack then meets at most two positions of the
   /// others.
   int inner_rank = 0;
-  Index count;
-  std::int64_t total;
-  std::int64_t source_step;
-  int steps;
+  Axis axes[max_rank];
 };
 
 /// A thread's pack of the destination.
-template <class T, int Width>
+template <class T, int Width, class Rule>
 struct OwnPack {
   using Word = kit::Pack<T, Width>;
+  using Origin = typename Rule::Origin;
   static constexpr int words = kit::Pack<T>::width / Width;
 
-  template <bool Folds>
-  __device__ void locate(const Moves<T, int>& moves) {
-    first = static_cast<int>((blockIdx.x * move_threads + threadIdx.x) * words);
-    steps = moves.steps_with(first + words - 1);
+  __device__ explicit OwnPack(const Moves<T, int, Rule>& all)
+      : moves(all),
+        first(static_cast<int>((blockIdx.x * move_threads + threadIdx.x) * words)),
+        steps(moves.steps_with(first + words - 1)) {
     int indices[words];
 #pragma unroll
     for (int k = 0; k < words; ++k) indices[k] = first + k;
-    moves.decompose(indices, 0, moves.inner_rank, [&](const MoveAxis<int>& axis, int k, int at) {
-      const int source = axis.source_of<Folds>(at);
-      missing |= source < 0 ? 1U << k : 0;
-      offsets[k] += source * axis.source_stride;
-    });
+    moves.add_origins(indices, 0, moves.inner_rank, origins);
 
     constexpr int ends = kit::min(words, 2);
-    int outer[ends];
-    int outer_offsets[ends] = {};
-    bool is_missing[ends] = {};
-    outer[0] = indices[0];
-    outer[ends - 1] = indices[words - 1];
-    moves.decompose(outer, moves.inner_rank, moves.rank,
-                    [&](const MoveAxis<int>& axis, int k, int at) {
-                      const int source = axis.source_of<Folds>(at);
-                      is_missing[k] |= source < 0;
-                      outer_offsets[k] += source * axis.source_stride;
-                    });
+    int outer_indices[ends];
+    Origin outer[ends];
+    outer_indices[0] = indices[0];
+    outer_indices[ends - 1] = indices[words - 1];
+    moves.add_origins(outer_indices, moves.inner_rank, moves.rank, outer);
 #pragma unroll
-    for (int k = 0; k < words; ++k) {
-      const bool is_first = indices[k] == indices[0];
-      missing |= (is_first ? is_missing[0] : is_missing[ends - 1]) ? 1U << k : 0;
-      offsets[k] += is_first ? outer_offsets[0] : outer_offsets[ends - 1];
-      if ((missing >> k & 1) != 0 || steps == 0) offsets[k] = 0;
-    }
+    for (int k = 0; k < words; ++k)
+      origins[k].join(indices[k] == indices[0] ? outer[0] : outer[ends - 1]);
   }
 
-  /// Loads the pack in `move_round` steps, and stores `make_pack(words)` in each. The loads need no
-  /// test, since what must not be loaded comes from a place that exists instead.
-  template <class MakePack>
-  __device__ void move(const Moves<T, int>& moves, int step, MakePack make_pack) const {
-    Word loaded[move_round][words];
-#pragma unroll
-    for (int s = 0; s < move_round; ++s) {
-      const auto own = static_cast<unsigned>(kit::max(kit::min(step + s, steps - 1), 0));
-      const T* const source = opaque(moves.source + own * moves.source_step * Width);
-#pragma unroll
-      for (int k = 0; k < words; ++k)
-        loaded[s][k] = Word::load(source + std::int64_t{offsets[k]} * Width);
-    }
-#pragma unroll
-    for (int s = 0; s < move_round; ++s) {
-      const kit::Pack<T> pack = make_pack(loaded[s]);
-      if (step + s < steps)
-        pack.store(moves.destination + (std::int64_t{step + s} * moves.count + first) * Width);
-    }
+  /// The source in one step. A step that the pack lacks repeats another, so that loads need no
+  /// test.
+  __device__ const T* source_in(int step) const {
+    const auto own = static_cast<unsigned>(kit::max(kit::min(step, steps - 1), 0));
+    return opaque(moves.source + own * moves.source_step * Width);
   }
 
-  /// Whether the destination ends inside the pack, in the last step.
-  __device__ bool is_cut(const Moves<T, int>& moves) const {
-    return moves.steps_with(first) > steps;
+  __device__ static Word load(const T* source, int offset) {
+    return Word::load(source + std::int64_t{offset} * Width);
   }
 
+  __device__ void store(int step, const kit::Pack<T>& pack) const {
+    if (step < steps)
+      pack.store(moves.destination + (std::int64_t{step} * moves.count + first) * Width);
+  }
+
+  const Moves<T, int, Rule>& moves;
   int first;
   /// Those in which the whole pack exists.
   int steps;
-  int offsets[words] = {};
-  /// A bit for each word that has no single source.
-  unsigned missing = 0;
+  Origin origins[words];
 };
 
-/// Calls `visit(index)` for this thread's words of the whole destination.
-template <class T, class Visit>
-__device__ void for_each_word(const Moves<T, std::int64_t>& moves, Visit visit) {
+/// Calls `visit(index)` for this thread's words, out of `count`.
+template <class Visit>
+__device__ void for_each_word(std::int64_t count, Visit visit) {
   const std::int64_t first = std::int64_t{blockIdx.x} * move_threads + threadIdx.x;
-  for (std::int64_t index = first; index < moves.total;
-       index += std::int64_t{gridDim.x} * move_threads)
+  for (std::int64_t index = first; index < count; index += std::int64_t{gridDim.x} * move_threads)
     visit(index);
 }
 

@@ -113,11 +113,7 @@ __device__ kit::Wide<Source> add_chunk(const Pass<Source, Destination>& pass,
   if constexpr (Lanes == 1) {
     return join_partial_sums(sums);
   } else {
-    const unsigned team = 0xffffU << (threadIdx.x & Lanes);
-#pragma unroll
-    for (int half = Lanes / 2; half > 0; half /= 2)
-      sums[0] += __shfl_down_sync(team, sums[0], half, Lanes);
-    return sums[0];
+    return join_lanes(sums[0]);
   }
 }
 

@@ -80,7 +80,10 @@ MovePlan plan_moves(const Resampling& problem) {
   const std::int64_t inner_count = plan.total / outer.matrix.rows();
   std::int64_t run = outer.matrix.rows();
   if (outer.level < 0) {
-    const std::int64_t steps = move_steps(plan.word_bytes, problem.folds());
+    const bool only_pads = std::ranges::all_of(plan.axes, [](const MovePlan::Axis& axis) {
+      return axis.level < 0 || (axis.matrix.filter.pads() && !axis.matrix.is_transposed);
+    });
+    const std::int64_t steps = move_steps(plan.word_bytes, only_pads);
     const std::int64_t unit = pack_words / std::gcd<std::int64_t>(inner_count, pack_words);
     const std::int64_t most =
         offset_limit / 2 / std::max(inner_count, std::abs(outer.source_stride));
@@ -97,7 +100,8 @@ MovePlan plan_moves(const Resampling& problem) {
     const std::int64_t size = &axis == &outer && outer.level < 0 ? run : axis.matrix.columns();
     reach += static_cast<double>(size) * static_cast<double>(std::abs(axis.source_stride));
     has_short_axes = has_short_axes &&
-                     std::max(size, std::abs(axis.matrix.filter.before)) < offset_limit / 2 &&
+                     std::max({size, axis.level < 0 ? 0 : axis.matrix.rows(),
+                               std::abs(axis.matrix.filter.before)}) < offset_limit / 2 &&
                      size > 0;
   }
   plan.is_packed = is_dense && has_short_axes && run * inner_count < offset_limit &&

@@ -1,7 +1,6 @@
 // The kernels that write the tables. They do all the arithmetic on coordinates, so that the other
 // kernels know no filter.
-#include "gridstride/kit/launch.cuh"
-#include "ops/resample/cuda/tables.hpp"
+#include "ops/resample/cuda/common.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -31,14 +30,23 @@ __device__ void for_each_item(const TableJobs<Real>& all, Count count_of, Visit 
   for (std::int64_t item = first; item < count_of(job); item += step) visit(job, item);
 }
 
+/// Half a warp adds the weights of one output.
 template <class Real>
 __global__ void __launch_bounds__(table_threads)
     write_totals(const __grid_constant__ TableJobs<Real> all) {
   using Job = typename TableJobs<Real>::Job;
   for_each_item(
-      all, [](const Job& job) { return job.totals != nullptr ? job.matrix.filter.output_size : 0; },
-      [](const Job& job, std::int64_t output) {
-        job.totals[output] = job.matrix.filter.template total<Real>(output);
+      all,
+      [](const Job& job) {
+        return job.totals != nullptr ? job.matrix.filter.output_size * partial_sums : 0;
+      },
+      [](const Job& job, std::int64_t item) {
+        const AxisFilter& filter = job.matrix.filter;
+        const std::int64_t output = item / partial_sums;
+        const auto part = static_cast<int>(item % partial_sums);
+        const double sum =
+            join_lanes(filter.part_of_total<Real>(output, filter.taps<Real>(output), part));
+        if (part == 0) job.totals[output] = AxisFilter::finish_total<Real>(sum);
       });
 }
 
@@ -93,7 +101,7 @@ void write_all(const Call& call, const Resampling& problem, std::array<TapTable,
       tables.at(axis) = job.table;
     }
   });
-  launch_jobs(call, write_totals<Real>, all, most_totals);
+  launch_jobs(call, write_totals<Real>, all, most_totals * partial_sums);
   launch_jobs(call, write_tables<Real>, all, most_weights);
 }
 

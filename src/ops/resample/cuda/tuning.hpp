@@ -70,12 +70,17 @@ inline constexpr int push_prefetch_bytes = 64;
 // Moves.
 
 inline constexpr int move_threads = 128;
-/// The steps that a thread loads at once. More keep more loads in flight, and take more registers.
-inline constexpr int move_round = 4;
 
-/// The steps that a thread takes. More share its index arithmetic; fewer even out the blocks.
-constexpr int move_steps(int word_bytes, bool folds) {
-  return word_bytes == 2 || (folds && word_bytes < 16) ? 2 * move_round : move_round;
+/// The steps that a thread loads at once. More keep more loads in flight, and take more registers,
+/// of which a fold needs two for each word.
+GRIDSTRIDE_HOST_DEVICE constexpr int move_round(int word_bytes, bool folds) {
+  return word_bytes == 2 && !folds ? 4 : 2;
+}
+
+/// The steps that a thread takes. More share its index arithmetic, of which padding has the least.
+/// Fewer even out the blocks.
+constexpr int move_steps(int word_bytes, bool only_pads) {
+  return word_bytes == 2 ? 8 : only_pads ? 2 : 4;
 }
 
 /// One thread adds all the terms of a corner. With more than this, the axes are folded one at a
