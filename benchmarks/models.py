@@ -124,7 +124,8 @@ def parse_options() -> argparse.Namespace:
 
 def measure(name: str, setting: str, options: argparse.Namespace) -> Iterator[Row]:
     """Yield a row for each of PyTorch's modes."""
-    row: Row = {"suite": "models", "case": name, "dtype": setting, "device": options.device}
+    suite = NETWORKS[name].suite
+    row: Row = {"suite": suite, "case": name, "dtype": setting, "device": options.device}
     try:
         set_mode("default")
         trainer = Trainer(NETWORKS[name], setting, options.device, options.tiny)

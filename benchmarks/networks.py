@@ -117,6 +117,7 @@ class Network(NamedTuple):
     classes: int = CLASSES
     settings: tuple[str, ...] = ("float32", "bfloat16, channels-last")
     loss: Callable[[nn.Module, Any, Any], Any] = _cross_entropy
+    suite: str = "models"  # the table that it goes to
 
 
 NETWORKS = {
@@ -141,9 +142,15 @@ NETWORKS = {
         classes=SCENE_CLASSES,
         settings=("bfloat16",),
         loss=_own_loss,
+        suite="resizing_models",
     ),
     "DINOv2-B, bicubic resizing": Network(
-        _dinov2, (64, 3, 224, 224), (2, 3, 28, 28), settings=("bfloat16",), loss=_own_loss
+        _dinov2,
+        (64, 3, 224, 224),
+        (2, 3, 28, 28),
+        settings=("bfloat16",),
+        loss=_own_loss,
+        suite="resizing_models",
     ),
     "3-D U-Net, trilinear resizing": Network(
         partial(_unet, trilinear=True),
@@ -151,5 +158,6 @@ NETWORKS = {
         (2, 1, 24, 8, 8),  # On the CPU, PyTorch's bfloat16 convolutions may not repeat at depth 2.
         labels_each_pixel=True,
         settings=("bfloat16", "bfloat16, channels-last"),
+        suite="resizing_models",
     ),
 }

@@ -279,6 +279,7 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "resampling_steps": training_table,
     "textbook": textbook_table,
     "models": models_table,
+    "resizing_models": models_table,
 }
 
 

@@ -84,10 +84,8 @@ def test_nearest_picks_pytorchs_very_pixel(device, mode):
 @every_torch_device
 @pytest.mark.parametrize("name", WEIGHING)
 def test_float32_is_as_close_to_float64_as_pytorchs_own(device, name):
-    """Both errors come mostly from two roundings of each coordinate, that of the scale and that of
-    its product. PyTorch's GPU kernels may fuse the second away, which halves their error."""
+    """Both errors come mostly from the rounding of each coordinate and of its scale."""
     rank, options = WEIGHING[name]
-    factor = 2 if device == "cuda" else 1
     for plane, how in [
         ((37, 50, 9), {"size": (101, 77, 20)}),
         ((150, 41, 9), {"size": (31, 90, 4)}),
@@ -101,7 +99,7 @@ def test_float32_is_as_close_to_float64_as_pytorchs_own(device, name):
         torch.testing.assert_close(both_passes(ours, x, torch.float64), exact, rtol=0, atol=1e-12)
         for a, b, wanted in zip(both_passes(ours, x), both_passes(theirs, x), exact, strict=True):
             roundings = 2**-22 * float(wanted.abs().max())  # those of the sum itself
-            assert worst(a, wanted) <= factor * worst(b, wanted) + roundings, how
+            assert worst(a, wanted) <= worst(b, wanted) + roundings, how
 
 
 @every_torch_device

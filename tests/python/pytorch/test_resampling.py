@@ -98,7 +98,15 @@ def padding(rank, name, mode):
 ROUTES = {
     **{
         f"{mode} {rank}-D": resizing(rank, mode)
-        for mode in ("nearest", "nearest-exact", "area")
+        for mode in ("nearest", "nearest-exact")
+        for rank in (1, 2, 3)
+    },
+    **{  # PyTorch turns this mode into a pooling
+        f"area {rank}-D": (
+            rank,
+            partial(functional.interpolate, size=10, mode="area"),
+            partial(getattr(gs, f"adaptive_avg_pool{rank}d"), output_size=10),
+        )
         for rank in (1, 2, 3)
     },
     "linear": resizing(1, "linear"),
