@@ -37,7 +37,7 @@ Dims resized_shape(const Arguments& in, Argument source) {
   }
   for (const double factor : factors) {
     // Beyond these, a coordinate could overflow float32. No sizes have such a ratio.
-    if (!(factor <= 0 || (factor >= 0x1p-62 && factor <= 0x1p62))) {
+    if (std::isnan(factor) || factor > 0x1p62 || (factor > 0 && factor < 0x1p-62)) {
       fail<ValueError>(in.where, "expected scale factors from 2^-62 to 2^62, got ", factor);
     }
   }

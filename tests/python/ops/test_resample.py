@@ -113,7 +113,8 @@ def test_a_float64_coordinate_beside_an_input_spreads_no_nan(device, mode, align
             ops.interpolate(x, (2, outputs), mode=mode, align_corners=align_corners).isnan()
             for ops in (gs, functional)
         )
-        assert ours.any() and not (ours & ~theirs).any(), (inputs, outputs)
+        assert ours.any()
+        assert not (ours & ~theirs).any(), (inputs, outputs)
 
 
 @every_torch_device
