@@ -42,6 +42,7 @@ void sweep_planes(Slices slices, const kit::DeviceLimits& limits, std::vector<Sl
       std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * least_slice_items;
   const std::int64_t wanted = std::clamp<std::int64_t>(
       slices.count(lead) / per_step / push_batch * push_batch, push_batch, most_plane_steps);
+  // Prefer a number of steps that leaves no plane over.
   std::int64_t steps = wanted;
   while (steps > wanted / 2 && axis.size % steps != 0) --steps;
   if (axis.size % steps != 0) steps = wanted;
@@ -67,6 +68,8 @@ void sweep_planes(Slices slices, const kit::DeviceLimits& limits, std::vector<Sl
 }  // namespace
 
 bool Slices::has_packs(Side side, int width, int levels) const {
+  // The inner axes that are dense form a run. It, and the stride of every other axis, must be whole
+  // packs.
   std::int64_t run = 1;
   std::int64_t all_bits = 0;
   const auto add = [&](std::int64_t size, std::int64_t stride) {
@@ -95,6 +98,8 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
   std::ranges::copy(by_side(static_cast<std::byte*>(const_cast<void*>(problem.source)),
                             static_cast<std::byte*>(problem.destination)),
                     slices.planes.data.begin());
+
+  // 1. Sort the axes into the filtered ones and the planes.
   std::vector<Slices::Axis> filtered;
   for (int number = 0; number < problem.rank; ++number) {
     const Resampling::Axis& axis = problem.axes[number];
@@ -111,22 +116,23 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
   }
   slices.planes.simplify();
 
-  // A row that is expanded, or has one element, says nothing about the layout. The other side may.
+  // 2. Find the channels. A row that is expanded, or has one element, says nothing about the
+  // layout. The other side may.
   const Side model = filtered.back().strides[lead] != 0 ? lead : other;
   const int fastest = model == lead ? 0 : slices.planes.fastest_axis(other);
   const std::int64_t least_stride = std::abs(slices.planes.axes[fastest].strides[model]);
   if (least_stride != 0 && least_stride < std::abs(filtered.back().strides[model]))
     slices.channels = take_axis(slices.planes, fastest);
 
-  // Slices are poor if their runs in memory are short. The pull kernel unrolls two axes only for
-  // curves of two taps.
+  // 3. Choose the swept axis. Slices are poor if their runs in memory are short. The pull kernel
+  // unrolls two axes only for curves of two taps.
   std::int64_t run = slices.channels.sizes[lead];
   for (std::size_t k = 1; k < filtered.size(); ++k) run *= filtered[k].sizes[lead];
   const bool fits_in_slice =
       filtered.size() == 1 ||
       (filtered.size() == 2 && (is_push || radius_of(filtered[0].matrix.filter.kind) == 1));
   const bool sweeps_planes = fits_in_slice && run * element_size < least_run_bytes &&
-                             (filtered.size() == 1 || filtered[0].sizes[lead] <= least_run_bytes);
+                             (filtered.size() == 1 || filtered[0].sizes[lead] <= most_plane_rows);
   if (!sweeps_planes) {
     slices.sweep = filtered.front();
     filtered.erase(filtered.begin());
@@ -135,6 +141,7 @@ std::vector<Slices> make_slices(const Resampling& problem, const kit::DeviceLimi
   if (filtered.size() == 2) slices.middle = filtered.front();
   if (plane_extent(slices) >= offset_limit) return {};
 
+  // 4. Cut the planes into parts.
   std::vector<Slices> parts;
   const LoopNest planes = slices.planes;
   for_each_part(planes, offset_limit, [&](const LoopNest& part) {

@@ -12,6 +12,9 @@ namespace gridstride::detail {
 /// With runs shorter than this, the sweep goes through planes. Sweeping a filtered axis saves
 /// arithmetic, but short runs waste sectors.
 inline constexpr int least_run_bytes = 64;
+/// A plane with more rows than this is swept by its rows even so, since the runs of a sweep then
+/// join up.
+inline constexpr int most_plane_rows = 64;
 /// The most steps of a sweep through planes. More share a block's setup; fewer make more blocks.
 inline constexpr int most_plane_steps = 32;
 /// A small call takes fewer steps, so that a slice has this many elements for each resident thread.
