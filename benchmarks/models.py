@@ -7,7 +7,6 @@ Exits with 1 unless each one trains twice to identical weights in deterministic 
 import argparse
 import contextlib
 import copy
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -141,7 +140,6 @@ def measure(name: str, setting: str, options: argparse.Namespace) -> Iterator[Ro
 
 def main() -> int:
     options = parse_options()
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     warnings.filterwarnings("ignore", ".*(not have a deterministic|non-deterministic algorithm)")
     report = Report(options.json, pytorch=torch.__version__)
     for name, network in NETWORKS.items():

@@ -4,7 +4,6 @@ On a GPU, PyTorch alone refuses to train it in deterministic mode.
 """
 
 import hashlib
-import os
 import sys
 
 import torch
@@ -58,7 +57,6 @@ def train(device: str) -> tuple[str, float]:
 
 
 def main() -> int:
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # for deterministic matrix products
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.use_deterministic_algorithms(True)
     gridstride.torch.enable(devices=(device,))
