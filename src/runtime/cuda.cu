@@ -108,7 +108,16 @@ void push_range(const char* name) { nvtxRangePushA(name); }
 
 void pop_range() { nvtxRangePop(); }
 
-kit::DeviceLimits limits() { return pretended_limits ? *pretended_limits : kit::device_limits(); }
+kit::DeviceLimits limits() {
+  if (pretended_limits) return *pretended_limits;
+  thread_local int known_device = -1;
+  thread_local kit::DeviceLimits known{};
+  if (const int device = current_device("limits"); device != known_device) {
+    known = kit::device_limits();
+    known_device = device;
+  }
+  return known;
+}
 
 void* allocate(std::size_t bytes, std::string_view where) {
   void* memory = nullptr;
@@ -143,8 +152,8 @@ void clear(void* memory, std::size_t bytes, const Call& call) {
 
 void* map_to_device(void* memory, std::size_t bytes) {
   // No call here fails in ordinary use, since compute-sanitizer would report it in users' programs.
+  cudaPointerAttributes attributes{};
   const auto is_registered = [&] {
-    cudaPointerAttributes attributes{};
     check_cuda(cudaPointerGetAttributes(&attributes, memory), "fault reports");
     return attributes.type == cudaMemoryTypeHost;
   };
@@ -157,7 +166,8 @@ void* map_to_device(void* memory, std::size_t bytes) {
                  "fault reports");
     }
   }
-  // Not the attributes' device pointer, which is null on a thread that has no context yet.
+  if (attributes.devicePointer != nullptr) return attributes.devicePointer;
+  // It was not registered, or this thread has no context yet.
   void* address = nullptr;
   check_cuda(cudaHostGetDevicePointer(&address, memory, 0), "fault reports");
   return address;

@@ -232,7 +232,7 @@ struct AxisFilter {
   /// For antialiasing: the sum of the output's raw weights, or 1 if that is zero. It joins
   /// `partial_sums` parts, so that a GPU's threads can share the work.
   template <class Real>
-  Real total(std::int64_t output) const {
+  GRIDSTRIDE_HOST_DEVICE Real total(std::int64_t output) const {
     const Band band = taps<Real>(output);
     double parts[partial_sums];
     for (int part = 0; part < partial_sums; ++part)

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/resample/cuda/plan.hpp"
 #include "support/allocator.hpp"
 #include "support/code_paths.hpp"
 
@@ -74,6 +75,9 @@ std::string where_wrong(const ResampleCase& resampling, const Values& got, const
          to_string(highest);
 }
 
+/// Most cases are small enough for the direct kernel, so the other paths avoid it.
+enum class GpuPath : std::uint8_t { usual, not_direct, small_gpu };
+
 /// `distinct` is the source's shape, with 1 along the axes on which `values` repeat.
 void check_layouts(const ResampleCase& resampling, const Values& values, const Dims& distinct,
                    Device device, Random& random) {
@@ -95,10 +99,13 @@ void check_layouts(const ResampleCase& resampling, const Values& values, const D
   set_num_threads(random.pick(std::array{1, 2, 5}));
   for (const auto& [source_layout, destination_layout] : all) {
     const Array source(source_layout, resampling.dtype, device, values);
-    for (const bool is_small : {false, true}) {
-      if (is_small && (device.is_cpu() || random.one_in(2))) continue;
+    for (const GpuPath path : {GpuPath::usual, GpuPath::not_direct, GpuPath::small_gpu}) {
+      const bool is_small = path == GpuPath::small_gpu;
+      if (path != GpuPath::usual && (device.is_cpu() || (is_small && random.one_in(2)))) continue;
       SCOPED_TRACE(to_string(resampling) + "\nfrom " + to_string(source_layout) + " to " +
-                   to_string(destination_layout) + (is_small ? ", as for a small GPU" : ""));
+                   to_string(destination_layout) + ", on path " +
+                   std::to_string(static_cast<int>(path)));
+      const detail::AvoidDirectResizing avoided(path != GpuPath::usual);
       const PretendedGpu pretended(is_small ? std::optional(kit::DeviceLimits{2}) : std::nullopt);
       Array destination(destination_layout, resampling.dtype, device);
       CountingAllocator allocator;

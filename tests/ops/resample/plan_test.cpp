@@ -62,6 +62,7 @@ struct Request {
 };
 
 TEST(ResamplePlans, OrdinaryRatiosTakeOneSweepThatFitsTheGpu) {
+  const detail::AvoidDirectResizing avoided;
   Random random(1);
   for (int i = 0; i < 4000; ++i) {
     Request request{.input = {random.any_size(7), random.any_size(9)},
@@ -128,8 +129,20 @@ TEST(ResamplePlans, HugeTensorsStillSweep) {
   EXPECT_EQ(std::get<Pushes>(plane.backward().plan()).size(), 1);
 }
 
+TEST(ResamplePlans, OnlySmallResizingsAreDirect) {
+  const auto is_direct = [](const Request& request) {
+    return std::holds_alternative<detail::DirectPlan>(request.plan());
+  };
+  const Request small{{2, 24, 30, 40}, {60, 80}};
+  EXPECT_TRUE(is_direct(small) && is_direct(small.backward()));
+  EXPECT_TRUE(is_direct({{1, 2, 8, 9, 10}, {15, 17, 19}}));
+  EXPECT_FALSE(is_direct({{64, 24, 30, 40}, {60, 80}}));
+  EXPECT_FALSE(is_direct({{1, 1, 400}, {800}}));
+  EXPECT_FALSE(is_direct(Request{{1, 1, 4, 4}, {64, 64}}.backward()));
+}
+
 TEST(ResamplePlans, OnlyLongSumsTakePasses) {
-  const Request request{{8, 21, 2, 2}, {65, 65}};
+  const Request request{{80, 21, 2, 2}, {65, 65}};
   EXPECT_TRUE(std::holds_alternative<Pulls>(request.plan()));
   EXPECT_TRUE(std::holds_alternative<PassesPlan>(request.backward().plan()));
 }

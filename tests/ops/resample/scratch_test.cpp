@@ -1,5 +1,6 @@
 // At ordinary ratios a GPU needs scratch memory only for tables, which grow with the axes' lengths.
 #include "ops/resample/cases.hpp"
+#include "ops/resample/cuda/plan.hpp"
 #include "support/allocator.hpp"
 
 namespace gridstride::test {
@@ -36,6 +37,7 @@ std::size_t table_bytes(const ResampleCase& resampling) {
 TEST_F(ResampleScratchOnGpu, DoesNotGrowWithTheBatch) {
   using enum Interpolation;
   if (few_cases()) return;
+  const detail::AvoidDirectResizing avoided;  // which needs no scratch at all
   const std::vector<ResampleCase> cases{
       resizing_case({1, 8, 32, 32}, {64, 64}, {nearest}),
       resizing_case({1, 8, 32, 32}, {64, 64}, {linear}),

@@ -8,6 +8,8 @@ void resample_cuda(const Call& call, const Resampling& problem) {
       [&]<class Plan>(const Plan& plan) {
         if constexpr (std::is_same_v<Plan, MovePlan>) {
           (problem.folds() ? launch_fold : launch_pick)(call, plan, problem);
+        } else if constexpr (std::is_same_v<Plan, DirectPlan>) {
+          launch_direct(call, plan, problem);
         } else if constexpr (std::is_same_v<Plan, PassesPlan>) {
           const Passes passes(problem);
           const Scratch between(call, passes.scratch_bytes());

@@ -2,6 +2,7 @@
 #include "ops/resample/cuda/plan.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/resample/cuda/tuning.hpp"
 
@@ -20,6 +21,41 @@ std::int64_t most_terms(const Resampling& problem) {
                             filter.pickers(filter.input_size - 1, 1).count);
   }
   return terms;
+}
+
+/// Empty unless the resizing is small.
+std::optional<DirectPlan> plan_direct(const Resampling& problem, const kit::DeviceLimits& limits) {
+  DirectPlan plan;
+  const Dims order = problem.order();
+  int positions = 0;
+  int weights = 0;
+  int terms = 1;
+  for (int k = 0; k < DirectPlan::level_count; ++k) {
+    DirectPlan::Level& level = plan.levels[k];
+    if (k < order.size()) {
+      level.axis = static_cast<int>(order[k]);
+      level.matrix = problem.axes[level.axis].matrix;
+      level.source_stride = problem.axes[level.axis].source_stride;
+    }
+    const std::int64_t longer = std::max(level.matrix.rows(), level.matrix.columns());
+    if (longer > most_direct_positions - positions) return {};
+    level.taps = static_cast<int>(level.matrix.most_taps());
+    level.first_position = std::exchange(positions, positions + static_cast<int>(longer));
+    level.first_weight =
+        std::exchange(weights, weights + static_cast<int>(level.matrix.rows()) * level.taps);
+    terms *= level.taps;
+  }
+  const std::int64_t results = problem.destination_count();
+  const std::int64_t resident =
+      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  if (weights > most_direct_weights || terms > most_direct_terms ||
+      results > resident * direct_work_per_thread / (terms + direct_result_cost)) {
+    return {};
+  }
+  plan.launch = {.blocks = std::min(kit::ceil_div<std::int64_t>(results, direct_threads),
+                                    std::int64_t{limits.multiprocessors} * direct_blocks),
+                 .threads = direct_threads};
+  return plan;
 }
 
 template <class Plan>
@@ -44,6 +80,9 @@ ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimit
   if (problem.folds()) {
     if (most_terms(problem) > most_fold_terms) return PassesPlan{};
     return plan_moves(problem);
+  }
+  if (!AvoidDirectResizing::current()) {
+    if (const std::optional<DirectPlan> plan = plan_direct(problem, limits)) return *plan;
   }
   return problem.is_outermost_first() ? plan_sweeps(problem, limits, plan_push)
                                       : plan_sweeps(problem, limits, plan_pull);

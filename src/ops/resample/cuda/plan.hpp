@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/scoped_switch.hpp"
 #include "ops/resample/cuda/slices.hpp"
 
 namespace gridstride::detail {
@@ -98,11 +99,36 @@ struct MovePlan {
 /// For a resampling that only moves, or folds.
 MovePlan plan_moves(const Resampling& problem);
 
+/// For the kernel of direct.cu.
+struct DirectPlan {
+  /// A filtered axis. The default is an identity of size 1.
+  struct Level {
+    /// Its number in the problem, or -1.
+    int axis = -1;
+    AxisMatrix matrix;
+    std::int64_t source_stride = 0;
+    /// A bound on the taps of a row.
+    int taps = 1;
+    /// Where its part of each table starts.
+    int first_position = 0;
+    int first_weight = 0;
+  };
+
+  static constexpr int level_count = 3;
+
+  /// In the order in which they are filtered.
+  Level levels[level_count];
+  kit::LaunchPlan launch;
+};
+
+/// For tests: while this is on, small resizings take the kernels of large ones.
+using AvoidDirectResizing = ScopedSwitch<struct AvoidDirectResizingTag>;
+
 /// It filters one axis after another, through scratch memory.
 struct PassesPlan {};
 
 using ResamplingPlan =
-    std::variant<MovePlan, std::vector<PullPlan>, std::vector<PushPlan>, PassesPlan>;
+    std::variant<MovePlan, DirectPlan, std::vector<PullPlan>, std::vector<PushPlan>, PassesPlan>;
 
 ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimits& limits);
 

@@ -90,6 +90,22 @@ constexpr int move_steps(int word_bytes, bool only_pads) {
 /// time.
 inline constexpr std::int64_t most_fold_terms = 4096;
 
+// The direct kernel.
+
+/// A third of them write the tables of each axis.
+inline constexpr int direct_threads = 384;
+/// The blocks for each multiprocessor. More hide more latency, and each writes the tables again.
+inline constexpr int direct_blocks = 2;
+/// The sizes of the tables, for all axes together. Larger ones take longer to write than a launch.
+inline constexpr int most_direct_positions = 512;
+inline constexpr int most_direct_weights = 2048;
+/// One thread adds all the terms of a result. More would keep the GPU waiting for it.
+inline constexpr int most_direct_terms = 128;
+/// The terms for each thread that the GPU can hold, with the cost of locating a result as terms.
+/// With more, the sweeps make up for their second launch.
+inline constexpr int direct_work_per_thread = 10;
+inline constexpr int direct_result_cost = 4;
+
 // Passes.
 
 /// It is also the most threads that can share one result.
