@@ -69,6 +69,7 @@ def measure(name: str, device: str, rounds: int) -> dict[str, Timing]:
             with gridstride.torch.enabled(devices):
                 wall_time(step, wait, WARM_STEPS)
                 timings[who].append(wall_time(step, wait, STEPS))
+                torch.testing.assert_close(step(), wanted)
     return {who: median(own) for who, own in timings.items()}
 
 

@@ -11,7 +11,9 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  binding/module.cpp binding/operators.cpp binding/values.cpp)
+  binding/module.cpp binding/operators.cpp binding/values.cpp
+  binding/torch/kernel.cpp binding/torch/recording.cpp binding/torch/stable_abi.cpp)
+target_include_directories(_native PRIVATE binding)
 # MindSpore loads its entry points from the module, so that the package holds the kernels once.
 target_sources(_native PRIVATE ${PROJECT_SOURCE_DIR}/adapters/mindspore.cpp)
 gridstride_compile_options(_native)

@@ -1,4 +1,4 @@
-// Releasing the GIL in a way that survives the interpreter's exit.
+// Releasing and taking the GIL in a way that survives the interpreter's exit.
 //
 // Before Python 3.14, a daemon thread that asks for the GIL during the exit is ended by
 // `pthread_exit`. That unwinds its stack, which aborts the process at the first `noexcept` function
@@ -9,49 +9,47 @@
 #include <unistd.h>
 
 #include <exception>
-#include <utility>
 
 namespace gridstride::python {
+
+/// `body` throws nothing, so only `pthread_exit` can unwind it.
+template <class Body>
+void sleep_if_ended(Body body) {
+  try {
+    body();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
 
 /// While it lives, this thread does not hold the GIL.
 class WithoutGil {
  public:
-  WithoutGil() : outer_(std::exchange(released_, PyEval_SaveThread())) {}
+  WithoutGil() : state_(PyEval_SaveThread()) {}
   ~WithoutGil() {
-    sleep_if_ended([&] { PyEval_RestoreThread(std::exchange(released_, outer_)); });
+    sleep_if_ended([&] { PyEval_RestoreThread(state_); });
   }
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
 
-  /// Calls `body` with the GIL, on a thread that has a `WithoutGil`.
-  template <class Body>
-  static void call_python(Body body) {
-    std::exception_ptr failure;
-    sleep_if_ended([&] {
-      PyEval_RestoreThread(released_);
-      try {
-        body();
-      } catch (const std::exception&) {
-        failure = std::current_exception();
-      }
-      PyEval_SaveThread();
-    });
-    if (failure) std::rethrow_exception(failure);
-  }
-
  private:
-  /// `body` throws nothing, so only `pthread_exit` can unwind it.
-  template <class Body>
-  static void sleep_if_ended(Body body) {
+  PyThreadState* state_;
+};
+
+/// Calls `body` with the GIL, on any thread.
+template <class Body>
+void with_gil(Body body) {
+  std::exception_ptr failure;
+  sleep_if_ended([&] {
+    const PyGILState_STATE before = PyGILState_Ensure();
     try {
       body();
-    } catch (...) {
-      for (;;) pause();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
     }
-  }
-
-  static inline thread_local PyThreadState* released_ = nullptr;
-  PyThreadState* outer_;
-};
+    PyGILState_Release(before);
+  });
+  if (failure) std::rethrow_exception(failure);
+}
 
 }  // namespace gridstride::python

@@ -6,6 +6,7 @@
 #include "ops/reduce/arithmetic.hpp"
 #include "runtime/cuda.hpp"
 #include "runtime/faults.hpp"
+#include "torch/kernel.hpp"
 #include "values.hpp"
 
 namespace gridstride::python {
@@ -112,6 +113,7 @@ void define_module(nb::module_& module) {
   nb::register_exception_translator(translate_errors);
   define_operators(module);
   define_buffer(module);
+  torch::define_kernels(module);
   module.attr("partial_sum_words") = partial_sum_words;
   module.attr("count_word") = offsetof(detail::Partial, count) / sizeof(std::int64_t);
   module.attr("version") = GRIDSTRIDE_VERSION;

@@ -18,10 +18,10 @@ LAYOUTS = [
 
 
 class Draw(random.Random):
-    def __init__(self, seed, device):
+    def __init__(self, seed, device, other_values=0):
         super().__init__(seed)
         self.device = device
-        self.generator = torch.Generator().manual_seed(self.getrandbits(32))
+        self.generator = torch.Generator().manual_seed(self.getrandbits(32) + other_values)
         self.has_gradients = self.random() < 0.6
         self.tensors, self.leaves = [], []
 
@@ -87,9 +87,9 @@ def derivatives(outputs, leaves):
     return found, None
 
 
-def outcome(row, seed, device):
+def outcome(row, seed, device, other_values=0):
     """What must be equal, and the tensors that must be close."""
-    d = Draw(seed, device)
+    d = Draw(seed, device, other_values)
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             outputs = as_tuple(row(d))

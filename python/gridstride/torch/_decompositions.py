@@ -22,7 +22,7 @@ def _linear(input: Array, *arguments: Any, **options: Any) -> Array:
 
 # For each decomposition, the same call through the dispatcher. A version of PyTorch may lack some.
 KERNELS: dict[str, Callable[..., Any]] = {
-    "max_pool3d_with_indices": private.max_pool3d_with_indices,
+    "max_pool3d_with_indices": private.max_pool_with_indices[3],
     "_upsample_linear_vec": _linear,
     "upsample_bicubic2d_vec": private.upsample_bicubic2d,
     "_replication_pad": lambda input, amounts: private.pad(input, amounts, "replicate"),

@@ -21,11 +21,18 @@ MAX_PACKED_ROW_BYTES = 512
 # Each of these sizes saves 15 µs or more there, which pays for the host time of a call in Python.
 MIN_PACKED_ROWS = 2**16
 MIN_ELEMENTS = 2**24
+# Up to this size either kernel takes less time than its launch, and serving a call takes the host
+# less time than handing it back.
+MAX_SMALL_ELEMENTS = 2**18
 
 
 def is_faster(input: Array, dim: int, shape: Sequence[int]) -> bool:
     """For a result of this shape. `dim` is not negative."""
-    if input.ndim > MAX_RANK or not input.is_contiguous():
+    if input.ndim != len(shape) or input.ndim > MAX_RANK:
+        return False
+    if 0 < math.prod(shape) <= MAX_SMALL_ELEMENTS:
+        return True
+    if not input.is_contiguous():
         return False
     row_bytes = math.prod(shape[dim + 1 :]) * input.itemsize
     if row_bytes % PACK_BYTES:
@@ -52,9 +59,10 @@ def index_select(input: Array, dim: int, index: Array) -> Any:
 
 @replaces("gather", keys=("CUDA",))
 def gather(input: Array, dim: int, index: Array, *, sparse_grad: bool = False) -> Any:
-    if index.numel() < MIN_PACKED_ROWS or not -index.ndim <= dim < index.ndim:
+    if not -index.ndim <= dim < index.ndim:
         return NotImplemented
     dim %= index.ndim
-    if any(index.stride()[dim + 1 :]):  # it does not read whole rows
+    reads_rows = not any(index.stride()[dim + 1 :])
+    if not reads_rows and index.numel() > MAX_SMALL_ELEMENTS:
         return NotImplemented
     return _read(GATHER, input, dim, index, tuple(index.shape))

@@ -2,19 +2,42 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .._core.primitive import Array
+from .._core.primitive import Array, Primitive
 from .._core.windows import ADAPTIVE, STRIDED, Windows
 from .._frameworks.torch.framework import TORCH
-from .._frameworks.torch.private import hide_from_dynamo, in_forward_mode
+from .._frameworks.torch.memory import empty_strided, launch
+from .._frameworks.torch.private import (
+    hide_from_dynamo,
+    in_forward_mode,
+    max_pool_with_indices,
+    plain_apply,
+)
 from .._ops.pool.primitives import AVG_POOL, AVG_POOL_BACKWARD
 from ._pooling import STRIDED_MAX
-from ._results import suggests_channels_last
+from ._results import Sizes, layout, suggests_channels_last
 from ._table import FLOAT_TYPES, is_plain, reroutes
+
+# A larger gradient of a global average is a broadcast view, which saves a pass over its memory. For
+# a smaller one, making the view would take longer than that pass.
+MAX_WRITTEN_GRADIENT = 2**18
+
+
+class Pass(NamedTuple):
+    """A native operator, with the shape and strides of its result."""
+
+    primitive: Primitive
+    attributes: tuple[Any, ...]
+    shape: Sizes
+    strides: Sizes
+
+    def run(self, source: Array) -> Array:
+        out = empty_strided(source, self.shape, self.strides, source.dtype)
+        launch(self.primitive.operator, (source,), (out,), self.attributes)
+        return out
 
 
 def _is_ours(gradient: Array) -> bool:
@@ -26,26 +49,32 @@ class Averaging(NamedTuple):
     """A global average, without its tensors, so that autograd can keep it."""
 
     rank: int
-    source_shape: Sequence[int]
-    order: Sequence[int] | None
-
-    @property
-    def plane_size(self) -> int:
-        return math.prod(self.source_shape[-self.rank :])
+    plane_size: int
+    source_shape: Sizes
+    forward: Pass
+    backward: Pass
 
     def mean(self, input: Array) -> Array:
-        return TORCH.apply(
-            AVG_POOL, (input,), (Windows(ADAPTIVE, (), (1,) * self.rank), self.order)
-        )
+        return self.forward.run(input)
 
     def spread(self, gradient: Array) -> Array:
-        """The gradient. One value for each plane, broadcast, saves a pass over the input's size."""
-        ones = (1,) * self.rank
-        dividing = Windows(
-            STRIDED, ones, (), ones, (0,) * self.rank, ones, False, True, self.plane_size
-        )
-        shares = TORCH.apply(AVG_POOL_BACKWARD, (gradient,), (dividing, gradient.shape, self.order))
-        return shares.expand(self.source_shape)
+        shares = self.backward.run(gradient)
+        is_whole = self.backward.shape == self.source_shape
+        return shares if is_whole else shares.expand(self.source_shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _averaging(rank: int, shape: Sizes, strides: Sizes) -> Averaging:
+    is_last = len(shape) == rank + 2 and suggests_channels_last(shape, strides)
+    ones, plane_size = (1,) * rank, math.prod(shape[-rank:])
+    shape, pooled, windows = tuple(shape), (*shape[:-rank], *ones), Windows(ADAPTIVE, (), ones)
+    forward = Pass(AVG_POOL, (windows,), pooled, layout(pooled, is_last))
+    written = shape
+    if math.prod(shape) > MAX_WRITTEN_GRADIENT:  # one value for each plane
+        written = pooled
+        windows = Windows(STRIDED, ones, (), ones, (0,) * rank, ones, False, True, plane_size)
+    backward = Pass(AVG_POOL_BACKWARD, (windows, written), written, layout(written, is_last))
+    return Averaging(rank, plane_size, shape, forward, backward)
 
 
 class GlobalMean(torch.autograd.Function):
@@ -93,17 +122,15 @@ class GlobalMeanGradient(torch.autograd.Function):
 
 hide_from_dynamo(GlobalMean.backward)
 hide_from_dynamo(GlobalMeanGradient.backward)
+_record_mean = plain_apply(GlobalMean)
 
 
 def _global_mean(rank: int, input: Array, output_size: list[int]) -> Array:
     """PyTorch turns an adaptive average to size 1 into `mean`."""
     if output_size != [1] * rank or input.ndim - rank not in (1, 2) or in_forward_mode():
         return NotImplemented
-    is_last = input.ndim == rank + 2 and suggests_channels_last(input.shape, input.stride())
-    averaging = Averaging(rank, input.shape, (0, *range(2, input.ndim), 1) if is_last else None)
-    if input.requires_grad:
-        return GlobalMean.apply(input, averaging)
-    return averaging.mean(input)
+    averaging = _averaging(rank, input.shape, input.stride())
+    return _record_mean(input, averaging) if input.requires_grad else averaging.mean(input)
 
 
 def _max_without_gradient(rank: int, input: Array, *arguments: Any) -> Array:
@@ -113,8 +140,20 @@ def _max_without_gradient(rank: int, input: Array, *arguments: Any) -> Array:
     return STRIDED_MAX[rank].values(input, *arguments)
 
 
-for _rank in (1, 2, 3):
-    reroutes(f"max_pool{_rank}d")(functools.partial(_max_without_gradient, _rank))
+def _max_with_gradient(with_indices: Any, kernel: Any, keys: Any, input: Array, *rest: Any) -> Any:
+    """What PyTorch's composite does. It saves a training step the time of handing the call back."""
+    is_ordinary = type(input) is torch.Tensor and not input.is_mkldnn
+    if is_ordinary and input.requires_grad and torch.is_grad_enabled():
+        return with_indices(input, *rest)[0]
+    return kernel(keys, input, *rest)
+
+
+hide_from_dynamo(_max_with_gradient)
+
+reroutes("max_pool1d")(functools.partial(_max_without_gradient, 1))
+for _rank, _with_indices in max_pool_with_indices.items():
+    _ahead = functools.partial(_max_with_gradient, _with_indices)
+    reroutes(f"max_pool{_rank}d", ahead=_ahead)(functools.partial(_max_without_gradient, _rank))
 for _rank in (2, 3):  # the 1-D operator calls the 2-D one
     _mean = functools.partial(_global_mean, _rank)
     reroutes(f"adaptive_avg_pool{_rank}d", dtypes=FLOAT_TYPES)(_mean)

@@ -28,6 +28,7 @@ from .._frameworks.torch import counts, private
 from .._frameworks.torch.framework import TORCH, handles_operators, is_traced
 from .._frameworks.torch.memory import TYPES
 from ._repeats import pytorch_repeats
+from ._replay import add_native_kernel
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 # Takes the device types, and pushes what will undo its work.
@@ -38,6 +39,7 @@ INSTALLERS: list[Installer] = []
 TORCHVISION_INSTALLERS: list[Installer] = []
 
 _COMPOSITE = "CompositeImplicitAutograd"
+_BACK_ENDS = "CPU", "CUDA"
 
 FLOAT_TYPES = frozenset(dtype for dtype in TYPES if dtype.is_floating_point)
 
@@ -101,7 +103,12 @@ def _note_hand_back(name: str, arguments: Sequence[Any], reason: str) -> None:
 
 
 def _override(
-    name: str, key: str, function: Callable[..., Any], dtypes: Collection[Any], undo: Any
+    name: str,
+    key: str,
+    function: Callable[..., Any],
+    dtypes: Collection[Any],
+    undo: Any,
+    ahead: Callable[..., Any] | None = None,
 ) -> None:
     namespace, local_name = name.split("::") if "::" in name else ("aten", name)
     packet, _, overload = local_name.partition(".")
@@ -114,7 +121,7 @@ def _override(
         f"{namespace}::{local_name}", "CPU" if key == _COMPOSITE else key
     )
 
-    def kernel(keys: Any, first: Array, *arguments: Any, **options: Any) -> Any:
+    def call(serve: Any, keys: Any, first: Array, *arguments: Any, **options: Any) -> Any:
         refusal = None
         if first.dtype in dtypes:
             ours = options
@@ -122,7 +129,7 @@ def _override(
                 ours = {word: value for word, value in options.items() if word not in out_names}
                 ours["out"] = [options[word] for word in out_names]
             try:
-                result = function(first, *arguments, **ours)
+                result = serve(first, *arguments, **ours)
                 if result is not NotImplemented:
                     if counts.ACTIVE:
                         counts.count_served(name)
@@ -146,10 +153,14 @@ def _override(
             )
         return result
 
-    private.hide_from_dynamo(kernel)
+    private.hide_from_dynamo(call)
     undo.callback(private.forget_dispatch, operator)
     library = new_library(undo, namespace)
+    kernel = partial(call, function)
+    kernel = partial(ahead, kernel) if ahead else kernel
     library.impl(local_name, kernel, key, with_keyset=True, allow_override=True)
+    if key in _BACK_ENDS and not out_names:
+        add_native_kernel(operator, key, call, function, undo)
 
 
 def install_all(
@@ -172,7 +183,7 @@ def _adder(names: Sequence[str], install: Callable[..., None]) -> Callable[[Kern
 
 
 def replaces(
-    *names: str, dtypes: Collection[Any] = TYPES, keys: Sequence[str] = ("CPU", "CUDA")
+    *names: str, dtypes: Collection[Any] = TYPES, keys: Sequence[str] = _BACK_ENDS
 ) -> Callable[[Kernel], Kernel]:
     """Make a function the kernel of these overloads, under PyTorch's own autograd node.
 
@@ -212,18 +223,24 @@ def differentiates(*names: str, dtypes: Collection[Any]) -> Callable[[Kernel], K
     return _adder(names, install)
 
 
-def reroutes(*names: str, dtypes: Collection[Any] = TYPES) -> Callable[[Kernel], Kernel]:
+def reroutes(
+    *names: str, dtypes: Collection[Any] = TYPES, ahead: Callable[..., Any] | None = None
+) -> Callable[[Kernel], Kernel]:
     """Make a function the first choice of these composite operators, which run above autograd.
 
     It sees only calls whose first argument is a plain tensor of `dtypes` on an enabled device.
+    `ahead` sees every call first, and gets the usual kernel, the dispatch keys and the arguments.
     """
 
     def install(name: str, function: Kernel, devices: Sequence[str], undo: Any) -> None:
+        takes_gpu, takes_cpu = "cuda" in devices, "cpu" in devices
+
         def guarded(input: Array, *arguments: Any, **options: Any) -> Any:
-            if input.device.type in devices and is_plain(input):
+            is_enabled = (takes_gpu and input.is_cuda) or (takes_cpu and input.is_cpu)
+            if is_enabled and is_plain(input):
                 return function(input, *arguments, **options)
             return NotImplemented
 
-        _override(name, _COMPOSITE, guarded, dtypes, undo)
+        _override(name, _COMPOSITE, guarded, dtypes, undo, ahead)
 
     return _adder(names, install)

@@ -13,8 +13,10 @@ import torch
 import torchvision
 from torch.nn import functional
 
+import gridstride.torch
 from differential import LAYOUTS, outcome
 from dropin import replaced
+from gridstride import _native
 from kinds import every_torch_device, need
 
 CALLS = 150
@@ -316,6 +318,28 @@ def test_the_drop_in_agrees_with_pytorch(device, name):
     assert not different, "\n".join(f"{seed}: {text}" for seed, text in different.items())
     if name != "aliased arguments":
         assert counts.served.total() > CALLS / 3
+
+
+# Their kernels all take a `Scalar` or a string, or use PyTorch's operators.
+STAY_IN_PYTHON = {"bincount", "index_reduce", "nll_loss", "put and take", "sparse product"}
+STAY_IN_PYTHON |= {"index_add", "scatter_reduce", "scatter_reduce, mean", "aliased arguments"}
+
+
+@every_torch_device
+@pytest.mark.parametrize("name", ROWS)
+def test_a_replay_gives_what_the_python_kernel_does(device, name):
+    seeds = [f"{name} {number}" for number in range(15)]
+    with replaced(device):  # counting keeps every call in Python
+        wanted = [outcome(ROWS[name], seed, device) for seed in seeds]
+    before = _native.replay_count()
+    with gridstride.torch.enabled(device):
+        for seed, (facts, tensors) in zip(seeds, wanted, strict=True):
+            for other_values in range(1, 1 + _native.recorded_call):
+                outcome(ROWS[name], seed, device, other_values)
+            our_facts, ours = outcome(ROWS[name], seed, device)
+            assert our_facts == facts, seed
+            torch.testing.assert_close(ours, tensors, rtol=0, atol=0, equal_nan=True)
+    assert _native.replay_count() > before or name in STAY_IN_PYTHON
 
 
 @every_torch_device

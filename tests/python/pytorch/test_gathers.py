@@ -7,7 +7,7 @@ from dropin import draw, replaced
 from gridstride.torch import _gather
 from kinds import assert_same, every_torch_device
 
-ROWS = _gather.MIN_PACKED_ROWS
+ROWS, SMALL = _gather.MIN_PACKED_ROWS, _gather.MAX_SMALL_ELEMENTS
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,8 @@ ROWS = _gather.MIN_PACKED_ROWS
         (8 * ROWS, 33, True),
         (ROWS // 2, 1023, True),
         (ROWS, 0, False),
+        (SMALL // 33, 33, True),
+        (SMALL // 33 + 1, 33, False),
     ],
 )
 def test_the_size_rule(rows, width, is_ours):
@@ -46,7 +48,26 @@ def test_large_gathers_give_pytorchs_result(device):
         assert counts.launched == {name: 1}
         assert_same(ours, wanted)
         assert ours.stride() == wanted.stride()
-    for other in (table, 1, wide.contiguous()), (table, 3, wide), (table, 1, wide[:, :9]):
+    for other in (table, 1, wide.contiguous()), (table, 3, wide), (table, 1, wide[0, :9]):
         assert _gather.gather(*other) is NotImplemented
-    for other in (table.mT, 2, rows), (table, 3, rows), (table, 1, rows[:9]):
+    for other in (table.mT, 2, rows), (table, 3, rows), (table, 1, rows[None, :9]):
         assert _gather.index_select(*other) is NotImplemented
+    between = rows[: SMALL // 8 + 1]  # neither small, nor of enough rows
+    assert (
+        _gather.gather(table.view(1, 50, 8), 1, between[None, :, None].expand(1, -1, 8))
+        is NotImplemented
+    )
+    assert _gather.index_select(table.view(1, 50, 8), 1, between) is NotImplemented
+
+
+@every_torch_device
+def test_small_gathers_of_any_layout_give_pytorchs_result(device):
+    table = draw(device, 5, 6, 7).permute(2, 0, 1)
+    index = torch.arange(24, device=device) % 5
+    for name, arguments in ("index_select", (1, index)), ("gather", (1, index.view(2, 3, 4))):
+        wanted, ours = (
+            getattr(torch, name)(table, *arguments),
+            getattr(_gather, name)(table, *arguments),
+        )
+        assert_same(ours, wanted)
+        assert ours.stride() == wanted.stride()

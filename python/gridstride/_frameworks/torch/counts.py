@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ... import _native
+
 
 @dataclass(eq=False)
 class CallCounts:
@@ -69,11 +71,13 @@ def count_calls() -> Iterator[CallCounts]:
     counts = CallCounts()
     with _lock:
         ACTIVE.append(counts)
+        _native.pause_replays(True)  # which Python would not see
     try:
         yield counts
     finally:
         with _lock:
             ACTIVE.remove(counts)
+            _native.pause_replays(bool(ACTIVE))
 
 
 @contextlib.contextmanager

@@ -3,8 +3,10 @@
 That memory may not hold the tensor's values, so `launch` is the one way into the native module.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,6 +22,30 @@ TYPES = {getattr(torch, name): name for name in DTYPES}
 
 class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
     """Caught by handlers that were written for either library."""
+
+
+class Log(NamedTuple):
+    """The results of `empty_strided`, and the arguments of `launch`."""
+
+    allocated: list[Array]
+    launches: list[tuple[_native.Operator, Sequence[Any], Sequence[Array], tuple[Any, ...]]]
+
+
+class _Thread(threading.local):
+    log: Log | None = None
+
+
+_thread = _Thread()
+
+
+@contextlib.contextmanager
+def logged() -> Iterator[Log]:
+    """Logs this thread's calls."""
+    outer, _thread.log = _thread.log, Log([], [])
+    try:
+        yield _thread.log
+    finally:
+        _thread.log = outer
 
 
 def _allocate_scratch(size: int, gpu: int) -> tuple[object, int]:
@@ -80,6 +106,8 @@ def launch(
         operator.run(None, _allocate_scratch, inputs, outputs, attributes)
     if counts.ACTIVE:
         counts.count_launched(operator.name)
+    if _thread.log:
+        _thread.log.launches.append((operator, inputs, outputs, attributes))
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -97,10 +125,14 @@ def empty_strided(like: Array, shape: Sequence[int], strides: Sequence[int], dty
     They also skip the fill that deterministic mode adds, so the caller must write every element.
     """
     if like.is_cpu:
-        return private.empty_strided_cpu(shape, strides, dtype)
-    if like.is_cuda and like.get_device() == private.current_gpu():
-        return private.empty_strided_cuda(shape, strides, dtype)
-    return like.new_empty_strided(shape, strides, dtype=dtype)
+        tensor = private.empty_strided_cpu(shape, strides, dtype)
+    elif like.is_cuda and like.get_device() == private.current_gpu():
+        tensor = private.empty_strided_cuda(shape, strides, dtype)
+    else:
+        tensor = like.new_empty_strided(shape, strides, dtype=dtype)
+    if _thread.log:
+        _thread.log.allocated.append(tensor)
+    return tensor
 
 
 def stored(tensor: Array) -> Array:

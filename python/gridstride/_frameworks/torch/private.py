@@ -5,6 +5,7 @@ A test looks each one up, and names those that are missing.
 
 import functools
 import importlib
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -46,7 +47,10 @@ NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 # The dispatcher.
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 destroy_library = torch.library.Library._destroy
-max_pool3d_with_indices = torch._C._nn.max_pool3d_with_indices
+max_pool_with_indices = {
+    2: torch._C._nn.max_pool2d_with_indices,
+    3: torch._C._nn.max_pool3d_with_indices,
+}
 upsample_linear = {
     1: torch._C._nn.upsample_linear1d,
     2: torch._C._nn.upsample_bilinear2d,
@@ -54,6 +58,13 @@ upsample_linear = {
 }
 upsample_bicubic2d = torch._C._nn.upsample_bicubic2d
 pad = torch._C._nn.pad
+
+# The stable ABI. The converter is the C++ function `type_caster<c10::SymBool>::load`.
+EXTENSION_FILE = torch._C.__file__
+SYMBOLIC_BOOL_CONVERTER = "_ZN8pybind116detail11type_casterIN3c107SymBoolEvE4loadENS_6handleEb"
+# This frees the handles, which the function for a single one does not.
+tensors_of_handles = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs
+handle_of_tensor = torch._C._aoti.unsafe_alloc_void_ptr_from_tensor
 
 # In the module `torchvision.ops.roi_align`.
 PYTHON_ROI_ALIGN = "_roi_align"
@@ -81,6 +92,11 @@ def is_gradient_wanted(context: Any, position: int) -> bool:
         return True
 
 
+def plain_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the part in Python that serves `torch.func`."""
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)  # type: ignore[no-any-return]
+
+
 def has_proxy_mode() -> bool:
     """Whether `make_fx` or `torch.export` is recording a graph."""
     key = torch._C._TorchDispatchModeKey.PROXY
@@ -95,8 +111,16 @@ def example_of(symbol: Any) -> Any:
     return symbol.node.hint
 
 
+def arguments_of(overload: Any) -> list[Any]:
+    return list(overload._schema.arguments)
+
+
 def out_argument_names(overload: Any) -> list[str]:
-    return [argument.name for argument in overload._schema.arguments if argument.is_out]
+    return [argument.name for argument in arguments_of(overload) if argument.is_out]
+
+
+def key_set(key: str) -> Any:
+    return torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
 
 
 def decompositions() -> Any:
@@ -144,6 +168,10 @@ COMPILER_NAMES = {
 
 class MissingName(LookupError):
     """This version of PyTorch lacks the name that is the message."""
+
+    def warn(self, loss: str) -> None:
+        message = f"gridstride needs {self}, which PyTorch {torch.__version__} lacks; {loss}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def compiler_place(name: str) -> tuple[Any, str]:
