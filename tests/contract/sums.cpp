@@ -4,6 +4,7 @@
 #include "contract/table.hpp"
 #include "gridstride/reduce.hpp"
 #include "gridstride/scatter.hpp"
+#include "ops/scatter/embedding.hpp"
 #include "support/exact.hpp"
 
 namespace gridstride::test {
@@ -283,6 +284,27 @@ void draw_scatter(Draft& draft) {
       added, alpha, input.dtype);
 }
 
+void draw_embedding_backward(Draft& draft) {
+  Random& random = draft.random;
+  const Dims asked = draft.shape(2, 2);
+  const std::int64_t rows = random.integer(1, random.one_in(2) ? 4 : 2 * asked[0] + 1);
+  const Embedding embedding{draft.number("count", rows),
+                            draft.number("padding", random.integer(-rows, rows)), random.one_in(2)};
+  const DType dtype = random.pick(float_types);
+  Argument& gradient = draft.input(asked, dtype);
+  Argument& index = draft.input({asked[0]}, random.one_in(2) ? DType::int32 : DType::int64);
+  Argument& out = draft.output({rows, asked[1]}, dtype);
+  const bool is_sound = is_float(gradient.dtype) && gradient.shape.size() == 2 &&
+                        !is_float(index.dtype) && index.shape == Dims{gradient.shape[0]} &&
+                        out.is_like({{embedding.count, gradient.shape[1]}, gradient.dtype}) &&
+                        (embedding.count > 0 || gradient.count() == 0);
+  const auto call = [=](Views v, Stream stream) { embedding.backward(v[0], v[1], v[2], stream); };
+  if (!draft.set_call(is_sound, call)) return;
+  draft.fill(gradient);
+  draft.fill_indices(index, embedding.count);
+  out.values = embedding.expected(gradient.values, index.values, out.shape[1], out.dtype);
+}
+
 }  // namespace
 
 std::vector<Row> reduce_rows() {
@@ -302,7 +324,9 @@ std::vector<Row> reduce_rows() {
 }
 
 std::vector<Row> scatter_rows() {
-  return {{"index_add", draw_scatter<true>}, {"scatter_add", draw_scatter<false>}};
+  return {{"index_add", draw_scatter<true>},
+          {"scatter_add", draw_scatter<false>},
+          {"embedding_backward", draw_embedding_backward}};
 }
 
 }  // namespace gridstride::test

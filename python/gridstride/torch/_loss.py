@@ -21,11 +21,30 @@ def _sum(terms: Array, dtype: torch.dtype, out: Array = None) -> Array:
 
 
 def _unreduced(scores: Array, target: Array, weight: Array, ignore_index: int) -> Array:
-    return torch.ops.aten.nll_loss2d_forward(scores, target, weight, _NONE, ignore_index)[0]
+    forward = torch.ops.aten.nll_loss2d_forward
+    fits = scores.ndim == 4 and target.shape == (scores.shape[0], *scores.shape[2:])
+    if not (scores.is_cuda and fits):  # PyTorch's error then has the user's shapes
+        return forward(scores, target, weight, _NONE, ignore_index)[0]
+    # Neighbouring threads of PyTorch's kernel take neighbouring images. Swapping the batch with the
+    # width gives them neighbouring pixels.
+    losses = scores.new_empty(target.shape)
+    forward.output(
+        scores.detach().transpose(0, 3),
+        target.transpose(0, 2),
+        weight,
+        _NONE,
+        ignore_index,
+        output=losses.transpose(0, 2),
+        total_weight=scores.new_empty(()),
+    )
+    return losses
 
 
 def _weights(input: Array, target: Array, weight: Array, ignore_index: int) -> Array:
-    """Where every score is -1, a pixel's loss is its weight, or 0 if it is ignored."""
+    """Each pixel's weight, or 0 if it is ignored."""
+    if weight is None and target.dtype == torch.int64:
+        return torch.ne(target, ignore_index, out=input.new_empty(target.shape))
+    # That is a pixel's loss where every score is -1.
     return _unreduced(input.new_full((), -1).expand_as(input), target, weight, ignore_index)
 
 

@@ -26,7 +26,7 @@ struct Reduction {
   DType dtype;
   Rounding rounding;
   Destination destination;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// Sums along axes: at least two of them, each with at least one term.
@@ -40,7 +40,7 @@ struct AxisReduction {
   LoopNest terms;
   DType dtype;
   Rounding rounding;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// Bit i stands for axis i.

@@ -51,7 +51,7 @@ struct TransposedGridSampling {
   Grid grid;
   ConstView source;
   View destination;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// The gradient of the grid, in any mode but the nearest.
@@ -68,7 +68,7 @@ struct BinSampling {
   bool is_transposed;
   ConstView source;
   View destination;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// `source` and `destination` are matrices. A term whose value is zero still counts, so that it
@@ -79,7 +79,7 @@ struct SparseProduct {
   std::optional<ConstView> values;
   ConstView source;
   View destination;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// `destination[i]` is the exact dot product of the rows `left[rows[i]]` and `right[columns[i]]`.
@@ -89,7 +89,7 @@ struct SparseDots {
   ConstView left;
   ConstView right;
   View destination;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
 };
 
 /// A box's batch index that is not in [0, high). `value` holds the bits of a double.

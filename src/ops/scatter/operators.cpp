@@ -1,4 +1,5 @@
-// index_add, scatter_add and index_put: their arguments, and the one scatter that all of them are.
+// index_add, scatter_add, index_put and embedding_backward: their arguments, and the one scatter
+// that all of them are.
 #include "core/table.hpp"
 #include "gridstride/elementwise.hpp"
 #include "gridstride/scatter.hpp"
@@ -20,7 +21,7 @@ void scatter(const Call& call, const Arguments& in, const ConstView& index, cons
     if (!is_same_view(out, input)) copy(input, out, call.stream());
   };
   if (index.count() == 0) return copy_input();
-  Scatter problem = make_scatter(index, axis, source, out);
+  Scatter problem = make_scatter(input, axis, index, source, out);
   problem.alpha = alpha;
   run(call, problem, copy_input);
 }
@@ -77,7 +78,8 @@ struct ScatterAdd {
 /// There is an "index" for each indexed axis, whose negative values count from the back. "axes" and
 /// "sizes" hold each one's axis and size as the user knows them, and "steps" what a step along it
 /// adds to the position along "dim". The indices broadcast to the shape of "positions", which is
-/// dense scratch. The slices that they can reach must not overlap each other, which is not checked.
+/// dense scratch, and may stay unwritten. The slices that they can reach must not overlap each
+/// other, which is not checked.
 struct IndexPut {
   static constexpr Signature signature{
       .name = "index_put",
@@ -101,9 +103,25 @@ struct IndexPut {
   static void run(const Call& call, const Arguments& in) {
     const ConstView& values = in.input("values").view;
     if (values.count() == 0) return;
-    // 1. Combine the indices into one position each. A bad index makes its position -1.
     const ConstView positions = in.output("positions");
     const auto indexed = in.inputs.subspan(1);
+    const View& input = in.output("input");
+    const int axis = in.axis("dim", input.rank());
+    const auto scatter_at = [&](const ConstView& index) {
+      return make_scatter(input, axis, expand_index(index, axis, values.shape()), values, input);
+    };
+
+    // A GPU's kernels take a single index as it is, which saves a launch.
+    const std::optional<ConstView> single =
+        call.device().is_cuda() ? single_index(in, input.shape()[axis]) : std::nullopt;
+    if (single) {
+      Scatter problem = scatter_at(*single);
+      problem.wraps = true;
+      problem.axis = static_cast<int>(in.get<Integers>("axes")[0]);
+      return detail::run(call, problem, [] {});
+    }
+
+    // 1. Combine the indices into one position each. A bad index makes its position -1.
     for (std::size_t k = 0; k < indexed.size(); ++k) {
       const LoopNest nest = make_loop_nest(std::array{&positions, indexed[k].view});
       detail::run(call,
@@ -113,17 +131,82 @@ struct IndexPut {
                                in.get<Integers>("sizes")[k], in.get<Integers>("steps")[k], k == 0});
     }
     // 2. Add the slices at those positions. It is the same call, so a bad index is reported once.
-    const View& input = in.output("input");
-    const int axis = in.axis("dim", input.rank());
     const ConstView flat(positions.data(), DType::int64, {positions.count()}, {1}, call.device());
-    detail::run(call, make_scatter(expand_index(flat, axis, values.shape()), axis, values, input),
-                [] {});
+    detail::run(call, scatter_at(flat), [] {});
+  }
+
+ private:
+  /// The index as a vector, if it is the only one, and its values are positions along an axis of
+  /// `size`.
+  static std::optional<ConstView> single_index(const Arguments& in, std::int64_t size) {
+    if (in.inputs.size() != 2 || size == 0 || in.get<Integers>("sizes")[0] != size ||
+        in.get<Integers>("steps")[0] != 1)
+      return std::nullopt;
+    const ConstView& index = *in.inputs[1].view;
+    if (index.shape() != in.output("positions").shape()) return std::nullopt;
+    if (index.rank() == 1) return index;
+    if (index.strides() != contiguous_strides(index.shape())) return std::nullopt;
+    return ConstView(index.data(), index.dtype(), {index.count()}, {1}, index.device());
+  }
+};
+
+/// PyTorch's `embedding_dense_backward`, for the drop-in. Row r of "out", which has "count" rows,
+/// is the sum of the rows of "gradient" whose index is r. With "scale_by_frequency" it is the
+/// `mean_of` that sum. The row "padding" is zero, if there is such a row.
+struct EmbeddingBackward {
+  static constexpr Signature signature{
+      .name = "embedding_backward",
+      .inputs = {floats("gradient"), indices("index")},
+      .outputs = {tensor("out")},
+      .attributes = {attribute::integer("count"), attribute::integer("padding"),
+                     attribute::flag("scale_by_frequency")}};
+
+  /// Messages also name `index_add`, which is what the released drop-in reported.
+  static std::string name(const Attributes&) { return "index_add for embedding_backward"; }
+
+  static Specs infer(const Arguments& in) {
+    const ConstView& gradient = in.input("gradient").view;
+    if (gradient.rank() != 2) {
+      fail<ValueError>(in.where, "expected gradient to have two axes, got shape ",
+                       gradient.shape());
+    }
+    check_shape(in.where, in.input("index"), {gradient.shape()[0]});
+    const Dims shape{in.get<std::int64_t>("count"), gradient.shape()[1]};
+    checked_count(in.where, "out", shape);
+    return {{shape, gradient.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    const ConstView& gradient = in.input("gradient").view;
+    const ConstView index = expand_index(in.input("index").view, 0, gradient.shape());
+    const View& out = in.output("out");
+    check_index_values(in.where, index, 0, out.shape()[0]);
+    const auto clear = [&] { fill(out, 0, call.stream()); };
+    if (index.count() == 0) return clear();
+
+    const ConstView zeros(nullptr, out.dtype(), out.shape(), {0, 0}, out.device());
+    Scatter problem = make_scatter(zeros, 0, index, gradient, out);
+    const std::int64_t padding = in.get<std::int64_t>("padding");
+    const bool averages = in.get<bool>("scale_by_frequency");
+    if (call.device().is_cuda()) {
+      problem.padding = padding;
+      problem.averages = averages;
+      return detail::run(call, problem, clear);
+    }
+    if (averages) {
+      scatter_means_cpu(call, in.input("index").view, gradient, out);
+    } else {
+      detail::run(call, problem, clear);
+    }
+    if (padding >= 0 && padding < out.shape()[0]) fill(out.slice(0, padding, 1), 0, call.stream());
   }
 };
 
 }  // namespace
 
-Operators scatter_operators() { return operators_of<IndexAdd, ScatterAdd, IndexPut>(); }
+Operators scatter_operators() {
+  return operators_of<IndexAdd, ScatterAdd, IndexPut, EmbeddingBackward>();
+}
 
 }  // namespace detail
 

@@ -7,13 +7,15 @@
 
 namespace gridstride::detail {
 
-Scatter make_scatter(const ConstView& index, int axis, const ConstView& source,
-                     const View& target) {
+Scatter make_scatter(const ConstView& input, int axis, const ConstView& index,
+                     const ConstView& source, const View& target) {
   const ConstView out = with_an_axis(target);
   Scatter scatter{.limit = out.shape()[axis],
                   .axis = axis,
+                  .is_in_place = is_same_view(target, input),
                   .index_data = index.data(),
                   .source_data = source.data(),
+                  .input_data = input.data(),
                   .out_data = target.data(),
                   .index_dtype = index.dtype(),
                   .dtype = out.dtype()};
@@ -30,6 +32,18 @@ Scatter make_scatter(const ConstView& index, int axis, const ConstView& source,
     const std::int64_t size = index.shape()[i];
     const std::int64_t in_source = source.strides()[i];
     const std::int64_t in_index = index.strides()[i];
+    const std::int64_t in_input = input.rank() > 0 ? input.strides()[i] : 0;
+    const LoopNest::Axis whole{size, {in_source, out.strides()[i], in_index, 0, in_input}};
+    if (i == axis) {
+      // A stride that is never taken may be any number.
+      scatter.along = whole;
+      std::array<std::int64_t, max_operands>& strides = scatter.along.strides;
+      if (size == 1) strides[Scatter::source] = strides[Scatter::index] = 0;
+      if (scatter.limit == 1) strides[Scatter::out] = strides[Scatter::input] = 0;
+    } else {
+      (in_index == 0 ? scatter.fiber_columns : scatter.fibers).add_axis(whole);
+      scatter.reaches_all &= size == out.shape()[i];
+    }
     if (i != axis && in_index == 0) {
       scatter.columns.add_axis({size, {in_source, out.strides()[i]}});
       continue;
@@ -45,7 +59,9 @@ Scatter make_scatter(const ConstView& index, int axis, const ConstView& source,
     scatter.keys.add_axis({reached, {0, out.strides()[i]}});
     keys *= reached;
   }
-  for (LoopNest* nest : {&scatter.entries, &scatter.columns, &scatter.keys}) nest->simplify();
+  for (LoopNest* nest :
+       {&scatter.entries, &scatter.columns, &scatter.keys, &scatter.fibers, &scatter.fiber_columns})
+    nest->simplify();
   return scatter;
 }
 

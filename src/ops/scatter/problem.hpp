@@ -15,9 +15,13 @@
 
 namespace gridstride::detail {
 
+/// The promise on scratch memory: this much for each entry and each output element, and a constant.
+inline constexpr int scratch_bytes_per_item = 32;
+inline constexpr int constant_scratch_bytes = 3 << 20;
+
 struct Scatter {
-  /// The operands of all three nests. `key` has strides but no memory.
-  enum Operand { source, out, index, key };
+  /// The operands of the nests. `key` has strides but no memory.
+  enum Operand { source, out, index, key, input, operands };
 
   /// From an entry to its index, its row of `source`, and the key that index 0 would have there.
   LoopNest entries;
@@ -35,25 +39,51 @@ struct Scatter {
   /// For messages.
   int axis = 0;
 
+  /// The same terms by axis, with strides in `input` too. `along` is the scatter's own axis: a step
+  /// is a position in `source` and `index`, but one more in the index's value in `out` and `input`.
+  /// The index changes along `fibers`, and not along `fiber_columns`.
+  LoopNest::Axis along;
+  LoopNest fibers;
+  LoopNest fiber_columns;
+  /// Whether `out` is `input`, and whether indices can reach every element of `out`.
+  bool is_in_place = true;
+  bool reaches_all = true;
+
   const void* index_data = nullptr;
   const void* source_data = nullptr;
+  /// Null for an input of zeros.
+  const void* input_data = nullptr;
   void* out_data = nullptr;
   DType index_dtype = DType::int64;
   DType dtype = DType::float32;
   /// Every term is multiplied by it. It has been checked against `dtype`.
   Scalar alpha = 1;
-  bool force_exact = ForceExactPass::is_on();
+  bool force_exact = ForceExactPass::current();
+
+  // Only the GPU's kernels know these three.
+  /// Whether indices from -limit to -1 are valid too, and count from the back.
+  bool wraps = false;
+  /// An index whose terms are left out. None if it is negative.
+  std::int64_t padding = -1;
+  /// Whether each result is the `mean_of` its sum.
+  bool averages = false;
 };
 
 /// `index` has the shape of the terms that are used, and is not empty.
-Scatter make_scatter(const ConstView& index, int axis, const ConstView& source, const View& target);
+Scatter make_scatter(const ConstView& input, int axis, const ConstView& index,
+                     const ConstView& source, const View& target);
 
 /// Runs it on the call's device. The back end calls `copy_input` once nothing else can throw, and
-/// then adds into `out`. On the CPU the indices must have been checked; a GPU records a bad one,
-/// and drops its terms.
+/// then adds into `out`, unless it writes all of `out` itself. On the CPU the indices must have
+/// been checked; a GPU records a bad one, and drops its terms.
 void run(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 
 void scatter_cpu(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
 void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input);
+
+/// Each row of the matrix `out` becomes the `mean_of` the rows of `source` that `index` sends to
+/// it, or zero if there are none. The indices must have been checked.
+void scatter_means_cpu(const Call& call, const ConstView& index, const ConstView& source,
+                       const View& out);
 
 }  // namespace gridstride::detail

@@ -269,7 +269,7 @@ void check_pass(const SamplePass& pass, Device device, Random& random, const std
     const bool takes_few = device.is_cuda() && storage == Storage::awkward;
     int paths = 0;
     const auto check = [&] {
-      if (detail::ForceExactPass::is_on() && !pass.is_exact) return;
+      if (detail::ForceExactPass::current() && !pass.is_exact) return;
       if (paths++ == 0 || !takes_few || random.one_in(4)) placed.check(fault);
     };
     on_every_code_path(device, check);

@@ -1,5 +1,5 @@
 // The GPU's plans for scatters, at sizes that could not be allocated too.
-#include "ops/scatter/cuda/plan.hpp"
+#include "ops/scatter/cuda/sort_plan.hpp"
 
 #include <gtest/gtest.h>
 
@@ -20,7 +20,7 @@ TEST(ScatterPlan, ScratchKeepsItsPromiseAtAnySize) {
     scatter.columns.add_axis({columns, {1, 1}});
     scatter.keys.add_axis({keys, {0, columns}});
     const int total_bytes = scatter.dtype == DType::float32 ? 184 : 1096;
-    const detail::ScatterPlan plan = plan_scatter(scatter, total_bytes, {132, 2048});
+    const detail::SortPlan plan = plan_sort(scatter, total_bytes, {132, 2048});
     const __int128_t sorted = __int128_t{entries} * plan.sorted_bytes();
     const __int128_t totals = __int128_t{plan.cuts / 2} * columns * total_bytes;
     const __int128_t promised = 32 * (entries + __int128_t{keys} * columns) + (4 << 20);

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/scatter/strategies.hpp"
 #include "support/allocator.hpp"
 #include "support/array.hpp"
-#include "support/code_paths.hpp"
 #include "support/exact.hpp"
 #include "support/terms.hpp"
 
@@ -108,7 +108,7 @@ void check(const Geometry& geometry, Data data, DType dtype, Device device, Rand
     source = ConstView(source.data(), dtype, larger, source.strides(), device);
   }
 
-  on_every_code_path(device, [&] {
+  on_every_scatter_path(device, [&] {
     const bool in_place = random.one_in(2);
     const Layout out_layout = lay_out(input_shape);
     SCOPED_TRACE(to_string(dtype) + (rare ? " rarely " : " ") + to_string(data) + ", alpha " +
@@ -194,6 +194,15 @@ TEST_P(Scatter, AnIndexForEachTerm) {
              {{4, 9, 6}, 1, {3, 300, 5}, {3, 300, 5}, Skew::one}});
 }
 
+TEST_P(Scatter, ManyFibers) {
+  check_all({{{700, 30}, 1, {700, 1}, {700, 1}},
+             {{5, 19, 37}, 1, {5, 21, 37}, {5, 21, 37}},
+             {{301, 5, 3}, 1, {301, 4, 3}, {301, 4, 3}},
+             {{3, 4, 3, 7, 4}, 3, {2, 3, 2, 9, 3}, {2, 3, 2, 9, 3}},
+             {{2, 9000}, 1, {2, 2500}, {2, 2500}, Skew::mixed},
+             {{600, 11}, 0, {700, 11}, {700, 11}, Skew::mixed}});
+}
+
 TEST_P(Scatter, ExpandedIndices) {
   check_all({{{30, 64}, 0, {100, 64}, {100, 1}, Skew::mixed},
              {{30, 16}, 0, {300, 13}, {300, 1}},
@@ -259,14 +268,22 @@ TEST_P(Scatter, BadIndicesAreReportedOnceAndDamageNothing) {
         Values indices = draw_indices(count, 9, Skew::mixed, random);
         indices[random.integer(0, count - 1)] = bad;
         const Array index(dense({count}), narrow ? DType::int32 : DType::int64, device(), indices);
-        const Array source({{count, width}, {0, 1}}, dtype, device());
-        Array out(dense({9, width}), dtype, device());
-        EXPECT_TRUE(message_of<IndexError>([&] {
-                      index_add(out, 0, index, source, 1, out);
-                      synchronize(device());
-                    }).starts_with("index_add: expected each of index to be at least 0"));
-        EXPECT_NO_THROW(synchronize(device()));
-        out.read();  // which checks the guards
+        const Values row(width, encode(1, dtype));
+        const Array one_row(dense({width}), dtype, device(), row);
+        const ConstView source(ConstView(one_row).data(), dtype, {count, width}, {0, 1}, device());
+        // A GPU adds all other terms.
+        Values wanted(9 * width);
+        for (std::int64_t i = 0; device().is_cuda() && i < 9 * width; ++i)
+          wanted[i] = encode(static_cast<double>(std::ranges::count(indices, i / width)), dtype);
+        with_every_strategy(device(), [&] {
+          Array out(dense({9, width}), dtype, device(), Values(9 * width));
+          EXPECT_TRUE(message_of<IndexError>([&] {
+                        index_add(out, 0, index, source, 1, out);
+                        synchronize(device());
+                      }).starts_with("index_add: expected each of index to be at least 0"));
+          EXPECT_NO_THROW(synchronize(device()));
+          EXPECT_EQ(out.read(), wanted);
+        });
       }
     }
   }

@@ -28,7 +28,7 @@ bool fit_narrow_indices(std::initializer_list<ConstView> views) {
   // Kernels step a little past a count, and `GridAxis::taps` needs four times a spatial size.
   constexpr std::int64_t most_count = (std::int64_t{1} << 31) - (1 << 20);
   constexpr std::int64_t most_size = std::int64_t{1} << 28;
-  if (ForceWideIndices::is_on()) return false;
+  if (ForceWideIndices::current()) return false;
   return std::ranges::all_of(views, [](const ConstView& view) {
     std::int64_t span = 0;
     for (int axis = 0; axis < view.rank(); ++axis) {

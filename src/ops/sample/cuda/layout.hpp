@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/scoped_switch.hpp"
 #include "gridstride/kit/index_space.hpp"
 #include "gridstride/view.hpp"
 
@@ -32,19 +33,7 @@ bool has_inner_channels(const ConstView& view);
 bool fit_narrow_indices(std::initializer_list<ConstView> views);
 
 /// For tests: while it lives, nothing fits narrow indices on this thread.
-class ForceWideIndices {
- public:
-  explicit ForceWideIndices(bool on = true) : before_(std::exchange(is_on_, on)) {}
-  ~ForceWideIndices() { is_on_ = before_; }
-  ForceWideIndices(const ForceWideIndices&) = delete;
-  ForceWideIndices& operator=(const ForceWideIndices&) = delete;
-
-  static bool is_on() { return is_on_; }
-
- private:
-  static inline thread_local bool is_on_ = false;
-  bool before_;
-};
+using ForceWideIndices = ScopedSwitch<struct WideIndicesTag>;
 
 /// A dense channels-last tensor at `data`, with the shape of `view`.
 View channels_last_like(const ConstView& view, void* data);

@@ -10,6 +10,7 @@
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "gridstride/kit/range.hpp"
+#include "ops/scatter/cuda/indices.cuh"
 #include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
@@ -21,9 +22,8 @@ constexpr int list_items = 4;
 
 struct ListArguments {
   NestMap<4> entries;
-  const void* index;
+  IndexReader indices;
   const void* source;
-  std::int64_t limit;
   std::int64_t key_step;
   std::int64_t first_key;
   std::int64_t lowest_offset;
@@ -31,33 +31,31 @@ struct ListArguments {
   void* payload;
   std::int64_t* piece_count;
   unsigned* any_dropped;
-  int axis;
-  FaultReporter fault;
 };
 
 /// Writes the sort's input: each entry's key, and its payload unless the sort reads the source
 /// directly. `Word` is the payload's type. `Bits` is the unsigned type of a term's size, or void if
 /// the payload is an offset.
-template <class Index, class Word, class Bits>
+template <class Word, class Bits>
 __global__ void __launch_bounds__(scatter_threads)
     list_kernel(const __grid_constant__ ListArguments args) {
   constexpr std::int64_t tile_size = list_items * scatter_threads;
   const std::int64_t count = args.entries.count();
   if (blockIdx.x == 0 && threadIdx.x == 0) *args.piece_count = 0;
-  Index bad = 0;  // 0 is always a valid index, so it means "none"
+  std::int64_t bad = 0;
   for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
     const std::int64_t first = tile * tile_size + threadIdx.x;
 
     // 1. Load the indices and the payloads.
     NestMap<4>::Offsets at[list_items];
-    Index indices[list_items];
+    std::int64_t indices[list_items];
     Word payload[list_items] = {};
 #pragma unroll
     for (int item = 0; item < list_items; ++item)
       at[item] = args.entries.locate(kit::min(first + item * scatter_threads, count - 1));
 #pragma unroll
     for (int item = 0; item < list_items; ++item) {
-      indices[item] = static_cast<const Index*>(args.index)[at[item].of[Scatter::index]];
+      indices[item] = args.indices.load(at[item].of[Scatter::index]);
       if constexpr (std::is_void_v<Bits>) {
         payload[item] = static_cast<Word>(at[item].of[Scatter::source] - args.lowest_offset);
       } else if (args.payload != nullptr) {
@@ -68,10 +66,10 @@ __global__ void __launch_bounds__(scatter_threads)
     // 2. Compute each key, and store it with its payload.
 #pragma unroll
     for (int item = 0; item < list_items; ++item) {
-      const bool valid = indices[item] >= 0 && indices[item] < args.limit;
-      if (!valid) bad = indices[item];
-      const auto key = static_cast<std::uint64_t>(
-          at[item].of[Scatter::key] + (valid ? indices[item] : 0) * args.key_step - args.first_key);
+      const std::int64_t index = args.indices.resolve(indices[item], bad);
+      const bool valid = index != IndexReader::dropped;
+      const auto key = static_cast<std::uint64_t>(at[item].of[Scatter::key] +
+                                                  index * args.key_step - args.first_key);
       const std::int64_t entry = first + item * scatter_threads;
       if (entry >= count) continue;
       args.keys[entry] = valid ? kit::min(key, std::uint64_t{dropped_key}) : dropped_key;
@@ -80,21 +78,18 @@ __global__ void __launch_bounds__(scatter_threads)
   }
 
   // 3. Report a bad index, if this thread saw one.
-  if (bad == 0) return;
-  args.fault.report({bad, 0, args.limit, args.axis});
-  if (args.any_dropped != nullptr) *args.any_dropped = 1;
+  args.indices.report(bad);
+  if (bad != 0 && args.any_dropped != nullptr) *args.any_dropped = 1;
 }
 
-template <class Index>
-auto list_kernel_for(const ScatterPlan& plan, int element_size) {
+auto list_kernel_for(const SortPlan& plan, int element_size) {
   using std::uint16_t, std::uint32_t, std::uint64_t;
   if (plan.payload == Payload::offset) {
-    return plan.payload_bytes == 4 ? list_kernel<Index, uint32_t, void>
-                                   : list_kernel<Index, uint64_t, void>;
+    return plan.payload_bytes == 4 ? list_kernel<uint32_t, void> : list_kernel<uint64_t, void>;
   }
-  return element_size == 2   ? list_kernel<Index, uint32_t, uint16_t>
-         : element_size == 4 ? list_kernel<Index, uint32_t, uint32_t>
-                             : list_kernel<Index, uint64_t, uint64_t>;
+  return element_size == 2   ? list_kernel<uint32_t, uint16_t>
+         : element_size == 4 ? list_kernel<uint32_t, uint32_t>
+                             : list_kernel<uint64_t, uint64_t>;
 }
 
 /// If the sorted bits cannot tell `dropped_key` from `last_key`, the entries of both end up mixed
@@ -213,7 +208,7 @@ __global__ void __launch_bounds__(scatter_threads) cut_kernel(Pieces pieces) {
 
 }  // namespace
 
-Grouping::Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& plan)
+Grouping::Grouping(const Call& call, const Scatter& scatter, const SortPlan& plan)
     : call_(call), scatter_(scatter), plan_(plan) {
   sort(nullptr, workspace_bytes_);
 }
@@ -241,15 +236,12 @@ Pieces Grouping::run(std::int64_t first_key) {
 }
 
 void Grouping::list_entries(std::int64_t first_key) const {
-  const auto choose = scatter_.index_dtype == DType::int32 ? list_kernel_for<std::int32_t>
-                                                           : list_kernel_for<std::int64_t>;
   const auto tiles = kit::ceil_div<std::int64_t>(plan_.entries, list_items * scatter_threads);
-  kit::launch(call_.name(), choose(plan_, size_of(scatter_.dtype)),
+  kit::launch(call_.name(), list_kernel_for(plan_, size_of(scatter_.dtype)),
               {std::min(tiles, kit::max_grid_blocks), scatter_threads}, call_.stream().handle,
-              ListArguments{NestMap<4>(scatter_.entries), scatter_.index_data, scatter_.source_data,
-                            scatter_.limit, scatter_.key_step, first_key, plan_.lowest_offset,
-                            keys_[0], payload_[0], piece_count_, any_dropped_, scatter_.axis,
-                            fault_reporter(call_, bad_index)});
+              ListArguments{NestMap<4>(scatter_.entries), IndexReader(call_, scatter_),
+                            scatter_.source_data, scatter_.key_step, first_key, plan_.lowest_offset,
+                            keys_[0], payload_[0], piece_count_, any_dropped_});
 }
 
 void Grouping::separate_dropped(const SortedRows& sorted) const {

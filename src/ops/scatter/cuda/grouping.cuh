@@ -1,11 +1,11 @@
 // The first half of a scatter on the GPU: sorting its rows by key, and cutting them into pieces.
-// plan.hpp defines segments, cuts and pieces.
+// sort_plan.hpp defines segments, cuts and pieces.
 #pragma once
 
 #include <cstdint>
 
 #include "gridstride/kit/divisor.hpp"
-#include "ops/scatter/cuda/plan.hpp"
+#include "ops/scatter/cuda/sort_plan.hpp"
 #include "runtime/scratch.hpp"
 
 namespace gridstride::detail {
@@ -31,6 +31,26 @@ struct SortedRows {
     return differs || row == 0 || row >= rows;
   }
 
+  /// The number of rows in the segment of a key, which must not be `dropped_key`.
+  __device__ std::int64_t length_of(std::uint32_t segment) const {
+    return first_not_below(segment + 1, rows, 0) - first_not_below(segment, rows, 0);
+  }
+
+  /// By binary search: the first i below `end` for which row i * 2^bits has a key of at least
+  /// `least`, or else `end`.
+  __device__ std::int64_t first_not_below(std::uint32_t least, std::int64_t end, int bits) const {
+    std::int64_t first = 0;
+    while (first < end) {
+      const std::int64_t middle = (first + end) / 2;
+      if (key(middle << bits) < least) {
+        first = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    return first;
+  }
+
   __device__ std::uint32_t key_at_cut(std::int64_t cut) const { return key(cut << cut_bits); }
 
   /// Whether one segment spans this cut and the next.
@@ -48,18 +68,7 @@ struct SortedRows {
   /// the index of the segment's first cut. That is unique, because every divided segment contains
   /// at least two cuts.
   __device__ std::int64_t total_of(std::int64_t row) const {
-    const std::uint32_t own = key(row);
-    std::int64_t low = 0;
-    std::int64_t high = ((row - 1) >> cut_bits) + 1;
-    while (low < high) {
-      const std::int64_t middle = (low + high) / 2;
-      if (key_at_cut(middle) < own) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low / 2;
+    return first_not_below(key(row), ((row - 1) >> cut_bits) + 1, cut_bits) / 2;
   }
 
   /// The inverse: the first cut of the segment that owns this total, or -1 if none does.
@@ -88,7 +97,7 @@ struct Pieces {
 /// The scratch memory and the launches that make the pieces.
 class Grouping {
  public:
-  Grouping(const Call& call, const Scatter& scatter, const ScatterPlan& plan);
+  Grouping(const Call& call, const Scatter& scatter, const SortPlan& plan);
 
   void place(ScratchLayout& layout);
 
@@ -104,7 +113,7 @@ class Grouping {
 
   const Call& call_;
   const Scatter& scatter_;
-  const ScatterPlan& plan_;
+  const SortPlan& plan_;
   std::uint32_t* keys_[2] = {};
   std::byte* payload_[2] = {};
   RowRange* ranges_ = nullptr;

@@ -1,4 +1,4 @@
-// A scatter on the GPU: sort the rows by destination, then sum each destination's rows exactly. No
+// The general scatter: sort the rows by destination, then sum each destination's rows exactly. No
 // float atomics are used, so the order of the rows does not matter.
 //
 //   list_kernel    keys       2 0 1 1 1 0 1 1 1 1 1 2      each with a payload
@@ -14,13 +14,11 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "core/checks.hpp"
-#include "exact/cuda/bounds.cuh"
-#include "exact/cuda/fixed_sum.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/scatter/cuda/grouping.cuh"
-#include "traverse/bits.hpp"
+#include "ops/scatter/cuda/launch.hpp"
+#include "ops/scatter/cuda/results.cuh"
 #include "traverse/nest_map.hpp"
 #include "traverse/opaque.cuh"
 #include "traverse/prefetch.cuh"
@@ -33,10 +31,6 @@ namespace {
 template <class T>
 constexpr int sum_blocks = sizeof(T) == 8 ? 2 : 3;
 
-/// An exact sum that can take an output's initial value and the products alpha * term.
-template <class T>
-using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
-
 /// The accumulator in which the pieces of a divided segment combine one column.
 template <class T>
 struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
@@ -46,7 +40,7 @@ struct TotalOf<T> : std::type_identity<std::int64_t> {};
 /// The argument of `sum_kernel` and `totals_kernel`.
 template <class T>
 struct SumArguments {
-  ScatterPlan plan;
+  SortPlan plan;
   Pieces pieces;
   NestMap<2> columns;
   NestMap<2> keys;
@@ -62,8 +56,7 @@ struct SumArguments {
   std::int64_t step;
   T* out;
   typename TotalOf<T>::type* totals;
-  kit::Wide<T> alpha;
-  bool force_exact;
+  ResultRule<T> rule;
 
   /// The distance between a thread's columns, counted in columns.
   __device__ std::int64_t spacing() const { return plan.packed ? 1 : plan.inner_threads; }
@@ -169,12 +162,12 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, st
     };
     RunningSum<ExactOf<T>> running;
     running.add(piece.rows, next,
-                [&](const kit::Pack<T, 1>& x) { return term_of(args.alpha, x.wide(0)); });
+                [&](const kit::Pack<T, 1>& x) { return term_of(args.rule.alpha, x.wide(0)); });
     ExactOf<T>& sum = running.sum;
     if (piece.is_whole) {
       T& out = piece.out[args.offset(i, Scatter::out)];
       sum.add(term_of(out));
-      out = from_bits<T>(round_leading(sum.take_leading(), {dtype_of<T>}));
+      out = args.rule.round(sum.take_leading(), piece.rows);
     } else {
       piece.totals(args)[i * args.spacing()].add(sum);
     }
@@ -193,7 +186,7 @@ __device__ unsigned add_to_totals(const SumArguments<T>& args, const Piece<T>& p
     const BoundsOf<T> sum = take_first(sums);
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
-    } else if (sum.is_exact() && !args.force_exact) {
+    } else if (sum.is_exact() && !args.rule.force_exact) {
       sum.visit_bound(0, [&](double part) { total->add(part); });
     } else {
       undecided |= 1U << i;
@@ -238,7 +231,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
       if (item >= left) break;
 #pragma unroll
       for (int i = 0; i < Loads * Width; ++i)
-        sums[i].add(args.alpha, loads[item][i / Width].wide(i % Width));
+        sums[i].add(args.rule.alpha, loads[item][i / Width].wide(i % Width));
     }
   }
 
@@ -258,11 +251,9 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
     Load::of([&](int i) {
       BoundsOf<T>& sum = sums[j * Width + i];
       sum.add(old[j].wide(i));
-      const Verdict verdict = sum.verdict({dtype_of<T>});
-      if (std::is_integral_v<T> || (verdict.decided && !args.force_exact))
-        return from_bits<T>(verdict.bits);
-      undecided |= 1U << (j * Width + i);
-      return old[j][i];
+      T result = old[j][i];
+      if (!args.rule.decide(sum, piece.rows, result)) undecided |= 1U << (j * Width + i);
+      return result;
     }).store(out(j));
   }
   return undecided;
@@ -312,15 +303,16 @@ __global__ void __launch_bounds__(scatter_threads)
       out = from_bits<T>(static_cast<std::uint64_t>(out) + static_cast<std::uint64_t>(total));
     } else {
       total.add(double{kit::widen(out)});
-      out = from_bits<T>(round_leading(total.take_leading(), {dtype_of<T>}));
+      out = args.rule.round(total.take_leading(),
+                            args.rule.averages ? sorted.length_of(sorted.key_at_cut(cut)) : 0);
     }
   }
 }
 
 template <class T>
-void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) {
-  const kit::DeviceLimits device = cuda::limits();
-  const ScatterPlan plan = plan_scatter(scatter, sizeof(typename TotalOf<T>::type), device);
+void scatter_as(const Call& call, const Scatter& scatter, const kit::DeviceLimits& device,
+                FunctionRef<void()> copy_input) {
+  const SortPlan plan = plan_sort(scatter, sizeof(typename TotalOf<T>::type), device);
   const auto sum = plan.packed       ? sum_kernel<1, kit::Pack<T>::width, T>
                    : plan.width == 1 ? sum_kernel<1, 1, T>
                                      : sum_kernel<spread_width, 1, T>;
@@ -335,8 +327,7 @@ void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> co
       .row_size = scatter.columns.axes[0].size,
       .step = carries_terms ? plan.payload_bytes / size_of(scatter.dtype) : scatter.repeat_stride,
       .out = static_cast<T*>(scatter.out_data),
-      .alpha = checked_scalar<T>(call.name(), "alpha", scatter.alpha),
-      .force_exact = scatter.force_exact};
+      .rule = ResultRule<T>(call, scatter)};
   Grouping grouping(call, scatter, plan);
   const Scratch scratch(call, [&](ScratchLayout& layout) {
     grouping.place(layout);
@@ -360,8 +351,9 @@ void scatter_as(const Call& call, const Scatter& scatter, FunctionRef<void()> co
 
 }  // namespace
 
-void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> copy_input) {
-  dispatch(scatter.dtype, [&]<class T>(T) { scatter_as<T>(call, scatter, copy_input); });
+void scatter_by_sorting(const Call& call, const Scatter& scatter, const kit::DeviceLimits& device,
+                        FunctionRef<void()> copy_input) {
+  dispatch(scatter.dtype, [&]<class T>(T) { scatter_as<T>(call, scatter, device, copy_input); });
 }
 
 }  // namespace gridstride::detail

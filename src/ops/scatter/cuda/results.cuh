@@ -1,0 +1,54 @@
+// From the sum of one destination's terms to its result.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "core/checks.hpp"
+#include "exact/cuda/bounds.cuh"
+#include "exact/cuda/fixed_sum.cuh"
+#include "ops/scatter/arithmetic.hpp"
+#include "ops/scatter/problem.hpp"
+#include "traverse/bits.hpp"
+
+namespace gridstride::detail {
+
+/// An exact sum that can take an output's initial value and the products alpha * term.
+template <class T>
+using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
+
+template <class T>
+struct ResultRule {
+  kit::Wide<T> alpha;
+  bool averages;
+  bool force_exact;
+
+  ResultRule(const Call& call, const Scatter& scatter)
+      : alpha(checked_scalar<T>(call.name(), "alpha", scatter.alpha)),
+        averages(scatter.averages),
+        force_exact(scatter.force_exact) {}
+
+  /// Sets `result` if the bounds on a sum of `count` terms decide it, and says whether they do.
+  __device__ bool decide(const BoundsOf<T>& sum, std::int64_t count, T& result) const {
+    const Verdict verdict = kit::is_float16<T> && averages ? sum.verdict({dtype_of<kit::Wide<T>>})
+                                                           : sum.verdict({dtype_of<T>});
+    if (kit::is_float<T> && (!verdict.decided || force_exact)) return false;
+    result = finish(verdict.bits, count);
+    return true;
+  }
+
+  /// The result for an exact sum of `count` terms.
+  __device__ T round(const LeadingBits& sum, std::int64_t count) const {
+    return finish(round_leading(sum, {averages ? dtype_of<kit::Wide<T>> : dtype_of<T>}), count);
+  }
+
+ private:
+  __device__ T finish(std::uint64_t sum, std::int64_t count) const {
+    if constexpr (kit::is_float<T>) {
+      if (averages) return mean_of<T>(from_bits<kit::Wide<T>>(sum), count);
+    }
+    return from_bits<T>(sum);
+  }
+};
+
+}  // namespace gridstride::detail
