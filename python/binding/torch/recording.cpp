@@ -1,7 +1,6 @@
 #include "torch/recording.hpp"
 
-#include <nanobind/stl/vector.h>
-
+#include <algorithm>
 #include <array>
 
 #include "core/overlap.hpp"
@@ -43,78 +42,77 @@ class TensorAllocator : public Allocator {
 }  // namespace
 
 Recording::Recording(nb::handle steps) {
-  const Items tensors(steps.attr("tensors"));
-  slots_.resize(tensors.size());
+  const auto view_of = [](nb::handle tensor) {
+    return ArrayReader().read("replay", detail::tensor("a tensor"), tensor);
+  };
+  const nb::object slot_of = steps.attr("slot_of");
+  const auto given = nb::cast<std::size_t>(steps.attr("given"));
+  const auto operand_of = [&](nb::handle tensor, std::vector<Operand>& of_arguments) {
+    const Operand operand{nb::cast<std::size_t>(slot_of(tensor)), view_of(tensor)};
+    if (operand.slot < given) of_arguments.push_back(operand);
+    return operand;
+  };
+  for (const nb::handle tensor : steps.attr("allocated")) {
+    allocations_.push_back({view_of(tensor)});
+    abi().get_dtype(OwnedTensor(abi().from_python(tensor)).get(), &allocations_.back().dtype);
+  }
   for (const nb::handle step : steps.attr("launches")) {
     const Items fields(step);
     Launch& launch =
         launches_.emplace_back(nb::cast<const detail::Operator&>(fields[0]), fields[3]);
-    launch.inputs = nb::cast<std::vector<int>>(fields[1]);
-    launch.outputs = nb::cast<std::vector<int>>(fields[2]);
-    const auto read = [&](const auto& parameters, const std::vector<int>& used, bool is_written) {
-      for (std::size_t k = 0; k < used.size(); ++k) {
-        if (used[k] < 0) continue;
-        Slot& slot = slots_.at(used[k]);
-        slot.view = ArrayReader().read(launch.converted.where(), parameters[k], tensors[used[k]]);
-        slot.is_written |= is_written;
-        abi().get_dtype(OwnedTensor(abi().from_python(tensors[used[k]])).get(), &slot.dtype);
-        device_ = slot.view->device();
-      }
-    };
-    read(launch.callee.signature.inputs, launch.inputs, false);
-    read(launch.callee.signature.outputs, launch.outputs, true);
+    for (const nb::handle input : fields[1]) {
+      launch.inputs.emplace_back();
+      if (!input.is_none()) launch.inputs.back() = operand_of(input, read_);
+    }
+    for (const nb::handle output : fields[2])
+      launch.outputs.push_back(operand_of(output, written_));
   }
-  results_ = nb::cast<std::vector<int>>(steps.attr("results"));
-}
-
-View Recording::view_at(std::size_t slot, void* address) const {
-  const View& view = *slots_[slot].view;  // NOLINT(*-unchecked-optional-access)
-  return {address, view.dtype(), view.shape(), view.strides(), device_};
+  for (const nb::handle result : steps.attr("results"))
+    results_.push_back(nb::cast<std::size_t>(slot_of(result)));
 }
 
 /// Of an operator's checks, only these depend on addresses.
 bool Recording::find_addresses(std::span<const TensorHandle> arguments, void** addresses) const {
+  const auto find = [&](const std::vector<Operand>& operands, const auto& get_data) {
+    return std::ranges::all_of(operands, [&](const Operand& operand) {
+      if (!get_data.succeeds(arguments[operand.slot], &addresses[operand.slot])) return false;
+      const auto address = reinterpret_cast<std::uintptr_t>(addresses[operand.slot]);
+      return !may_lack_memory(operand.at(addresses)) &&
+             address % size_of(operand.view.dtype()) == 0;
+    });
+  };
+  const auto overlaps_written = [&](const Operand& operand) {
+    return std::ranges::any_of(written_, [&](const Operand& written) {
+      return written.slot != operand.slot &&
+             detail::may_overlap(written.at(addresses), operand.at(addresses));
+    });
+  };
   // Those that are written come first, since copying a lazy clone moves its views too.
-  for (const bool is_written : {true, false}) {
-    for (std::size_t k = 0; k < arguments.size(); ++k) {
-      if (!slots_[k].view || slots_[k].is_written != is_written) continue;
-      const auto& get_data = is_written ? abi().get_data_to_write : abi().get_data_to_read;
-      if (!get_data.succeeds(arguments[k], &addresses[k])) return false;
-      const View view = view_at(k, addresses[k]);
-      const auto address = reinterpret_cast<std::uintptr_t>(view.data());
-      if (may_lack_memory(view) || address % size_of(view.dtype()) != 0) return false;
-    }
-  }
-  for (std::size_t k = 0; k < arguments.size(); ++k) {
-    for (std::size_t other = 0; slots_[k].is_written && other < arguments.size(); ++other) {
-      if (other != k && slots_[other].view &&
-          detail::may_overlap(view_at(k, addresses[k]), view_at(other, addresses[other])))
-        return false;
-    }
-  }
-  return true;
+  return find(written_, abi().get_data_to_write) && find(read_, abi().get_data_to_read) &&
+         std::ranges::none_of(written_, overlaps_written) &&
+         std::ranges::none_of(read_, overlaps_written);
 }
 
-void Recording::run(const Launch& launch, void* const* addresses) const {
+void Recording::run(const Launch& launch, void* const* addresses) {
   std::array<std::optional<ConstView>, most_tensors> read;
   std::array<std::optional<View>, most_tensors> written;
   std::array<detail::Input, most_tensors> inputs;
   std::array<detail::Output, most_tensors> outputs;
   for (std::size_t k = 0; k < launch.inputs.size(); ++k) {
-    const int slot = launch.inputs[k];
-    if (slot >= 0) inputs.at(k) = read.at(k).emplace(view_at(slot, addresses[slot]));
+    if (const auto& input = launch.inputs[k])
+      inputs.at(k) = read.at(k).emplace(input->at(addresses));
   }
-  for (std::size_t k = 0; k < launch.outputs.size(); ++k) {
-    const int slot = launch.outputs[k];
-    outputs.at(k) = written.at(k).emplace(view_at(slot, addresses[slot]));
-  }
+  for (std::size_t k = 0; k < launch.outputs.size(); ++k)
+    outputs.at(k) = written.at(k).emplace(launch.outputs[k].at(addresses));
   detail::Arguments arguments = launch.converted.arguments();
   arguments.inputs = std::span(inputs).first(launch.inputs.size());
   arguments.outputs = std::span(outputs).first(launch.outputs.size());
+
+  const Device device = launch.outputs[0].view.device();
+  void* const stream = device.is_cuda() ? abi().current_stream(device.index()) : nullptr;
   TensorAllocator allocator;
-  void* const stream = device_.is_cuda() ? abi().current_stream(device_.index()) : nullptr;
   launch.callee.run(
-      detail::Call(arguments.where, device_, {static_cast<CUstream_st*>(stream), &allocator}),
+      detail::Call(arguments.where, device, {static_cast<CUstream_st*>(stream), &allocator}),
       arguments);
 }
 
@@ -122,16 +120,17 @@ bool Recording::replay(std::span<const TensorHandle> arguments, Value* results) 
   std::array<void*, most_tensors> addresses{};
   if (!find_addresses(arguments, addresses.data())) return false;
   std::array<OwnedTensor, most_tensors> made;
-  for (std::size_t k = arguments.size(); k < slots_.size(); ++k) {
-    const View view = view_at(k, nullptr);
-    made.at(k) = new_tensor(view.shape(), view.strides(), slots_[k].dtype, device_);
-    if (made[k] == nullptr) return false;
-    addresses[k] = address_of(made[k]);
+  std::size_t slot = arguments.size();
+  for (const auto& [view, dtype] : allocations_) {
+    made.at(slot) = new_tensor(view.shape(), view.strides(), dtype, view.device());
+    if (made[slot] == nullptr) return false;
+    addresses[slot] = address_of(made[slot]);
+    ++slot;
   }
   for (const Launch& launch : launches_) run(launch, addresses.data());
-  for (const int slot : results_) {
-    TensorHandle result = made[slot].release();
-    if (result == nullptr) abi().copy_handle(arguments[slot], &result);
+  for (const std::size_t returned : results_) {
+    TensorHandle result = made[returned].release();
+    if (result == nullptr) abi().copy_handle(arguments[returned], &result);
     *results++ = value_of(result);
   }
   return true;

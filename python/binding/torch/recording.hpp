@@ -14,8 +14,8 @@ namespace gridstride::python::torch {
 /// The most tensors that a recorded call has, with those that it allocates.
 inline constexpr std::size_t most_tensors = 12;
 
-/// New tensors, calls of native operators, and results. A *slot* stands for a tensor: the first
-/// slots for those among the arguments, in order, and the others for the new ones.
+/// New tensors, calls of native operators, and results. A *slot* is a tensor's number: first come
+/// those among the arguments, in order, and then the new ones.
 class Recording {
  public:
   /// From the `Steps` of gridstride/torch/_replay.py. It needs the GIL, and nothing else here does.
@@ -29,12 +29,14 @@ class Recording {
   bool replay(std::span<const TensorHandle> arguments, Value* results) const;
 
  private:
-  struct Slot {
-    /// With the recorded address. It is empty if no operator gets the tensor.
-    std::optional<View> view;
-    bool is_written = false;
-    /// PyTorch's number for the element type.
-    std::int32_t dtype = 0;
+  /// A view that starts where the tensor in `slot` does.
+  struct Operand {
+    View at(void* const* addresses) const {
+      return {addresses[slot], view.dtype(), view.shape(), view.strides(), view.device()};
+    }
+
+    std::size_t slot;
+    View view;
   };
 
   struct Launch {
@@ -43,19 +45,25 @@ class Recording {
 
     const detail::Operator& callee;
     Converted converted;
-    /// Slots, or -1 for an input that is left out.
-    std::vector<int> inputs;
-    std::vector<int> outputs;
+    std::vector<std::optional<Operand>> inputs;
+    std::vector<Operand> outputs;
   };
 
-  View view_at(std::size_t slot, void* address) const;
-  bool find_addresses(std::span<const TensorHandle> arguments, void** addresses) const;
-  void run(const Launch& launch, void* const* addresses) const;
+  struct Allocation {
+    View view;
+    /// PyTorch's number for the element type.
+    std::int32_t dtype = 0;
+  };
 
-  Device device_;
-  std::vector<Slot> slots_;
+  bool find_addresses(std::span<const TensorHandle> arguments, void** addresses) const;
+  static void run(const Launch& launch, void* const* addresses);
+
+  /// The operands that are views of arguments.
+  std::vector<Operand> written_;
+  std::vector<Operand> read_;
+  std::vector<Allocation> allocations_;
   std::list<Launch> launches_;
-  std::vector<int> results_;
+  std::vector<std::size_t> results_;
 };
 
 }  // namespace gridstride::python::torch

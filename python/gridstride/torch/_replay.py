@@ -1,9 +1,9 @@
 """Records what a replacement does for a call, so that the native module can do it again alone.
 
-Most replacements only read their tensors' shapes and strides, allocate with `empty_strided`, and
-`launch`. Those steps then hold for every call with the same shapes, strides, types and other
-arguments. A replacement that does anything else with a tensor is not recorded, and always runs in
-Python. None may depend on global state.
+Most replacements only read their tensors' shapes and strides, make views, allocate with
+`empty_strided`, and `launch`. Those steps then hold for every call with the same shapes, strides,
+types and other arguments. A replacement that does anything else with a tensor is not recorded, and
+always runs in Python. None may depend on global state.
 """
 
 import contextlib
@@ -24,6 +24,10 @@ _METHODS = "__len__", "numel", "stride", "is_contiguous", "is_floating_point", "
 _HARMLESS = frozenset(
     [getattr(torch.Tensor, name).__get__ for name in _PROPERTIES]
     + [getattr(torch.Tensor, name) for name in (*_METHODS, "is_neg")]
+    + [torch.broadcast_tensors]
+)
+_VIEWS = frozenset(
+    getattr(torch.Tensor, name) for name in ("view", "reshape", "expand", "movedim", "as_strided")
 )
 
 # The native module's letters for the types in a schema.
@@ -32,19 +36,25 @@ _LEVELS = {"Optional": "?", "List": "["}
 
 
 class Steps(NamedTuple):
-    """A number stands for a place in `tensors`, or is -1 for an input that is left out."""
+    """What the native module replays. The slots number the given tensors, and then the new ones."""
 
-    # Those among the arguments, and then the new ones.
-    tensors: Sequence[Array]
-    # An operator, its inputs, its outputs and its attributes.
-    launches: Sequence[tuple[_native.Operator, list[int], list[int], tuple[Any, ...]]]
-    results: Sequence[int]
+    given: int
+    allocated: Sequence[Array]
+    launches: Sequence[memory.Launch]
+    results: Sequence[Array]
+    # A view has the slot of the tensor that it is made from.
+    slot_of: Callable[[Array], int]
 
 
 def _fills_new_tensors() -> bool:
     """A replay would pay for that, where the Python kernel's allocator skips it."""
     is_wanted = torch.utils.deterministic.fill_uninitialized_memory
     return bool(is_wanted and torch.are_deterministic_algorithms_enabled())
+
+
+def _starts_like(view: Array, base: Array) -> bool:
+    """`reshape` may have made a copy."""
+    return bool(private.is_alias_of(view, base) and view.storage_offset() == base.storage_offset())
 
 
 class Recorder(torch.overrides.TorchFunctionMode):
@@ -54,13 +64,18 @@ class Recorder(torch.overrides.TorchFunctionMode):
         super().__init__()
         self._function = function
         self._used: set[Any] = set()
+        self._views: list[tuple[Array, Array]] = []
         self.steps: Steps | None = None
 
     def __torch_function__(
         self, function: Any, _: Any, arguments: Sequence[Any] = (), options: Any = None
     ) -> Any:
-        self._used.add(function)
-        return function(*arguments, **options or {})
+        result = function(*arguments, **options or {})
+        if function in _VIEWS and _starts_like(result, arguments[0]):
+            self._views.append((result, arguments[0]))
+        else:
+            self._used.add(function)
+        return result
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         with self, memory.logged() as log:
@@ -70,29 +85,23 @@ class Recorder(torch.overrides.TorchFunctionMode):
             values = [*arguments, *options.values()]
             items = [x for value in values for x in (value if type(value) is list else (value,))]
             given = [x for x in items if isinstance(x, torch.Tensor)]
-            self.steps = _steps_of(given, log, result if type(result) is tuple else (result,))
+            self.steps = self._steps_of(given, log, result if type(result) is tuple else (result,))
         return result
 
-
-def _steps_of(given: list[Array], log: memory.Log, results: Sequence[Any]) -> Steps | None:
-    tensors = given + log.allocated
-    places = {id(tensor): place for place, tensor in enumerate(tensors)}
-    written = {id(output) for _, _, outputs, _ in log.launches for output in outputs}
-    read = {id(x) for _, inputs, _, _ in log.launches for x in inputs if x is not None}
-    is_closed = (
-        len(places) == len(tensors) <= _native.most_recorded_tensors  # no tensor came twice
-        and read | written <= places.keys()
-        and {*map(id, log.allocated), *map(id, results)} <= written
-        and len({*map(id, results)}) == len(results)
-    )
-    if not is_closed:
-        return None
-
-    def find(values: Sequence[Any]) -> list[int]:
-        return [-1 if value is None else places[id(value)] for value in values]
-
-    launches = [(op, find(ins), find(outs), rest) for op, ins, outs, rest in log.launches]
-    return Steps(tensors, launches, find(results))
+    def _steps_of(self, given: list[Array], log: memory.Log, results: Sequence[Any]) -> Any:
+        """None, unless every tensor has a slot, and each result is the whole of a slot."""
+        tensors = given + log.allocated
+        slots = {id(tensor): slot for slot, tensor in enumerate(tensors)}
+        has_slots = len(slots) == len(tensors) <= _native.most_recorded_tensors  # none came twice
+        if not has_slots or len(slots.keys() & map(id, results)) != len(results):
+            return None
+        for view, base in self._views:
+            if id(base) in slots:
+                slots[id(view)] = slots[id(base)]
+        operands = [x for step in log.launches for x in (*step.inputs, *step.outputs)]
+        if not all(x is None or id(x) in slots for x in operands):
+            return None
+        return Steps(len(given), log.allocated, log.launches, results, lambda x: slots[id(x)])
 
 
 private.hide_from_dynamo(Recorder.__init__)

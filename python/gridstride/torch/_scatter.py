@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from .._core.arguments import MAX_RANK
 from .._core.primitive import Array
 from .._frameworks.torch.memory import launch
@@ -103,18 +104,13 @@ def _embedding_backward(
 ) -> Any:
     if gradient.ndim == 0 or math.prod(gradient.shape[:-1]) != indices.numel():
         raise Refusal("expected a row of the gradient for each index")
-    indices = indices.reshape(-1)
-    terms = gradient.reshape(len(indices), gradient.shape[-1])
-    if scale_by_frequency:  # a 16-bit sum may overflow where the mean does not
-        terms = terms.to(torch.promote_types(terms.dtype, torch.float32))
-    total = terms.new_zeros(count, terms.shape[1])
-    index_add(total, 0, indices, terms, out=(total,))
-    if scale_by_frequency:
-        uses = indices.new_zeros(count, dtype=torch.int64)
-        index_add(uses, 0, indices, ones_for(indices), out=(uses,))
-        total = total.div_(uses.clamp_(min=1)[:, None]).to(gradient.dtype)
-    if 0 <= padding < count:
-        total[padding].zero_()
+    width, operator = gradient.shape[-1], _native.operators["embedding_backward"]
+    if indices.ndim != 1 or gradient.ndim != 2:
+        indices, gradient = indices.reshape(-1), gradient.reshape(indices.numel(), width)
+    if count < 0:
+        raise Refusal("expected a number of rows that is not negative")
+    total = result(gradient, (count, width), layout((count, width), False), gradient.dtype, None)
+    launch(operator, (gradient, indices), (total,), (count, padding, scale_by_frequency))
     return total
 
 

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -114,7 +115,10 @@ def copied_into_zeros(x):
         (copied, True),
         (lambda x: copied(copied(x)), True),
         (lambda x: copied(x).add_(0), False),
+        (lambda x: copied(x.view(3, 1).reshape(3)), True),
+        (lambda x: copied(x).view(3), False),
         (lambda x: copied(x[:]), False),
+        (lambda x: copied(x.expand(2, 3).reshape(6).as_strided([3], [1])), False),
         (lambda x: copied(x) if x.sum() < 1e9 else None, False),
         (lambda x: copied(x) if x.data_ptr() else None, False),
         (copied_into_zeros, False),
@@ -135,6 +139,16 @@ def test_only_a_kernel_that_allocates_and_launches_is_recorded(kernel, is_replay
             x = draw("cpu", 3, seed=seed)
             assert_same(torch.ops.replayed.copy(x), x)
         assert _native.replay_count() - before == (is_replayed and not hides)
+
+
+@every_torch_device
+@pytest.mark.parametrize("look_up", [functional.embedding, lambda index, table: table[index]])
+def test_the_gradient_of_a_batch_of_look_ups_is_replayed(device, look_up):
+    table, index = draw(device, 9, 4), torch.tensor([[1, 8, 1], [0, 1, 8]], device=device)
+    with recorded(device, lambda: step(partial(look_up, index), table)):
+        table, index = table.flip(0), index.flip(1) // 2
+        uses = index.flatten().bincount(minlength=9)
+        assert_same(step(partial(look_up, index), table)[1], 2 * table * uses[:, None] + 0)
 
 
 def test_a_call_is_not_replayed_where_new_tensors_would_be_filled():

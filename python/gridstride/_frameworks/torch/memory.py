@@ -24,11 +24,18 @@ class OutOfMemoryError(MemoryError, torch.OutOfMemoryError):
     """Caught by handlers that were written for either library."""
 
 
+class Launch(NamedTuple):
+    operator: _native.Operator
+    inputs: Sequence[Any]
+    outputs: Sequence[Array]
+    attributes: tuple[Any, ...]
+
+
 class Log(NamedTuple):
     """The results of `empty_strided`, and the arguments of `launch`."""
 
     allocated: list[Array]
-    launches: list[tuple[_native.Operator, Sequence[Any], Sequence[Array], tuple[Any, ...]]]
+    launches: list[Launch]
 
 
 class _Thread(threading.local):
@@ -107,7 +114,7 @@ def launch(
     if counts.ACTIVE:
         counts.count_launched(operator.name)
     if _thread.log:
-        _thread.log.launches.append((operator, inputs, outputs, attributes))
+        _thread.log.launches.append(Launch(operator, inputs, outputs, attributes))
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
