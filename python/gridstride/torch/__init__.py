@@ -20,6 +20,7 @@ from . import (  # noqa: F401
     _reduce,
     _resampling,
     _routes,
+    _scans,
     _scatter,
     _sparse,
     _torchvision,

@@ -28,6 +28,8 @@ def _repeats_with(operator: str, arguments: Sequence[Any]) -> bool:
         return not any(arguments[3:4])
     if operator in ("scatter_reduce", "index_reduce"):
         return arguments[4] in ("amax", "amin")
+    if operator in ("cumprod", "_logcumsumexp"):  # but for one long row, which is ours if real
+        return not arguments[0].is_complex() or arguments[0].numel() not in arguments[0].shape
     if operator == "nll_loss2d_forward":
         return bool(arguments[3] == 0)  # it has no reduction
     return "unpool" not in operator and _ONE_WRITER.fullmatch(operator) is not None

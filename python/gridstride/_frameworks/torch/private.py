@@ -139,6 +139,11 @@ COMPILER_NAMES = {
     "lower_index_put": "torch._inductor.lowering:index_put_impl_",
     "call_index_put": "torch._inductor.lowering:index_put_fallback",
     "scatter_calls_kernel": "torch._inductor.lowering:use_scatter_fallback",
+    "rewrite_joint_graph": f"{INDUCTOR}:joint_graph_passes",
+    "is_ahead_of_time": "torch._inductor.virtualized:V.aot_compilation",
+    "split_scan": "torch._inductor.ir:Scan.num_splits",
+    "is_known": "torch.fx.experimental.symbolic_shapes:statically_known_true",
+    "holds": "torch.fx.experimental.symbolic_shapes:guard_or_false",
 }
 
 

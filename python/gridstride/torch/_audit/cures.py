@@ -23,7 +23,7 @@ _BY_NAME = {
     r".*attention": f"{_ONE_LINE}. PyTorch then chooses an attention kernel that repeats.",
     r"histc": "Use bucketize and bincount.",
     r"put": "Use index_put_ on a flattened view.",
-    r"logcumsumexp|_logcumsumexp": "Compute it on the CPU.",
+    r"_?logcumsumexp|cumprod": "With gridstride enabled, it repeats for real numbers.",
     r"(scatter|index)_reduce": "With gridstride enabled, the reductions 'sum' and 'mean' repeat.",
 }
 

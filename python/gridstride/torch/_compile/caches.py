@@ -50,8 +50,9 @@ def follow_switch(devices: Sequence[str], undo: contextlib.ExitStack) -> None:
 
 @functools.cache
 def _fingerprint() -> str:
-    """Of the rules in this package, so that a change to them leaves no old code in use."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    """Of the drop-in, so that a change to its rules leaves no old code in use."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = b"".join(path.read_bytes() for path in paths)
     return f"{_native.version} {hashlib.sha256(sources).hexdigest()}"
 
 

@@ -26,9 +26,10 @@ def wrap(name: str, wrapper: Callable[..., Any], undo: contextlib.ExitStack | No
         return wrapper(original, *arguments, **options)
 
     stored = vars(owner).get(attribute, original)
+    is_static = isinstance(stored, staticmethod | classmethod)  # `original` holds its class
     if undo is not None:
         undo.callback(setattr, owner, attribute, stored)
-    setattr(owner, attribute, staticmethod(call) if isinstance(stored, staticmethod) else call)
+    setattr(owner, attribute, staticmethod(call) if is_static else call)
 
 
 def wrap_entry(
@@ -39,5 +40,15 @@ def wrap_entry(
 ) -> None:
     """The same for a function in a table, if the table has it."""
     if key in table:
+        add_entry(table, key, functools.partial(wrapper, table[key]), undo)
+
+
+def add_entry(
+    table: MutableMapping[Any, Any], key: Any, function: Any, undo: contextlib.ExitStack
+) -> None:
+    """In the place of any that the table has."""
+    if key in table:
         undo.callback(table.__setitem__, key, table[key])
-        table[key] = functools.partial(wrapper, table[key])
+    else:
+        undo.callback(table.pop, key, None)
+    table[key] = function
