@@ -276,10 +276,18 @@ PROBES = dict(
 )
 
 
-def _cumsum(x: Any) -> Any:
-    return x.cumsum(0)
+def _compiled_scan(name: str, values: Maker) -> tuple[str, Probe]:
+    def scan(x: Any) -> Any:
+        return getattr(torch, name)(x, 0)
+
+    return _probe(name, lambda x: torch.compile(scan)(x), values, note="compiled")
 
 
 COMPILED_PROBES = dict(
-    [_probe("cumsum", lambda x: torch.compile(_cumsum)(x), fixed(LONG), note="compiled")]
+    [
+        _compiled_scan("cumsum", trained(LONG)),
+        # PyTorch would trace its gradient with a step for each element.
+        _compiled_scan("cumprod", near_one(LONG, spread=1e-3, trains=False)),
+        _compiled_scan("logcumsumexp", trained(LONG)),
+    ]
 )

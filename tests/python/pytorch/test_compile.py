@@ -93,6 +93,23 @@ def test_a_missing_private_name_gives_a_warning_and_leaves_the_rest_working(monk
     assert counts.launched == {"interpolate": 1}
 
 
+@pytest.mark.parametrize(
+    ("missing", "hooks"),
+    [
+        ("is_known", {"lower_index_put"}),
+        ("lowerings", {"rewrite_joint_graph"}),
+        ("describe_graph", set()),  # or their code would be cached as PyTorch's own
+    ],
+)
+def test_a_missing_name_costs_only_the_hooks_that_need_it(monkeypatch, missing, hooks):
+    importlib.import_module(private.INDUCTOR)
+    originals = {x: private.compiler_name(x) for x in ("lower_index_put", "rewrite_joint_graph")}
+    monkeypatch.setitem(private.COMPILER_NAMES, missing, "torch:gone")
+    with pytest.warns(RuntimeWarning, match=r"torch\.gone"), gt.enabled("cpu"):
+        changed = {x for x in originals if private.compiler_name(x) is not originals[x]}
+    assert changed == hooks
+
+
 @pytest.mark.inductor
 @pytest.mark.parametrize("compiles_first", [False, True])
 def test_in_a_new_process(compiles_first):

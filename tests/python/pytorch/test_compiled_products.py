@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import gridstride.torch as gt
 from dropin import draw, moving_strides, replaced
 from gridstride._frameworks.torch.counts import count_calls
-from kinds import assert_same, every_torch_device
+from kinds import assert_same, every_torch_device, need
 
 SOURCES, TARGETS, EDGES, WIDTH = 7, 5, 23, 6
 
@@ -54,6 +54,7 @@ each_back_end = pytest.mark.parametrize(
 
 def graph(device="cpu", dtype=torch.float64, sizes=(SOURCES, TARGETS, EDGES, WIDTH)):
     """Features of the sources and of the targets, and each edge's weight, source and target."""
+    need(device)
     sources, targets, edges, width = sizes
     generator = torch.Generator().manual_seed(0)
     ends = [torch.randint(n, (edges,), generator=generator).to(device) for n in (sources, targets)]
@@ -99,6 +100,7 @@ PRODUCTS = {
         0, j, -(x[i] * (i > 1)[:, None]) / w.exp()[:, None].expand(-1, WIDTH) * w[0]
     ),
     "columns": lambda x, y, w, i, j: y.T.index_add(1, j, w * x.T[:, i]),
+    "a transposed tensor": lambda x, y, w, i, j: y.T.contiguous().T.index_put((j,), x[i], True),
     "a batch": lambda x, y, w, i, j: add_rows(zeros(batched(y)), j, batched(x)[:, i], 1),
     "rows of two axes": lambda x, y, w, i, j: y.view(-1, 2, 3).index_add(
         0, j, x.view(-1, 2, 3)[i] * w[:, None, None]
@@ -137,11 +139,6 @@ def train(function, *inputs):
     return result, *torch.autograd.grad(result, leaves, gradient, materialize_grads=True)
 
 
-def side_by_side(calls):
-    """One graph for all, since each compilation takes a while. They share no input."""
-    return lambda *inputs: [call(*inputs[5 * n : 5 * n + 5]) for n, call in enumerate(calls)]
-
-
 def saved_sizes(function, *inputs):
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(
@@ -152,30 +149,22 @@ def saved_sizes(function, *inputs):
 
 
 @each_back_end
-def test_each_spelling_is_a_product_in_both_passes(build, device):
-    def run(function):
-        inputs = [x.requires_grad_(x.is_floating_point()) for _ in PRODUCTS for x in graph(device)]
-        results = function(*inputs)
-        torch.autograd.backward(results, [y.detach().cos() for y in results])
-        gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in inputs]
-        return {
-            name: (results[n], moving_strides(results[n]), gradients[5 * n : 5 * n + 3])
-            for n, name in enumerate(PRODUCTS)
-        }
-
-    function = side_by_side(list(PRODUCTS.values()))
-    wanted = run(function)
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_each_spelling_is_a_product_in_both_passes(build, device, name):
+    wanted = train(PRODUCTS[name], *graph(device))
     with replaced(device) as counts:
-        torch.testing.assert_close(run(build(function)), wanted)
-    assert counts.launched == {"sparse_matmul": 2 * len(PRODUCTS)}
+        ours = train(build(PRODUCTS[name]), *graph(device))
+    assert counts.launched == {"sparse_matmul": 2}
+    torch.testing.assert_close(ours, wanted)
+    assert moving_strides(ours[0]) == moving_strides(wanted[0])
 
 
-def test_what_only_resembles_a_product_is_left_alone():
-    function, inputs = side_by_side(list(NEAR_MISSES.values())), graph() * len(NEAR_MISSES)
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_what_only_resembles_a_product_is_left_alone(name):
     with replaced("cpu") as counts:
-        ours = dict(zip(NEAR_MISSES, interpreted(function)(*inputs), strict=True))
-    torch.testing.assert_close(ours, dict(zip(NEAR_MISSES, function(*inputs), strict=True)))
+        ours = interpreted(NEAR_MISSES[name])(*graph())
     assert "sparse_matmul" not in counts.launched
+    torch.testing.assert_close(ours, NEAR_MISSES[name](*graph()))
 
 
 def test_messages_are_not_saved_for_the_gradient_of_the_weights():

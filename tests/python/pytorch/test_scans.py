@@ -6,11 +6,9 @@ from functools import partial
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache, run_and_get_code
 
-import gridstride.torch as gt
-from dropin import deterministic, draw, replaced
+from dropin import draw, replaced
 from gridstride.torch._compile.scans import decompose
 from gridstride.torch._scans import BLOCK, SCANS, in_blocks, scan_long_row
 from kinds import assert_same
@@ -56,7 +54,7 @@ def test_only_one_long_row_of_floats_is_ours():
 @pytest.mark.parametrize("name", ["cumprod", "logcumsumexp"])
 def test_a_long_eager_scan_repeats_in_every_form(name):
     scan, x = getattr(torch, name), terms(name, "cuda", LONG, dtype=torch.float32)
-    with gt.enabled("cuda", strict=True), replaced("cuda") as counts:
+    with replaced("cuda") as counts:
         first = scan(x, 0)
         forms = [lambda: scan(x, -1), lambda: scan(x, 0, out=x.new_empty(0))]
         forms += [lambda: x.clone().cumprod_(0)] if name == "cumprod" else []
@@ -84,7 +82,6 @@ def test_a_decomposed_scan_serves_all_long_sizes_with_one_graph():
         return x.cumsum(0), x.cumprod(0, dtype=torch.float32), x.T.logcumsumexp(-1)
 
     torch.compiler.reset()
-    counters.clear()
     compiled = torch.compile(scans, backend=back_end, fullgraph=True, dynamic=True)
     for length in 9 * BLOCK + 3, 12 * BLOCK, 11 * BLOCK - 1:
         x = terms("cumprod", "cpu", length, 3)
@@ -102,7 +99,7 @@ def test_compiled_scans_repeat_and_never_look_back(is_dynamic):
 
     x = terms("cumprod", "cuda", LONG, dtype=torch.float32)
     torch.compiler.reset()
-    with fresh_cache(), deterministic():
+    with fresh_cache(), torch._inductor.config.patch(compile_threads=1):
         compiled = torch.compile(scans, fullgraph=True, dynamic=is_dynamic)
         with replaced("cuda") as counts:
             first, code = run_and_get_code(compiled, x)
