@@ -51,6 +51,15 @@ def test_only_one_long_row_of_floats_is_ours():
     torch.testing.assert_close(scan_long_row("cumprod", column, -2, dtype=torch.float16), wanted)
 
 
+def test_a_row_of_complex_numbers_is_not_passed_over_in_silence():
+    x = terms("cumprod", "cuda", 2 * BLOCK, 2, dtype=torch.complex64)
+    with replaced("cuda") as counts:
+        x.cumprod(0)
+        assert not counts.unrepeatable
+        x[:, 0].cumprod(0)
+    assert counts.unrepeatable == {"cumprod": 1}
+
+
 @pytest.mark.parametrize("name", ["cumprod", "logcumsumexp"])
 def test_a_long_eager_scan_repeats_in_every_form(name):
     scan, x = getattr(torch, name), terms(name, "cuda", LONG, dtype=torch.float32)

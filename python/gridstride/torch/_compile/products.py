@@ -40,9 +40,8 @@ def _positions(write: Writer, index: Index, table: Node) -> Node:
         return vector
     wrapped = write(aten.add.Tensor, vector, write.size(table, index.axis))
     is_negative, fits = write(aten.lt.Scalar, vector, 0), write(aten.ge.Scalar, wrapped, 0)
-    return write(
-        aten.where.self, write(aten.logical_and.default, is_negative, fits), wrapped, vector
-    )
+    counts_from_end = write(aten.logical_and.default, is_negative, fits)
+    return write(aten.where.self, counts_from_end, wrapped, vector)
 
 
 def _working_type(messages: Messages) -> torch.dtype:
