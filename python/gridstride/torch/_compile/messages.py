@@ -163,7 +163,6 @@ def _scattered(node: Node) -> tuple[Index | None, Any]:
 
 
 def as_product(node: Node) -> Product | None:
-
     rows, terms = _scattered(node)
     if rows is None or value_of(node).ndim < 2:
         return None
