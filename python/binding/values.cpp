@@ -34,6 +34,9 @@ constexpr int dlpack_pinned = 3;
 constexpr std::array all_dtypes{DType::float32, DType::int64, DType::bfloat16,   DType::float16,
                                 DType::float64, DType::int32, detail::byte_dtype};
 
+/// No view starts this far into its tensor.
+constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
+
 void check_rank(const char* where, const char* name, std::size_t rank) {
   if (rank <= max_rank) return;
   fail<ValueError>(where, "expected ", name, " to have at most ", max_rank, " axes, got ", rank,
@@ -239,7 +242,8 @@ View ArrayReader::read(const char* where, const TensorParameter& parameter, nb::
   }
   const View result = from_dlpack(where, parameter, tensor);
   device_ = result.device();
-  has_seen_low_address_ |= may_lack_memory(result);
+  has_seen_low_address_ |=
+      reinterpret_cast<std::uintptr_t>(result.data()) < largest_offset && result.count() != 0;
   return result;
 }
 

@@ -61,13 +61,6 @@ nb::handle name_of(DType dtype);
 View view_of_spec(const char* where, const detail::TensorParameter& parameter, nb::handle shape,
                   nb::handle dtype_name);
 
-/// Whether it has elements, and an address so low that it may be only an offset from null. A view
-/// of a PyTorch tensor without memory has such an address.
-inline bool may_lack_memory(const ConstView& view) {
-  constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
-  return reinterpret_cast<std::uintptr_t>(view.data()) < largest_offset && view.count() != 0;
-}
-
 /// Reads the arrays of one call.
 ///
 /// An array comes as an object with DLPack's C exchange API, as a DLPack capsule, or as a tuple
@@ -80,7 +73,8 @@ class ArrayReader {
   /// The stream that the framework of those arrays now uses on their device.
   CUstream_st* current_stream() const;
 
-  /// Whether any of them `may_lack_memory`.
+  /// Whether any of them has elements, and an address so low that it may be only an offset from
+  /// null. A view of a PyTorch tensor without memory has such an address.
   bool has_seen_low_address() const { return has_seen_low_address_; }
 
  private:

@@ -147,8 +147,12 @@ class Kernel {
     std::shared_ptr<const Recording> recording;
   };
 
+  // Neither of these waits for the lock, which a forked child may have inherited from a thread that
+  // it does not have. The call then goes to Python.
+
   Entry count_call(const Key& key) {
-    const std::lock_guard lock(mutex_);
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return {};
     auto found = entries_.find(key.bytes());
     if (found == entries_.end()) {
       if (entries_.size() >= most_keys) entries_.clear();
@@ -161,8 +165,8 @@ class Kernel {
   void remember(const Key& key, nb::handle steps) {
     if (steps.is_none()) return;
     auto recording = std::make_shared<const Recording>(steps);
-    const std::lock_guard lock(mutex_);
-    entries_[std::string(key.bytes())] = {recorded_call, std::move(recording)};
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) entries_[std::string(key.bytes())] = {recorded_call, std::move(recording)};
   }
 
   /// `python.call(function, python.keys, *arguments)`, with the last ones as keywords.

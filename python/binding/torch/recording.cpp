@@ -76,9 +76,13 @@ bool Recording::find_addresses(std::span<const TensorHandle> arguments, void** a
   const auto find = [&](const std::vector<Operand>& operands, const auto& get_data) {
     return std::ranges::all_of(operands, [&](const Operand& operand) {
       if (!get_data.succeeds(arguments[operand.slot], &addresses[operand.slot])) return false;
-      const auto address = reinterpret_cast<std::uintptr_t>(addresses[operand.slot]);
-      return !may_lack_memory(operand.at(addresses)) &&
-             address % size_of(operand.view.dtype()) == 0;
+      std::int64_t offset = 0;
+      abi().get_offset(arguments[operand.slot], &offset);
+      // A tensor without memory lies at its offset from null.
+      const auto address = reinterpret_cast<std::int64_t>(addresses[operand.slot]);
+      const int size = size_of(operand.view.dtype());
+      const bool has_memory = address != 0 && address != offset * size;
+      return (has_memory && address % size == 0) || operand.view.count() == 0;
     });
   };
   const auto overlaps_written = [&](const Operand& operand) {

@@ -11,6 +11,10 @@ namespace {
 
 const Abi* loaded = nullptr;
 
+struct NotInspected : std::logic_error {
+  NotInspected() : std::logic_error("PyTorch's converter did not inspect its argument") {}
+};
+
 /// For objects that the `Abi` keeps until the process ends.
 nb::handle kept(nb::object object) { return object.release(); }
 
@@ -80,7 +84,7 @@ void Abi::rethrow(const std::exception_ptr& error) const {
     reinterpret_cast<bool (*)(void*, PyObject*, bool)>(convert_to_symbolic_bool_)(
         converter, raising.ptr(), true);
   });
-  std::rethrow_exception(error);
+  throw NotInspected();
 }
 
 const Abi& abi() { return *loaded; }
@@ -88,10 +92,9 @@ const Abi& abi() { return *loaded; }
 void load_abi(nb::handle bridge) {
   if (loaded != nullptr) return;
   auto candidate = std::make_unique<const Abi>(bridge);
-  struct Probe : std::exception {};
   try {
-    candidate->rethrow(std::make_exception_ptr(Probe()));
-  } catch (const Probe&) {  // the converter did not inspect the object
+    candidate->rethrow(std::make_exception_ptr(std::runtime_error("a trial")));
+  } catch (const NotInspected&) {
     throw nb::key_error(nb::str(bridge.attr("CONVERTER")).c_str());
   } catch (const std::exception&) {
     loaded = candidate.release();

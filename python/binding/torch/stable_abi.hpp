@@ -67,6 +67,7 @@ class Abi {
   Function<TensorHandle, std::int64_t*> get_rank{this, "aoti_torch_get_dim"};
   Function<TensorHandle, std::int64_t**> get_sizes{this, "aoti_torch_get_sizes"};
   Function<TensorHandle, std::int64_t**> get_strides{this, "aoti_torch_get_strides"};
+  Function<TensorHandle, std::int64_t*> get_offset{this, "aoti_torch_get_storage_offset"};
   Function<TensorHandle, std::int32_t*> get_dtype{this, "aoti_torch_get_dtype"};
   Function<TensorHandle, std::int32_t*> get_device_type{this, "aoti_torch_get_device_type"};
   Function<TensorHandle, std::int32_t*> get_device_index{this, "aoti_torch_get_device_index"};

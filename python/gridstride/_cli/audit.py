@@ -6,6 +6,7 @@ import importlib.util
 import os
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,32 +37,38 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def _as_main(command: Sequence[str]) -> Iterator[None]:
-    """The arguments and the import path that `python script.py` would have."""
-    arguments, path = sys.argv, sys.path[:]
+    """The arguments and the import path that `python script.py` would have.
+
+    Afterwards the report goes to our own streams, wherever the script has sent its output.
+    """
+    before = sys.argv, sys.path[:], sys.stdout, sys.stderr
     sys.argv = list(command)
     if not getattr(sys.flags, "safe_path", False):
         sys.path[:1] = [os.path.dirname(os.path.realpath(command[0]))]
     try:
         yield
     finally:
-        sys.argv, sys.path[:] = arguments, path
+        sys.argv, sys.path[:], sys.stdout, sys.stderr = before
 
 
-def _run_to_first_step(command: Sequence[str]) -> str | None:
+def _run_to_first_step(command: Sequence[str], report: Any) -> str | None:
     """Why there was no step, if there was none."""
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     has_stepped = False
+    audited = os.getpid(), threading.get_ident()
 
     def stop(*_: Any) -> None:
         nonlocal has_stepped
-        has_stepped = True
-        raise _Stepped
+        # Schedulers and checkpoints take steps that train nothing.
+        if report.has_backward and (os.getpid(), threading.get_ident()) == audited:
+            has_stepped = True
+            raise _Stepped
 
-    failure = "ended without an optimiser step"
+    failure = "ended without an optimiser step that follows a backward pass on its main thread"
     with register_optimizer_step_post_hook(stop), _as_main(command):
         try:
-            runpy.run_path(command[0], run_name="__main__")
+            runpy.run_path(os.path.abspath(command[0]), run_name="__main__")
         except _Stepped:
             pass
         except SystemExit as exit:
@@ -91,7 +98,7 @@ def main(options: argparse.Namespace) -> int:
         except RuntimeError as error:
             return _complain(str(error))
     with drop_in.audit() as report:
-        failure = _run_to_first_step(options.script)
+        failure = _run_to_first_step(options.script, report)
     if not failure or not report.clean:  # "clean" would mislead, of a step that never came
         print(report)
     if failure:

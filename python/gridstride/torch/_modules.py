@@ -132,5 +132,6 @@ def revert(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _ORIGINALS:
             module.__class__ = _ORIGINALS[type(module)]
-            del module._converted, module.__module__
+            for mark in "_converted", "__module__":
+                vars(module).pop(mark, None)
     return model

@@ -24,7 +24,7 @@ _SORTED_ON_REQUEST = "index_add", "scatter_add", "_index_put_impl", "embedding_d
 
 def _repeats_with(operator: str, arguments: Sequence[Any]) -> bool:
     """For the operators that add only with some arguments."""
-    if operator in ("_index_put_impl", "put"):  # without `accumulate`, they only copy
+    if operator == "_index_put_impl":  # without `accumulate` it only copies
         return not any(arguments[3:4])
     if operator in ("scatter_reduce", "index_reduce"):
         return arguments[4] in ("amax", "amin")

@@ -64,6 +64,29 @@ def test_a_script_that_fails_or_never_steps_is_not_clean(run, text, words):
     assert words in errors
 
 
+RACING = TRAINING.format("torch.ones(2).put_(torch.tensor([0]), torch.ones(1))")
+
+
+def test_a_step_before_any_backward_pass_does_not_count(run):
+    status, out, _ = run(RACING.replace("for _ in", "optimiser.step()\nfor _ in"))
+    assert (status, "put_" in out) == (1, True)
+
+
+def test_training_on_another_thread_is_not_clean(run):
+    thread = f"threading.Thread(target=exec, args=({RACING!r}, {{}}))"
+    status, out, errors = run(f"import threading\nt = {thread}\nt.start(), t.join()")
+    assert (status, out) == (2, "went on\n" * 2)
+    assert "main thread" in errors
+
+
+def test_the_script_may_change_its_folder_and_its_output(tmp_path, monkeypatch, capsys):
+    start = "import io, os, sys; os.chdir('/'); open(__file__).close(); sys.stdout = io.StringIO()"
+    (tmp_path / "train.py").write_text(f"{start}\n{RACING}")
+    monkeypatch.chdir(tmp_path)
+    assert main(["audit", "train.py"]) == 1
+    assert "put_" in capsys.readouterr().out
+
+
 def test_a_missing_script_is_named(tmp_path, capsys):
     assert main(["audit", str(tmp_path / "absent.py")]) == 2
     assert "absent.py" in capsys.readouterr().err

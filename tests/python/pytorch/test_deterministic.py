@@ -144,6 +144,23 @@ def test_revert_gives_back_the_original():
         gt.revert(None)
 
 
+def test_a_module_that_was_built_converted_can_be_reverted():
+    kind = type(gt.convert(nn.AvgPool2d(2)))
+    assert type(gt.revert(kind(2))) is nn.AvgPool2d
+
+
+def test_an_audit_counts_the_calls_of_converted_modules():
+    with gt.audit() as report:
+        gt.convert(nn.AvgPool2d(2))(torch.ones(1, 2, 2))
+    assert report.launched == {"avg_pool": 1}
+    assert "avg_pool(1)" in str(report)
+
+
+def test_strict_mode_refuses_put_even_without_accumulation():
+    with gt.enabled("cpu", strict=True), pytest.raises(RuntimeError, match="call of put_"):
+        torch.zeros(2).put_(torch.tensor([0, 0]), torch.ones(2))
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_export_is_the_originals(dynamo):

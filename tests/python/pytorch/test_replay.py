@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import gc
+import mmap
 import weakref
 from functools import partial
 
@@ -14,10 +15,10 @@ import gridstride as gs
 import gridstride.torch
 from dropin import deterministic, draw, replaced, run_python, step
 from gridstride import _native
-from gridstride._frameworks.torch import private
+from gridstride._frameworks.torch import bridge, private
 from gridstride._frameworks.torch.memory import launch
 from gridstride._ops.elementwise import COPY
-from gridstride.torch import _table
+from gridstride.torch import _pooling, _table
 from gridstride.torch._results import row_major_result
 from kinds import assert_same, every_torch_device, need
 
@@ -98,6 +99,37 @@ def test_lazy_tensors_in_a_replay(device):
         assert_same((-x).scatter_add_(0, index, torch._neg_view(x)), -wanted)
         zeros = torch._efficientzerotensor(8, dtype=x.dtype, device=device)[4:]
         assert_same(x.clone().scatter_add_(0, index, zeros), kept)
+
+
+@pytest.mark.parametrize(
+    ("raised", "seen"),
+    [
+        (KeyboardInterrupt, KeyboardInterrupt),
+        (AttributeError, RuntimeError),
+        (MemoryError, torch.OutOfMemoryError),
+    ],
+)
+def test_any_error_gets_out_and_its_traceback_can_be_inspected(monkeypatch, raised, seen):
+    def broken(*_):
+        raise raised("a defect")
+
+    monkeypatch.setattr(_pooling, "launch", broken)
+    with gridstride.torch.enabled("cpu"), pytest.raises(seen, match="a defect") as caught:
+        functional.avg_pool2d(torch.ones(1, 2, 2), 2)
+    values = [value for entry in caught.traceback for value in entry.locals.values()]
+    assert len([value for value in values if isinstance(value, bridge.Raising)]) == 1
+    assert not [value for value in values if isinstance(value, complex)]
+
+
+def test_a_tensor_at_a_low_address_is_replayed():
+    """A Python that is not position-independent has its heap there."""
+    low = 0x40  # MAP_32BIT
+    memory = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE | low)
+    x = torch.frombuffer(memory, dtype=torch.float32).view(1, 32, 32).normal_()
+    if x.data_ptr() >= 2**32:
+        pytest.skip("this system maps nothing low")
+    with recorded("cpu", lambda: functional.avg_pool2d(x, 2)):
+        assert_same(functional.avg_pool2d(x, 2), gs.avg_pool2d(x, 2))
 
 
 def copied(x):

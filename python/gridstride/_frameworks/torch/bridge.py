@@ -14,14 +14,22 @@ tensors_of_handles, handle_of_tensor = private.tensors_of_handles, private.handl
 
 
 class Raising:
-    """`isinstance` cannot ask what it is without raising the error that `fail` does."""
+    """The first `isinstance` that asks what it is raises the error that `fail` does.
+
+    It stays in that error's traceback, where it must be an ordinary object.
+    """
 
     def __init__(self, fail: Callable[[], None]) -> None:
         self._fail = fail
 
     def __getattribute__(self, name: str) -> Any:
+        fail = object.__getattribute__(self, "__dict__").pop("_fail", None)
+        if fail is None:
+            return object.__getattribute__(self, name)
         try:
-            object.__getattribute__(self, "_fail")()
+            fail()
+        except AttributeError as error:  # which `isinstance` would swallow
+            raise RuntimeError(str(error)) from error
         except MemoryError as error:
             if isinstance(error, torch.OutOfMemoryError):
                 raise

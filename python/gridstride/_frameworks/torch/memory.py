@@ -107,9 +107,12 @@ def launch(
         is_ordinary = False
     if not (is_ordinary and operator.try_run(None, _allocate_scratch, inputs, outputs, attributes)):
         where = operator.name
-        for output in outputs:  # first, since copying a lazy clone moves its views too
-            _stand_in(where, output, is_written=True)
-        inputs = [_stand_in(where, x, False) if isinstance(x, TensorBase) else x for x in inputs]
+        with private.without_torch_function():  # no mode or subclass needs to see these questions
+            for output in outputs:  # first, since copying a lazy clone moves its views too
+                _stand_in(where, output, is_written=True)
+            inputs = [
+                _stand_in(where, x, False) if isinstance(x, TensorBase) else x for x in inputs
+            ]
         operator.run(None, _allocate_scratch, inputs, outputs, attributes)
     if counts.ACTIVE:
         counts.count_launched(operator.name)

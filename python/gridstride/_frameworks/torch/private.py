@@ -42,6 +42,7 @@ is_key_included = torch._C._dispatch_tls_is_dispatch_key_included
 is_subclass_like = torch._C._dispatch_isTensorSubclassLike
 has_functorch_transforms = torch._C._are_functorch_transforms_active
 PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+without_torch_function = torch._C.DisableTorchFunction
 NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
 
 # The dispatcher.

@@ -43,6 +43,7 @@ def audit() -> Iterator[Report]:
         counts = undo.enter_context(count_calls())
         counts.on_unrepeatable = watcher.note_hand_back
         undo.callback(lambda: report.replaced.update(counts.served))
+        undo.callback(lambda: report.launched.update(counts.launched))
         undo.enter_context(sources.recording_forward_calls())
         routes.keep(watcher, undo)
         unseen.watch(watcher, undo)

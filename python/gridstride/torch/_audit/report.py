@@ -68,6 +68,8 @@ class Report:
 
     # How many calls gridstride served.
     replaced: dict[str, int] = field(default_factory=dict)
+    # How often each of gridstride's own operators ran, for converted modules and direct calls too.
+    launched: dict[str, int] = field(default_factory=dict)
     # Calls that gridstride handed back to a kernel which may not repeat.
     fell_back: dict[str, Finding] = field(default_factory=dict)
     would_raise: dict[str, Finding] = field(default_factory=dict)
@@ -76,6 +78,8 @@ class Report:
     unseen: dict[str, Finding] = field(default_factory=dict)
     # How many calls were run again and compared.
     compared: int = 0
+    # Whether the block ran a backward pass.
+    has_backward: bool = False
 
     @property
     def has_findings(self) -> bool:
@@ -101,6 +105,7 @@ class Report:
         ):
             if findings:
                 lines += _table(title, findings)
-        served = ", ".join(f"{name}({calls})" for name, calls in sorted(self.replaced.items()))
+        counted = sorted((self.replaced or self.launched).items())
+        served = ", ".join(f"{name}({calls})" for name, calls in counted)
         lines += ["", "Served by gridstride", *_wrap(served or "nothing", "  ")]
         return "\n".join([*lines, "", *_wrap(_CAVEAT)])

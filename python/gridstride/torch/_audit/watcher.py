@@ -83,6 +83,7 @@ class Watcher(private_audit.DispatchMode):
         options: dict[str, Any] | None = None,
     ) -> Any:
         options = options or {}
+        self.report.has_backward |= private_audit.current_node() is not None
         if not private_audit.is_overload(operator):
             self.note_unseen(operator.name(), unseen.HIGHER_ORDER)
             return operator(*arguments, **options)

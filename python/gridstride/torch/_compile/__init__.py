@@ -20,7 +20,6 @@ from ..._frameworks.torch import private
 from .._imports import when_imported
 from .._table import INSTALLERS, Installer
 from . import caches, inductor, products, resizing, scans
-from .patches import warn_of
 
 
 class Step(NamedTuple):
@@ -54,7 +53,7 @@ def _run_steps(module: str, devices: Sequence[str], undo: contextlib.ExitStack) 
                 step.install(devices, undo_step)
                 undo.push(undo_step.pop_all())
         except private.MissingName as error:
-            warn_of(error, step.loss)
+            error.warn(step.loss)
             if step.is_needed_by_rest:
                 return
 

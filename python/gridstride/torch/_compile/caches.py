@@ -9,7 +9,7 @@ from typing import Any
 
 from ... import _native
 from ..._frameworks.torch import private
-from .patches import warn_of, wrap
+from .patches import wrap
 
 WITHOUT_GUARD = "call torch.compiler.reset() after each enable or disable"
 
@@ -32,7 +32,7 @@ def _add_guard(original: Callable[..., Any], builder: Any, guard: Any) -> None:
     try:
         private.add_guard(builder, lambda _: devices == _guarded, text)
     except private.MissingName as error:
-        warn_of(error, WITHOUT_GUARD)
+        error.warn(WITHOUT_GUARD)
 
 
 @functools.cache

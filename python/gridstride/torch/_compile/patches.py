@@ -2,18 +2,10 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-import torch
-
 from ..._frameworks.torch import private
-
-
-def warn_of(error: private.MissingName, loss: str) -> None:
-    message = f"gridstride needs {error}, which PyTorch {torch.__version__} lacks; {loss}"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def wrap(name: str, wrapper: Callable[..., Any], undo: contextlib.ExitStack | None) -> None:
