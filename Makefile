@@ -2,8 +2,8 @@
 .PHONY: demo test test-cpp test-python test-inductor test-large test-install test-mindspore \
         sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
         bench bench-cpp bench-python bench-pooling bench-sampling \
-        bench-sums bench-sweep bench-models bench-small-steps bench-docs repeatability pitfalls \
-        module lint format configure clean
+        bench-sums bench-sweep bench-models bench-small-steps bench-hunt bench-cliffs \
+        bench-docs repeatability pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -95,6 +95,10 @@ bench-models: module
 
 bench-small-steps: module
 	@PYTHONPATH=python $(PYTHON) benchmarks/small_steps.py '$(FILTER)' $(OPTIONS)
+
+bench-cliffs: LIST := --cliffs
+bench-hunt bench-cliffs: module
+	@PYTHONPATH=python $(PYTHON) benchmarks/hunt.py '$(FILTER)' $(LIST) $(OPTIONS)
 
 # It tries PyTorch's operators on the GPU, and rewrites the list in docs/pytorch.md.
 repeatability: module

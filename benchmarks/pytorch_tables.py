@@ -1,7 +1,8 @@
-"""The tables of the drop-in: whole models, small steps, and the operators that do not repeat."""
+"""The tables of the drop-in: whole models, single calls, and the operators that do not repeat."""
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from operator import itemgetter
 from statistics import geometric_mean
 from typing import Any, TypeAlias
@@ -13,7 +14,12 @@ from markdown_table import Column, having, markdown, number, table
 Profile: TypeAlias = Mapping[str, tuple[float, float]]
 
 STOCK, DETERMINISTIC = "PyTorch", "deterministic"
+# It names gridstride's own time on ordinary data, beside that on hard data.
+ORDINARY = "ordinary"
 REPEATS = "repeats"
+# A drawn call is too slow if it takes more than so many times PyTorch's time, and more than so many
+# microseconds. A shorter one hides behind the host time of a step.
+ALLOWED_RATIO, NOTICED_MICROSECONDS = 2, 50
 # A profile shows this many kernels, and this many characters of a name.
 SHOWN_KERNELS, NAME_LENGTH = 12, 140
 
@@ -122,6 +128,94 @@ def small_steps_table(rows: list[Row]) -> str:
         Column("Times PyTorch's", lambda row: number(_ratio(row), ".2f")),
     ]
     return table(rows, {"Step": itemgetter("case"), "Input": itemgetter("size")}, columns)
+
+
+def _is_noticed(row: Row) -> bool:
+    return microseconds(row) > NOTICED_MICROSECONDS
+
+
+def is_too_slow(row: Row) -> bool:
+    """A row of the fixed list has its own limit, however short it is."""
+    if "allowed" not in row:
+        return _is_noticed(row) and _ratio(row) > ALLOWED_RATIO
+    baseline = ORDINARY if ORDINARY in row["times"] else STOCK
+    return bool(microseconds(row) > row["allowed"] * microseconds(row, baseline))
+
+
+def _side_by_side(row: Row) -> dict[str, str]:
+    """The figures of one pass, by their titles. A time from the wall clock has a star."""
+    names = {STOCK: "PyTorch", OURS: "`enable()`"}
+    times = {name: row["times"].get(who, {}) for who, name in names.items()}
+    cells = {
+        f"{name} µs": number(own.get("device", math.nan))
+        + "\\*" * (row["device"] == "cuda" and "wall" in own)
+        for name, own in times.items()
+    }
+    cells["Times PyTorch's"] = number(_ratio(row), ".2f") if row["agrees"] else "failed"
+    for name, own in times.items():
+        cells[f"{name} MiB"] = number(own.get("peak_bytes", math.nan) / 2**20, ".0f")
+    return cells
+
+
+def _from_cells(lines: Sequence[Mapping[str, str]]) -> str:
+    return markdown(list(lines[0]), (list(line.values()) for line in lines)) if lines else ""
+
+
+def cliffs_table(rows: list[Row]) -> str:
+    return _from_cells(
+        [
+            {"Call": row["case"], "Type": row["dtype"], "Pass": row["pass"]}
+            | _side_by_side(row)
+            | {"Times its ordinary time": number(microseconds(row) / microseconds(row, ORDINARY))}
+            for row in rows
+        ]
+    )
+
+
+def _compared(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if not math.isnan(_ratio(row))]
+
+
+def slowest_table(rows: list[Row], count: int) -> str:
+    """The passes that take long enough to be noticed, and lose most against PyTorch."""
+    slowest = sorted(filter(_is_noticed, _compared(rows)), key=_ratio, reverse=True)
+    return _from_cells(
+        [
+            {"Number": str(row["number"])}
+            | _side_by_side(row)
+            | {"Pass": ", ".join(row[key] for key in ("case", "pass", "dtype", "arguments"))}
+            for row in slowest[:count]
+        ]
+    )
+
+
+def hunt_table(rows: list[Row]) -> str:
+    """The distribution of gridstride's time over PyTorch's, for each family and for all."""
+
+    def line(name: str, own: list[Row]) -> dict[str, str]:
+        ratios = [_ratio(row) for row in _compared(own)]
+        noticed = [_ratio(row) for row in _compared(own) if _is_noticed(row)]
+        edges = 0, 0.5, 1, ALLOWED_RATIO, math.inf
+        counts = [sum(low < ratio <= high for ratio in ratios) for low, high in pairwise(edges)]
+        above, long = f"Above {ALLOWED_RATIO}", f"over {NOTICED_MICROSECONDS} µs"
+        return {
+            "Family": name,
+            "Calls": str(len({row["size"] for row in own})),
+            "Failed": str(sum(not row["agrees"] for row in own)),
+            "Passes": str(len(ratios)),
+            "Geometric mean": f"{geometric_mean(ratios):.2f}" if ratios else "",
+            **{
+                f"{a} to {b}": str(n)
+                for (a, b), n in zip(pairwise(edges), counts[:-1], strict=False)
+            },
+            above: str(counts[-1]),
+            f"{above} and {long}": str(sum(map(is_too_slow, own))),
+            f"Worst {long}": number(max(noticed, default=math.nan), ".2f"),
+        }
+
+    families = dict.fromkeys(row["family"] for row in rows)
+    lines = [line(family, having(rows, {"family": family})) for family in families]
+    return _from_cells([*lines, line("All", rows)])
 
 
 def _verdict(row: Row, who: str) -> str:

@@ -13,7 +13,13 @@ from gridstride._catalogue.libraries import LAYOUTS
 from gridstride._catalogue.resampling import OTHER
 from gridstride._catalogue.sampling import HALF_CLAMPED, ONE_CELL
 from markdown_table import Column, having, markdown, number, table
-from pytorch_tables import models_table, repeatability_table, small_steps_table
+from pytorch_tables import (
+    cliffs_table,
+    hunt_table,
+    models_table,
+    repeatability_table,
+    small_steps_table,
+)
 
 Cells = Mapping[str, Callable[[Row], str]]
 # Each has a title, its value in a row, and a format.
@@ -307,6 +313,8 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "textbook": textbook_table,
     "models": models_table,
     "small_steps": small_steps_table,
+    "hunt": hunt_table,
+    "cliffs": cliffs_table,
     "repeatability": repeatability_table,
 }
 
