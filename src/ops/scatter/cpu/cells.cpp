@@ -82,7 +82,7 @@ class SlabWorker {
         totals_(is_float(dtype_) && dtype_ != DType::float64 ? totals_for<float>(plan) : 0) {
     tables_.reserve(plan.threads_per_slab);
     for (std::int64_t i = 0; i < plan.threads_per_slab; ++i)
-      tables_.emplace_back(summation, plan.cells, plan.hashed);
+      tables_.emplace_back(summation, plan.cells, plan.hashed, plan.threads_per_slab > 1);
   }
 
   void run(const Slab& slab, std::int64_t positions, bool threaded) {
@@ -91,11 +91,8 @@ class SlabWorker {
     parallel_for(parts, static_cast<double>(parts * bytes_per_thread),
                  [&](std::int64_t begin, std::int64_t end) {
                    for (std::int64_t part = begin; part < end; ++part) {
-                     Table& table = tables_[part];
-                     table.clear();
-                     slab.for_each_batch(part_start(positions, parts, part),
-                                         part_start(positions, parts, part + 1),
-                                         [&](Batch& batch) { table.add(batch); });
+                     tables_[part].fill(slab, part_start(positions, parts, part),
+                                        part_start(positions, parts, part + 1));
                    }
                  });
 

@@ -1,5 +1,6 @@
 #include "ops/scatter/cpu/slab.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 
@@ -35,7 +36,12 @@ bool Fibers::interleaved() const {
 }
 
 Slab::Slab(const Fibers& fibers, std::int64_t first, int width)
-    : fibers_(fibers), width_(width), divisor_(width) {
+    : fibers_(fibers),
+      width_(width),
+      is_fiber_major_(fibers.out_step == 1),
+      index_step_(is_fiber_major_ ? 1 : width),
+      fiber_step_(is_fiber_major_ ? fibers.scatter.limit : 1),
+      divisor_(std::max(index_step_, fiber_step_)) {
   for (int fiber = 0; fiber < width; ++fiber) {
     const auto place = fibers.map.locate(first + fiber);
     const auto& at = place.offsets;
@@ -43,6 +49,17 @@ Slab::Slab(const Fibers& fibers, std::int64_t first, int width)
     index_[fiber] = at[Scatter::index];
     out_[fiber] = at[Scatter::out] + fibers.keys.locate(at[Scatter::key]).offsets[Scatter::out];
   }
+  for (int fiber = width - 1; fiber >= 0; --fiber) {
+    const bool continues = fiber + 1 < width && out_[fiber + 1] == out_[fiber] + fiber_step_;
+    adjacent_[fiber] = continues ? adjacent_[fiber + 1] + 1 : 1;
+  }
+}
+
+std::int64_t Slab::contiguous_targets(std::int64_t target) const {
+  const auto [index, fiber] = split(target);
+  if (is_fiber_major_) return adjacent_[fiber] * fiber_step_ - index;
+  const bool is_dense = adjacent_[0] == width_ && fibers_.out_step == width_;
+  return is_dense ? size() - target : adjacent_[fiber];
 }
 
 /// Calls `read(slot, fiber, offset)` for `rows` positions of each fiber in one operand. The loop
@@ -72,15 +89,15 @@ void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
                           FunctionRef<void(Batch&)> visit) const {
   const Scatter& scatter = fibers_.scatter;
   Batch batch;
-  const std::int64_t width = width_;
-  const std::int64_t step = Batch::capacity / width;
+  const std::int64_t step = Batch::capacity / width_;
   for (std::int64_t first = begin; first < end; first += step) {
     const auto rows = static_cast<int>(std::min(step, end - first));
     batch.count = rows * width_;
     with_indices(scatter, [&](const auto* indices) {
       for_each_term(indices, sizeof(*indices), Scatter::index, first, rows,
-                    [&batch, indices, width](int slot, int fiber, std::int64_t offset) {
-                      batch.targets[slot] = indices[offset] * width + fiber;
+                    [&batch, indices, index_step = index_step_, fiber_step = fiber_step_](
+                        int slot, int fiber, std::int64_t offset) {
+                      batch.targets[slot] = indices[offset] * index_step + fiber * fiber_step;
                     });
     });
     dispatch(scatter.dtype, [&]<class T>(T) {

@@ -5,7 +5,8 @@
 
 #include <cstdint>
 
-#include "ops/scatter/problem.hpp"
+#include "ops/scatter/cpu/traversals.hpp"
+#include "traverse/streaming.hpp"
 
 namespace gridstride::detail::cpu {
 
@@ -39,7 +40,17 @@ struct Batch {
   double terms[capacity];
 };
 
-/// `width` consecutive fibers. Index i in fiber f has the target i * width + f.
+/// Prefetches `count` elements from element `first` on, which need not exist or begin a cache line.
+template <class T>
+[[gnu::always_inline]] inline void prefetch_run(const T* data, std::int64_t first,
+                                                std::int64_t count) {
+  constexpr std::int64_t size = sizeof(T);
+  prefetch(data, first * size, (count - 1) * size + cache_line_bytes);
+}
+
+/// `width` consecutive fibers. Targets follow the output's memory where they can. Index i in fiber
+/// f has the target f * limit + i if a fiber's destinations are contiguous, and otherwise i * width
+/// + f.
 class Slab {
  public:
   /// More fibers read longer runs of an interleaved source, and need a larger table.
@@ -52,22 +63,94 @@ class Slab {
   /// Calls `visit` on batches of the terms at positions [begin, end) of every fiber.
   void for_each_batch(std::int64_t begin, std::int64_t end, FunctionRef<void(Batch&)> visit) const;
 
+  /// Calls `add(target, term)` for each of those terms, with no batches. They must be floats `T`.
+  template <class T, class Add>
+  void for_each_float(std::int64_t begin, std::int64_t end, Add add) const;
+
+  /// The end of the targets.
+  std::int64_t size() const { return width_ * fibers_.scatter.limit; }
+
   std::int64_t out_offset(std::int64_t target) const {
-    const auto [index, fiber] = divisor_.divmod_small(target);
-    return out_[fiber] + static_cast<std::int64_t>(index) * fibers_.out_step;
+    const auto [index, fiber] = split(target);
+    return out_[fiber] + index * fibers_.out_step;
   }
 
+  /// How many targets from this one on have consecutive elements of the output.
+  std::int64_t contiguous_targets(std::int64_t target) const;
+
  private:
+  /// How far ahead interleaved fibers are prefetched. More hide a longer wait, but positions that
+  /// lie a power of two apart then evict each other.
+  static constexpr std::int64_t prefetched_positions = 8;
+
+  struct Destination {
+    std::int64_t index;
+    std::int64_t fiber;
+  };
+
+  Destination split(std::int64_t target) const {
+    const auto [quotient, remainder] = divisor_.divmod_small(target);
+    const auto outer = static_cast<std::int64_t>(quotient);
+    const auto inner = static_cast<std::int64_t>(remainder);
+    return is_fiber_major_ ? Destination{inner, outer} : Destination{outer, inner};
+  }
+
   template <class Read>
   void for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
                      Read read) const;
 
   const Fibers& fibers_;
   int width_;
+  bool is_fiber_major_;
+  /// What an index and a fiber add to a target.
+  std::int64_t index_step_;
+  std::int64_t fiber_step_;
+  /// Divides by the larger of the two.
   kit::Divisor<std::uint64_t> divisor_;
   std::int64_t source_[max_fibers];
   std::int64_t index_[max_fibers];
   std::int64_t out_[max_fibers];
+  /// For each fiber, how many from it on lie `fiber_step_` apart in the output.
+  int adjacent_[max_fibers];
 };
+
+template <class T, class Add>
+void Slab::for_each_float(std::int64_t begin, std::int64_t end, Add add) const {
+  const auto* const source = static_cast<const T*>(fibers_.scatter.source_data);
+  const std::int64_t source_stride = fibers_.positions.strides[Scatter::source];
+  const std::int64_t index_stride = fibers_.positions.strides[Scatter::index];
+  with_indices(fibers_.scatter, [&]<class Index>(const Index* indices) {
+    const auto visit = [&](int fiber, std::int64_t position) {
+      const std::int64_t index = indices[index_[fiber] + position * index_stride];
+      add(index * index_step_ + fiber * fiber_step_,
+          kit::widen(source[source_[fiber] + position * source_stride]) + 0.0);
+    };
+    if (fibers_.interleaved()) {
+      for (std::int64_t position = begin; position < end; ++position) {
+        const std::int64_t later = position + prefetched_positions;
+        prefetch_run(source, source_[0] + later * source_stride, width_);
+        prefetch_run(indices, index_[0] + later * index_stride, width_);
+#pragma GCC unroll 4
+        for (int fiber = 0; fiber < width_; ++fiber) visit(fiber, position);
+      }
+      return;
+    }
+    // One step reads a cache line of indices, at most. The prefetches run on into the next fibers.
+    constexpr int step = cache_line_bytes / sizeof(std::int64_t);
+    const bool is_contiguous = source_stride == 1 && index_stride == 1 && is_fiber_major_;
+    for (int fiber = 0; fiber < width_; ++fiber) {
+      std::int64_t position = begin;
+      for (; is_contiguous && position + step <= end; position += step) {
+        const T* const terms = source + source_[fiber] + position;
+        const Index* const own = indices + index_[fiber] + position;
+        prefetch(terms, prefetch_distance, 1);
+        prefetch(own, 2 * prefetch_distance, 1);
+        for (int i = 0; i < step; ++i)
+          add(fiber * fiber_step_ + own[i], kit::widen(terms[i]) + 0.0);
+      }
+      for (; position < end; ++position) visit(fiber, position);
+    }
+  });
+}
 
 }  // namespace gridstride::detail::cpu

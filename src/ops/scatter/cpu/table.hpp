@@ -1,6 +1,9 @@
 // A table with one cell for each destination of a slab. A cell is a running sum with an error
-// bound, as in `Method::tracked`. The few sums that their bounds do not decide are added again in
-// fixed point.
+// bound, as in `Method::tracked`. Its result is written in the first of three ways that can:
+//
+// 1. A vector loop takes the exact sums whose destinations are contiguous.
+// 2. A `Tile` takes any sum that its bounds decide.
+// 3. The rest are added again in fixed point.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +13,7 @@
 
 #include "exact/cpu/tile.hpp"
 #include "exact/fixed_sum.hpp"
+#include "ops/scatter/cpu/exact_cells.hpp"
 #include "ops/scatter/cpu/slab.hpp"
 #include "runtime/float_environment.hpp"
 #include "runtime/pages.hpp"
@@ -47,55 +51,68 @@ inline void add_integers(const Batch& batch, double* heads) {
   }
 }
 
-/// Adds the batch by `Method::tracked`. Returns whether any addition to a head was rounded.
+/// Adds one term by `Method::tracked`. Returns the bits of what the addition to the head lost.
+inline std::uint64_t add_tracked(double term, Estimates cell) {
+  const TwoSum head(*cell.head, term);
+  const TwoSum tail(*cell.tail, head.error);
+  *cell.head = head.sum;
+  *cell.tail = tail.sum;
+  if (tail.error != 0) *cell.error += std::abs(tail.error);
+  return std::bit_cast<std::uint64_t>(head.error);
+}
+
+/// Returns whether any addition to a head was rounded.
 inline bool add_tracked(const Batch& batch, Estimates cells) {
   std::uint64_t lost = 0;
   for (int i = 0; i < batch.count; ++i) {
     __builtin_prefetch(cells.head + batch.targets[i + Batch::ahead]);
     __builtin_prefetch(cells.tail + batch.targets[i + Batch::ahead]);
-    const Estimates cell = cells + batch.targets[i];
-    const TwoSum head(*cell.head, batch.terms[i]);
-    const TwoSum tail(*cell.tail, head.error);
-    *cell.head = head.sum;
-    *cell.tail = tail.sum;
-    if (tail.error != 0) *cell.error += std::abs(tail.error);
-    lost |= std::bit_cast<std::uint64_t>(head.error);
+    lost |= add_tracked(batch.terms[i], cells + batch.targets[i]);
   }
   return lost != 0;
+}
+
+/// Adds the terms at positions [begin, end) to the heads. It is not inlined, because its caller
+/// reads the float flags.
+template <class T>
+[[gnu::noinline]] void add_plainly(const Slab& slab, std::int64_t begin, std::int64_t end,
+                                   double* heads) {
+  slab.for_each_float<T>(begin, end,
+                         [heads](std::int64_t cell, double term) { heads[cell] += term; });
 }
 
 /// The cells of one slab. Where few destinations get a term, it is a hash table of those that do.
 class Table {
  public:
-  Table(const Summation& summation, std::int64_t size, bool hashed)
+  /// A table that `is_shared` may absorb others.
+  Table(const Summation& summation, std::int64_t size, bool hashed, bool is_shared)
       : summation_(summation),
         size_(size),
-        untouched_(is_float(summation.factors.dtype) ? -0.0 : 0.0),
+        untouched_(is_float(summation.factors.dtype) ? untouched_head : 0.0),
+        write_exact_(hashed || summation.force_exact || summation.scale.real != 1
+                         ? nullptr
+                         : find_write_exact_cells(summation.factors.dtype)),
+        is_shared_(is_shared),
         parts_(3 * size),
         targets_(hashed ? size : 0),
         cells_{parts_.data(), parts_.data() + size, parts_.data() + 2 * size} {}
 
   std::int64_t size() const { return size_; }
 
-  void clear() {
-    std::fill_n(cells_.head, size_, untouched_);
-    std::fill_n(cells_.tail, 2 * size_, 0);
+  /// Makes it hold the sums of the terms at positions [begin, end) of the slab.
+  void fill(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    if (!std::exchange(is_clear_, !is_shared_)) std::fill_n(cells_.head, size_, untouched_);
+    has_tails_ = false;
+    if (is_shared_) start_tails();
     std::ranges::fill(targets_.span(), vacant);
-  }
-
-  void add(Batch& batch) {
-    find_cells(batch);
-    if (!is_float(summation_.factors.dtype)) return add_integers(batch, cells_.head);
-    // Most batches of narrow terms add up in float64 with no rounding. If the inexact flag shows
-    // that this one did not, undo it and add it again with error tracking.
-    if (!lossy_) {
-      double old[Batch::capacity];
-      FloatFlags::clear();
-      add_plainly(batch, cells_.head, old);
-      if (!FloatFlags::inexact()) return;
-      for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
-    }
-    lossy_ = add_tracked(batch, cells_);
+    const bool has_few = (end - begin) * slab.width() <= max_direct_terms_per_cell * size_;
+    dispatch(summation_.factors.dtype, [&]<class T>(T) {
+      if constexpr (kit::is_float<T>) {
+        if (has_few && size_ <= max_direct_cells && targets_.span().empty())
+          return add_directly<T>(slab, begin, end);
+      }
+      slab.for_each_batch(begin, end, [&](Batch& batch) { add_batch(batch); });
+    });
   }
 
   /// Adds cells [begin, end) of another table.
@@ -106,37 +123,21 @@ class Table {
     }
   }
 
-  /// Writes the results of cells [begin, end). Marks those that stay undecided, and returns whether
-  /// there are any.
+  /// Writes the results of cells [begin, end). Returns whether any stay undecided. Only those are
+  /// then still touched, and their heads are 0.
   bool decide(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    const Estimates cells = cells_;
-    const auto untouched = std::bit_cast<std::uint64_t>(untouched_);
+    if (write_exact_ != nullptr) end = std::min(end, slab.size());
     bool any_undecided = false;
-    for (; begin < end; begin += tile_size) {
-      const std::int64_t last = std::min(begin + tile_size, end);
-      Tile tile(summation_, static_cast<int>(last - begin));
-      const Estimates sums = tile.sums();
-      std::int64_t chosen[tile_size];
-      int count = 0;
-      for (std::int64_t cell = begin; cell < last; ++cell) {
-        chosen[count] = cell;
-        sums.head[count] = cells.head[cell];
-        sums.tail[count] = cells.tail[cell];
-        sums.error[count] = cells.error[cell];
-        count += std::bit_cast<std::uint64_t>(cells.head[cell]) != untouched ? 1 : 0;
+    for (std::int64_t count = 0; begin < end; begin += count) {
+      count = write_exact_ != nullptr ? std::min(slab.contiguous_targets(begin), end - begin) : 0;
+      if (count < max_double_lanes) {
+        count = std::min<std::int64_t>(tile_size, end - begin);
+      } else {
+        // Even parts, so that the last is not too short for a vector.
+        if (count > tile_size) count /= kit::ceil_div<std::int64_t>(count, tile_size);
+        if (write_run(slab, begin, count)) continue;
       }
-      tile.shrink(count);
-      dispatch(summation_.factors.dtype, [&]<class T>(T) {
-        T* outs[tile_size];
-        T values[tile_size];
-        for (int i = 0; i < count; ++i) outs[i] = out_of<T>(slab, chosen[i]);
-        for (int i = 0; i < count; ++i) values[i] = *outs[i];
-        for (const int i : tile.decide(values)) {
-          cells.error[chosen[i]] = undecided;
-          any_undecided = true;
-        }
-        for (int i = 0; i < count; ++i) *outs[i] = values[i];
-      });
+      any_undecided |= decide_tile(slab, begin, begin + count);
     }
     return any_undecided;
   }
@@ -151,15 +152,14 @@ class Table {
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
       for (; end < size_ && used < totals.size(); ++end) {
-        if (cells_.error[end] != undecided) continue;
+        if (!is_touched(end)) continue;
         slots[end] = static_cast<double>(used);
-        cells_.head[end] = 0;
         totals[used] = {};
         totals[used++].add(term_of(*out_of<T>(slab, end)));
       }
       if (used == 0) return;
       const auto total_of = [&](std::int64_t cell) {
-        const bool taken = cell >= begin && cell < end && cells_.error[cell] == undecided;
+        const bool taken = cell >= begin && cell < end && is_touched(cell);
         return taken ? &totals[static_cast<std::size_t>(slots[cell])] : nullptr;
       };
       slab.for_each_batch(0, positions, [&](Batch& batch) {
@@ -178,16 +178,110 @@ class Table {
       });
       const Rounding& rounding = summation_.rounding;
       for (std::int64_t cell = begin; cell < end; ++cell) {
-        if (Total* const total = total_of(cell))
+        if (Total* const total = total_of(cell)) {
           rounding.store(out_of<T>(slab, cell), 0, total->take_rounded(rounding));
+          cells_.head[cell] = untouched_;
+        }
       }
     }
   }
 
  private:
+  /// Up to this many terms for each cell are added without batches. That is faster, but one
+  /// rounding then wastes the plain attempt at a whole slab, and more terms make a rounding
+  /// likelier.
+  static constexpr std::int64_t max_direct_terms_per_cell = 16;
+  /// A larger table outgrows the caches, and only a batch can prefetch its cells.
+  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 21;
+  /// How far ahead short runs of the output are prefetched. It trades as `prefetched_positions`
+  /// does.
+  static constexpr std::int64_t prefetched_runs = 8;
   static constexpr std::int64_t vacant = -1;
-  /// Stored in a cell's `error` to mark it as undecided.
-  static constexpr double undecided = -1;
+
+  bool is_touched(std::int64_t cell) const {
+    return std::bit_cast<std::uint64_t>(cells_.head[cell]) !=
+           std::bit_cast<std::uint64_t>(untouched_);
+  }
+
+  void start_tails() {
+    if (!std::exchange(has_tails_, true)) std::fill_n(cells_.tail, 2 * size_, 0);
+  }
+
+  template <class T>
+  void add_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    // A few narrow terms nearly always add up in float64 with no rounding.
+    if constexpr (!std::is_same_v<T, double>) {
+      if (!lossy_) {
+        FloatFlags::clear();
+        add_plainly<T>(slab, begin, end, cells_.head);
+        if (!FloatFlags::inexact()) return;
+        std::fill_n(cells_.head, size_, untouched_);
+      }
+    }
+    start_tails();
+    std::uint64_t lost = 0;
+    slab.for_each_float<T>(begin, end, [&lost, cells = cells_](std::int64_t cell, double term) {
+      lost |= add_tracked(term, cells + cell);
+    });
+    lossy_ = lost != 0;
+  }
+
+  void add_batch(Batch& batch) {
+    find_cells(batch);
+    if (!is_float(summation_.factors.dtype)) return add_integers(batch, cells_.head);
+    // Most batches of narrow terms add up in float64 with no rounding. If the inexact flag shows
+    // that this one did not, undo it and add it again with error tracking.
+    if (!lossy_) {
+      double old[Batch::capacity];
+      FloatFlags::clear();
+      add_plainly(batch, cells_.head, old);
+      if (!FloatFlags::inexact()) return;
+      for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
+    }
+    start_tails();
+    lossy_ = add_tracked(batch, cells_);
+  }
+
+  /// Writes the exact sums among cells whose destinations are contiguous. Returns whether that is
+  /// all.
+  bool write_run(const Slab& slab, std::int64_t first, std::int64_t count) {
+    const std::int64_t size = size_of(summation_.factors.dtype);
+    const std::int64_t later = first + prefetched_runs * count;
+    if (count <= Slab::max_fibers && later < slab.size())
+      prefetch_run(summation_.out, slab.out_offset(later) * size, count * size);
+    std::byte* const out = summation_.out + slab.out_offset(first) * size;
+    return write_exact_(cells_ + first, has_tails_, out, static_cast<int>(count));
+  }
+
+  /// As `decide`, for up to `tile_size` cells with any sums, anywhere in the output.
+  bool decide_tile(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    const Estimates cells = cells_;
+    Tile tile(summation_, static_cast<int>(end - begin));
+    const Estimates sums = tile.sums();
+    std::int64_t chosen[tile_size];
+    int count = 0;
+    for (std::int64_t cell = begin; cell < end; ++cell) {
+      chosen[count] = cell;
+      sums.head[count] = cells.head[cell];
+      count += is_touched(cell) ? 1 : 0;
+      cells.head[cell] = untouched_;
+    }
+    for (int i = 0; has_tails_ && i < count; ++i) {
+      sums.tail[i] = cells.tail[chosen[i]];
+      sums.error[i] = cells.error[chosen[i]];
+    }
+    tile.shrink(count);
+    return dispatch(summation_.factors.dtype, [&]<class T>(T) {
+      T* outs[tile_size];
+      T values[tile_size];
+      for (int i = 0; i < count; ++i) outs[i] = out_of<T>(slab, chosen[i]);
+      for (int i = 0; i < count; ++i) values[i] = *outs[i];
+      const std::span<const int> left = tile.decide(values);
+      for (const int i : left) cells.head[chosen[i]] = 0;
+      for (int i = 0; i < count; ++i) *outs[i] = values[i];
+      return !left.empty();
+    });
+  }
 
   /// In a hashed table, replaces each target by the index of its cell, found by linear probing.
   void find_cells(Batch& batch) {
@@ -209,10 +303,18 @@ class Table {
 
   const Summation& summation_;
   std::int64_t size_;
-  /// The initial value of a head, which marks a cell that needs no write. For floats it is -0: no
-  /// term is -0, so no sum of terms is. For integers it is 0, and a sum of 0 changes nothing.
+  /// The initial value of a head, which marks a cell that needs no write. For integers it is 0,
+  /// since a sum of 0 changes nothing.
   double untouched_;
-  /// Whether the last batch had a rounding error. If so, the next one skips the plain attempt.
+  /// It is null if every cell must go through a `Tile`.
+  WriteExactCells write_exact_;
+  bool is_shared_;
+  /// Whether every head is untouched between two slabs. Writing a cell's result resets its head.
+  bool is_clear_ = false;
+  /// Whether the tails and the errors are in use. If not, they count as zero whatever they hold.
+  bool has_tails_ = false;
+  /// Whether the last batch or slab had a rounding error. If so, the next one skips the plain
+  /// attempt.
   bool lossy_ = false;
   HostScratch<double> parts_;
   HostScratch<std::int64_t> targets_;
