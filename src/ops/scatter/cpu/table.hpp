@@ -191,8 +191,8 @@ class Table {
   /// rounding then wastes the plain attempt at a whole slab, and more terms make a rounding
   /// likelier.
   static constexpr std::int64_t max_direct_terms_per_cell = 16;
-  /// A larger table outgrows the caches, and only a batch can prefetch its cells.
-  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 21;
+  /// A larger table outgrows the second-level cache, and only a batch can prefetch its cells.
+  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 17;
   /// How far ahead short runs of the output are prefetched. It trades as `prefetched_positions`
   /// does.
   static constexpr std::int64_t prefetched_runs = 8;
