@@ -1,5 +1,6 @@
 """Checks one call of PyTorch's API under `enable()`, and times it with and without."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -128,19 +129,23 @@ class Trial:
         x = x.to(torch.promote_types(x.dtype, wide))
         return x.contiguous() if x.layout is torch.strided else x
 
-    def check(self) -> tuple[dict[str, Work], dict[str, CallCounts]]:
-        """Under `enable()`, return the passes to time, and the counts of what each one called."""
-        call, counts = self.call, {}
+    def run(self, watch: Any = contextlib.nullcontext) -> tuple[dict[str, Work], dict[str, Any]]:
+        """Compare each pass with the reference. Return the passes, and what `watch` saw."""
+        call, watched = self.call, {}
         passes = Passes(call, self.tensors)
-        with count_calls() as counts[FORWARD]:
+        with watch() as watched[FORWARD]:
             output = passes.forward()
         compare(call, FORWARD, [output], self.wanted[FORWARD])
         works = passes.works(output, self.gradient)
         if passes.has_backward:
-            with count_calls() as counts[BACKWARD]:
+            with watch() as watched[BACKWARD]:
                 gradients = works[BACKWARD]()
             compare(call, BACKWARD, gradients, self.wanted[BACKWARD])
+        return works, watched
 
+    def check(self) -> tuple[dict[str, Work], dict[str, CallCounts]]:
+        """Under `enable()`, return the passes to time, and the counts of what each one called."""
+        call, (works, counts) = self.call, self.run(count_calls)
         for name, own in counts.items():
             if own.unrepeatable:
                 raise Mismatch(f"{name}: handed back to PyTorch: {own.reasons}")
@@ -187,6 +192,7 @@ def measure(call: Call, device: str) -> dict[str, dict[str, Any]]:
     with gridstride.torch.enabled(device):
         works, _ = trial.check()
         times = {name: {OURS: _time(work, device)} for name, work in works.items()}
+        trial.run()  # A call that was seen before, and is not counted, may take a shorter way.
         if call.ordinary:
             works = trial.works(_make(call, call.ordinary, device))
             for name, own in times.items():

@@ -1,6 +1,7 @@
 """benchmarks/hunt.py: its generators, its checks, its verdicts and its tables."""
 
 import importlib
+import itertools
 import json
 import os
 import sys
@@ -99,6 +100,17 @@ def test_a_call_that_is_wrong_or_is_not_ours_fails(script, function, complaint):
     calls, side_by_side = script("calls.call"), script("side_by_side")
     call = calls.Call("a call", function, "float32", [calls.values((2, 4, 32, 32))])
     with pytest.raises(side_by_side.Mismatch, match=complaint):
+        side_by_side.measure(call, "cpu")
+
+
+def test_a_call_that_goes_wrong_only_when_it_is_repeated_fails(script):
+    calls, side_by_side, turns = script("calls.call"), script("side_by_side"), itertools.count()
+
+    def pool(x):  # The reference and the first check take two turns.
+        return torch.nn.functional.avg_pool2d(x, 2) + (next(turns) >= 2)
+
+    call = calls.Call("a call", pool, "float32", [calls.values((2, 4, 32, 32))])
+    with pytest.raises(side_by_side.Mismatch, match="results differ"):
         side_by_side.measure(call, "cpu")
 
 
