@@ -26,7 +26,7 @@ from pytorch_tables import STOCK, small_steps_table
 
 IMAGES, TABLE, INDICES = (4, 16, 32, 32), (1000, 64), 256
 # Many short turns see the same drift of the host's clock rate. Each begins with untimed steps.
-ROUNDS, STEPS, WARM_STEPS = 15, 100, 10
+ROUNDS, STEPS, WARM_STEPS = 31, 50, 10
 
 # Each has the shape of its input, and a function of that input and an index.
 CALLS: dict[str, tuple[tuple[int, ...], Callable[[Any, Any], Any]]] = {

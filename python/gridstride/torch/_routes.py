@@ -2,42 +2,29 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from .._core.primitive import Array, Primitive
+from .._core.primitive import Array
 from .._core.windows import ADAPTIVE, STRIDED, Windows
 from .._frameworks.torch.framework import TORCH
-from .._frameworks.torch.memory import empty_strided, launch
 from .._frameworks.torch.private import (
+    adaptive_avg_pool,
     hide_from_dynamo,
     in_forward_mode,
     max_pool_with_indices,
-    plain_apply,
+    view_with_own_version,
 )
 from .._ops.pool.primitives import AVG_POOL, AVG_POOL_BACKWARD
 from ._pooling import STRIDED_MAX
 from ._results import Sizes, layout, suggests_channels_last
 from ._table import FLOAT_TYPES, is_plain, reroutes
 
-# A larger gradient of a global average is a broadcast view, which saves a pass over its memory. For
-# a smaller one, making the view would take longer than that pass.
-MAX_WRITTEN_GRADIENT = 2**18
-
-
-class Pass(NamedTuple):
-    """A native operator, with the shape and strides of its result."""
-
-    primitive: Primitive
-    attributes: tuple[Any, ...]
-    shape: Sizes
-    strides: Sizes
-
-    def run(self, source: Array) -> Array:
-        out = empty_strided(source, self.shape, self.strides, source.dtype)
-        launch(self.primitive.operator, (source,), (out,), self.attributes)
-        return out
+# Up to this size, a global average takes PyTorch's node for any adaptive average, whose backward
+# pass needs no Python. That node keeps the input's memory, and writes the whole gradient.
+MAX_SMALL_AVERAGE = 2**18
 
 
 def _is_ours(gradient: Array) -> bool:
@@ -49,32 +36,26 @@ class Averaging(NamedTuple):
     """A global average, without its tensors, so that autograd can keep it."""
 
     rank: int
-    plane_size: int
-    source_shape: Sizes
-    forward: Pass
-    backward: Pass
+    source_shape: Sequence[int]
+    order: Sequence[int] | None
+
+    @property
+    def plane_size(self) -> int:
+        return math.prod(self.source_shape[-self.rank :])
 
     def mean(self, input: Array) -> Array:
-        return self.forward.run(input)
+        return TORCH.apply(
+            AVG_POOL, (input,), (Windows(ADAPTIVE, (), (1,) * self.rank), self.order)
+        )
 
     def spread(self, gradient: Array) -> Array:
-        shares = self.backward.run(gradient)
-        is_whole = self.backward.shape == self.source_shape
-        return shares if is_whole else shares.expand(self.source_shape)
-
-
-@functools.lru_cache(maxsize=1024)
-def _averaging(rank: int, shape: Sizes, strides: Sizes) -> Averaging:
-    is_last = len(shape) == rank + 2 and suggests_channels_last(shape, strides)
-    ones, plane_size = (1,) * rank, math.prod(shape[-rank:])
-    shape, pooled, windows = tuple(shape), (*shape[:-rank], *ones), Windows(ADAPTIVE, (), ones)
-    forward = Pass(AVG_POOL, (windows,), pooled, layout(pooled, is_last))
-    written = shape
-    if math.prod(shape) > MAX_WRITTEN_GRADIENT:  # one value for each plane
-        written = pooled
-        windows = Windows(STRIDED, ones, (), ones, (0,) * rank, ones, False, True, plane_size)
-    backward = Pass(AVG_POOL_BACKWARD, (windows, written), written, layout(written, is_last))
-    return Averaging(rank, plane_size, shape, forward, backward)
+        """The gradient. One value for each plane, broadcast, saves a pass over the input's size."""
+        ones = (1,) * self.rank
+        dividing = Windows(
+            STRIDED, ones, (), ones, (0,) * self.rank, ones, False, True, self.plane_size
+        )
+        shares = TORCH.apply(AVG_POOL_BACKWARD, (gradient,), (dividing, gradient.shape, self.order))
+        return shares.expand(self.source_shape)
 
 
 class GlobalMean(torch.autograd.Function):
@@ -122,15 +103,32 @@ class GlobalMeanGradient(torch.autograd.Function):
 
 hide_from_dynamo(GlobalMean.backward)
 hide_from_dynamo(GlobalMeanGradient.backward)
-_record_mean = plain_apply(GlobalMean)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_small(rank: int, shape: Sizes, strides: Sizes) -> bool:
+    """It must also have a layout for which the general kernel gives the strides of `mean`."""
+    if len(shape) != rank + 2 or not 0 < math.prod(shape) <= MAX_SMALL_AVERAGE:
+        return False
+    if suggests_channels_last(shape, strides):
+        return rank == 2 and min(shape) > 1  # a view changes the stride of an axis of size 1
+    return strides == layout(shape, False)
 
 
 def _global_mean(rank: int, input: Array, output_size: list[int]) -> Array:
     """PyTorch turns an adaptive average to size 1 into `mean`."""
     if output_size != [1] * rank or input.ndim - rank not in (1, 2) or in_forward_mode():
         return NotImplemented
-    averaging = _averaging(rank, input.shape, input.stride())
-    return _record_mean(input, averaging) if input.requires_grad else averaging.mean(input)
+    shape, strides = input.shape, input.stride()
+    if _is_small(rank, shape, strides):
+        # The node reads only the shape of what it saves, so the input is free to change.
+        alias = view_with_own_version(input, shape) if input.requires_grad else input
+        return adaptive_avg_pool[rank](alias, output_size)
+    is_last = input.ndim == rank + 2 and suggests_channels_last(shape, strides)
+    averaging = Averaging(rank, shape, (0, *range(2, input.ndim), 1) if is_last else None)
+    if input.requires_grad:
+        return GlobalMean.apply(input, averaging)
+    return averaging.mean(input)
 
 
 def _max_without_gradient(rank: int, input: Array, *arguments: Any) -> Array:

@@ -17,6 +17,7 @@ import gridstride.torch
 from differential import LAYOUTS, outcome
 from dropin import replaced
 from gridstride import _native
+from gridstride.torch import _routes
 from kinds import every_torch_device, need
 
 CALLS = 150
@@ -340,6 +341,12 @@ def test_a_replay_gives_what_the_python_kernel_does(device, name):
             assert our_facts == facts, seed
             torch.testing.assert_close(ours, tensors, rtol=0, atol=0, equal_nan=True)
     assert _native.replay_count() > before or name in STAY_IN_PYTHON
+
+
+@every_torch_device
+def test_a_large_global_average_agrees_too(device, monkeypatch):
+    monkeypatch.setattr(_routes, "_is_small", lambda *_: False)
+    test_the_drop_in_agrees_with_pytorch(device, "adaptive_avg_pool")
 
 
 @every_torch_device

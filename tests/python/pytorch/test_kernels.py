@@ -116,6 +116,7 @@ def test_out_follows_pytorchs_rules(device):
 @pytest.mark.parametrize("family", ["max", "avg", "adaptive_max", "adaptive_avg"])
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("last", [False, True])
+@pytest.mark.usefixtures("each_global_mean")
 def test_functions_give_our_bits_by_every_route(device, family, rank, size, last):
     """Among them are the global mean, and a max without a gradient."""
     x, name = draw(device, 2, 3, *[11] * rank, dtype=torch.float32), f"{family}_pool{rank}d"
@@ -147,6 +148,7 @@ def test_max_pool3d_with_indices_takes_no_detour_in_deterministic_mode(device):
     assert_same(ours[1], gs.max_pool3d(x, 2, return_indices=True)[1])
 
 
+@pytest.mark.usefixtures("each_global_mean")
 def test_the_global_mean_leaves_its_input_free_to_change():
     leaf = draw("cpu", 1, 2, 2, 2).requires_grad_()
     with replaced("cpu") as counts:
@@ -215,6 +217,7 @@ def test_a_call_that_only_pytorch_accepts_is_not_handed_over_in_silence():
 
 @every_torch_device
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.usefixtures("each_global_mean")
 def test_the_global_means_gradient_has_one_answer(device, dtype):
     x = draw(device, 9, 50, 7, 7, dtype=dtype).requires_grad_()
     incoming = draw(device, 9, 50, 1, 1, dtype=dtype, seed=1).requires_grad_()
@@ -229,6 +232,7 @@ def test_the_global_means_gradient_has_one_answer(device, dtype):
     assert_same(second, y)
 
 
+@pytest.mark.usefixtures("each_global_mean")
 def test_a_gradient_of_none_passes_through_the_global_mean():
     class Cut(torch.autograd.Function):
         forward = staticmethod(lambda _, x: x.clone())

@@ -213,6 +213,7 @@ def test_a_jit_trace_holds_pytorchs_operators():
     torch.testing.assert_close(traced(-x), wanted)
 
 
+@pytest.mark.usefixtures("each_global_mean")
 def test_a_vectorised_hessian_goes_through_a_global_mean():
     def hessian():
         return torch.autograd.functional.hessian(

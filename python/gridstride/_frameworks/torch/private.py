@@ -34,6 +34,7 @@ coo_values = torch.Tensor._values
 # Autograd.
 any_requires_grad = torch._C._any_requires_grad
 increment_version = torch._C._increment_version
+view_with_own_version = torch.ops.aten._unsafe_view.default
 
 # Modes, tracers and transforms.
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
@@ -52,6 +53,7 @@ max_pool_with_indices = {
     2: torch._C._nn.max_pool2d_with_indices,
     3: torch._C._nn.max_pool3d_with_indices,
 }
+adaptive_avg_pool = {2: torch._adaptive_avg_pool2d, 3: torch._adaptive_avg_pool3d}
 upsample_linear = {
     1: torch._C._nn.upsample_linear1d,
     2: torch._C._nn.upsample_bilinear2d,
@@ -91,11 +93,6 @@ def is_gradient_wanted(context: Any, position: int) -> bool:
         return bool(torch._C._will_engine_execute_node(context.next_functions[position][0]))
     except RuntimeError:  # it is a leaf that `torch.autograd.grad` was given
         return True
-
-
-def plain_apply(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, without the part in Python that serves `torch.func`."""
-    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)  # type: ignore[no-any-return]
 
 
 def has_proxy_mode() -> bool:
