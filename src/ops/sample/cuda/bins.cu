@@ -49,7 +49,7 @@ template <class Real, class Index>
 struct PixelsOfBins {
   using Argument = const PixelsOfBins&;
   static constexpr bool may_warp = false;
-  static constexpr bool suits_single_lanes = false;
+  static constexpr bool suits_single_lanes = true;
 
   Bins<Real, Index> bins;
   /// The source's strides along x, along y and between images.
@@ -102,6 +102,41 @@ struct PixelsOfBins {
       return {
           {weight, image_offset + across.offset * terms.steps[0] + down.offset * terms.steps[1]},
           weight != 0};
+    }
+
+    /// A weight costs far more than its term. So this goes down strips of columns, and finds one
+    /// weight for each column and for each row of a strip.
+    template <class T, class Own, class Sum>
+    __device__ void add_all(const Operands<T, Index>& operands, const Own& columns,
+                            Sum (&sums)[Own::count]) const {
+      const std::int64_t* const sizes = terms.bins.boxes.sizes;
+#pragma unroll 1
+      for (Index first = 0; size > 0 && first < x.count; first += bin_strip_columns) {
+        WeightedRow<Real, Index> across[bin_strip_columns] = {};
+#pragma unroll
+        for (int i = 0; i < bin_strip_columns; ++i) {
+          if (first + i < x.count) across[i] = x.at(first + i, static_cast<Index>(sizes[0]));
+        }
+#pragma unroll 1
+        for (Index slot = 0; slot < y.count; ++slot) {
+          const auto down = y.at(slot, static_cast<Index>(sizes[1]));
+          const T* const line = operands.source + (image_offset + down.offset * terms.steps[1]);
+#pragma unroll
+          for (int k = 0; k < Own::count; ++k) {
+            if (!columns.has_load(k)) break;
+            const Index channel = columns.channel(k) * operands.source_step;
+            Real values[bin_strip_columns] = {};
+#pragma unroll
+            for (int i = 0; i < bin_strip_columns; ++i) {
+              if (across[i].weight * down.weight != 0)
+                values[i] = kit::widen(line[channel + across[i].offset * terms.steps[0]]);
+            }
+#pragma unroll
+            for (int i = 0; i < bin_strip_columns; ++i)
+              sums[k].add(across[i].weight * down.weight, values[i]);
+          }
+        }
+      }
     }
   };
 

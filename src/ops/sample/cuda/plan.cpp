@@ -35,6 +35,17 @@ Count channels_to_copy(const ConstView& source, Count most_bytes) {
   return unit * kit::ceil_div(units, kit::ceil_div(units, most / unit));
 }
 
+/// A guess, for the forward pass. An input of a few channels is an image or a mask, not a coarse
+/// map of features. If its samples adapt to the box, the guess is for one of half the input's
+/// sides.
+Count pixels_of_a_bin(const BinSampling& problem) {
+  const Boxes& boxes = problem.boxes;
+  if (boxes.sampling_ratio > 0 || problem.source.shape()[1] >= least_copied_channels)
+    return typical_bin_pixels;
+  const auto side = [&](int axis) { return boxes.sizes[axis] / 2 / boxes.bins[axis] + 1; };
+  return std::clamp<Count>(side(0) * side(1), typical_bin_pixels, most_guessed_bin_pixels);
+}
+
 /// The smallest teams that take `shares` shares of a row in as few groups as `most` lanes would.
 TeamPlan plan_teams(Count shares, int most) {
   const Count groups = kit::ceil_div<Count>(shares, most);
@@ -107,7 +118,8 @@ TermCounts count_terms(const BinSampling& problem) {
   const ConstView& bins = problem.is_transposed ? problem.source : destination;
   const ConstView& pixels = problem.is_transposed ? destination : problem.source;
   // A pixel's list also has the bins that only share a cell with it.
-  const Count terms = rows_of(bins) * typical_bin_pixels * (problem.is_transposed ? 3 : 1);
+  const Count terms =
+      rows_of(bins) * (problem.is_transposed ? 3 * typical_bin_pixels : pixels_of_a_bin(problem));
   const bool is_read_often = problem.is_transposed || terms >= 2 * rows_of(pixels);
   // Forward, nothing is grouped, and the marks of heavy rows take up to 2 bytes a bin.
   const Count heavy_bytes = problem.is_transposed
@@ -125,7 +137,8 @@ TermCounts count_terms(const SparseProduct& problem) {
                                  fit_narrow_indices({problem.rows, source, problem.destination});
   return {.terms = terms,
           .is_random = true,
-          .heavy_bytes = terms * (item_bytes - (has_small_records ? 12 : grouped_item_bytes)),
+          .heavy_bytes =
+              terms * (item_bytes - (has_small_records ? small_term_bytes : grouped_item_bytes)),
           .copy_bytes =
               terms >= source.shape()[0] / 4
                   ? std::min(source.count(), problem.destination.count()) * size_of(source.dtype())

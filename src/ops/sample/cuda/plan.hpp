@@ -18,6 +18,8 @@ namespace gridstride::detail::sample {
 /// The most scratch memory for each point, bin or term, and the most of that which grouping takes.
 inline constexpr int item_bytes = 32;
 inline constexpr int grouped_item_bytes = 24;
+/// What grouping takes for a term of a sparse product whose value and column have 32 bits each.
+inline constexpr int small_term_bytes = 12;
 /// The most for each pixel, or each row of a sparse product.
 inline constexpr int cell_bytes = 8;
 

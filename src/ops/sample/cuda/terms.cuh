@@ -5,6 +5,7 @@
 //   offset      that of its row in the destination
 //   size        its length
 //   term(i)     its `Candidate` number i. It is fastest if i rises from call to call
+//   add_all     optionally, a faster way for one lane to add all of its terms
 //
 // Finding a term can cost more than adding it to a few channels. So the lanes of a team first find
 // different terms, and put them in a queue in shared memory. Then each lane adds all of those, in
@@ -221,8 +222,12 @@ __device__ bool gather_by_lane(const Operands<typename Own::T, typename Own::Ind
   using Index = typename Own::Index;
   const Own columns(operands.channels, group, 1, 0);
   BoundsOf<typename Own::T> sums[Own::count] = {};
-  add_terms(operands, columns, sums, Index{0}, Index{1}, list.size,
-            [&](Index at) { return list.term(at); });
+  if constexpr (requires { list.add_all(operands, columns, sums); }) {
+    list.add_all(operands, columns, sums);
+  } else {
+    add_terms(operands, columns, sums, Index{0}, Index{1}, list.size,
+              [&](Index at) { return list.term(at); });
+  }
   return store_bounded(operands, columns, sums, list.offset);
 }
 

@@ -71,6 +71,12 @@ inline constexpr int cached_source_mib = 32;
 inline constexpr int heavy_waves = 2;
 /// The host cannot see the boxes, so it plans for bins that each read this many pixels.
 inline constexpr int typical_bin_pixels = 12;
+/// The most that it guesses for the bins of an image. A higher guess leaves longer lists to one
+/// lane.
+inline constexpr int most_guessed_bin_pixels = 512;
+/// The columns of a bin whose weights one lane keeps. More find each row's weight less often, and
+/// take more registers.
+inline constexpr int bin_strip_columns = 4;
 
 // Bands.
 
