@@ -41,7 +41,7 @@ Scatter make_scatter(const ConstView& input, int axis, const ConstView& index,
       if (size == 1) strides[Scatter::source] = strides[Scatter::index] = 0;
       if (scatter.limit == 1) strides[Scatter::out] = strides[Scatter::input] = 0;
     } else {
-      (in_index == 0 ? scatter.fiber_columns : scatter.fibers).add_axis(whole);
+      scatter.others.add_axis(whole);
       scatter.reaches_all &= size == out.shape()[i];
     }
     if (i != axis && in_index == 0) {
@@ -59,8 +59,7 @@ Scatter make_scatter(const ConstView& input, int axis, const ConstView& index,
     scatter.keys.add_axis({reached, {0, out.strides()[i]}});
     keys *= reached;
   }
-  for (LoopNest* nest :
-       {&scatter.entries, &scatter.columns, &scatter.keys, &scatter.fibers, &scatter.fiber_columns})
+  for (LoopNest* nest : {&scatter.entries, &scatter.columns, &scatter.keys, &scatter.others})
     nest->simplify();
   return scatter;
 }

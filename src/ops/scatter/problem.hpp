@@ -41,10 +41,8 @@ struct Scatter {
 
   /// The same terms by axis, with strides in `input` too. `along` is the scatter's own axis: a step
   /// is a position in `source` and `index`, but one more in the index's value in `out` and `input`.
-  /// The index changes along `fibers`, and not along `fiber_columns`.
   LoopNest::Axis along;
-  LoopNest fibers;
-  LoopNest fiber_columns;
+  LoopNest others;
   /// Whether `out` is `input`, and whether indices can reach every element of `out`.
   bool is_in_place = true;
   bool reaches_all = true;

@@ -1,14 +1,138 @@
 // The GPU's plans for scatters, at sizes that could not be allocated too.
-#include "ops/scatter/cuda/sort_plan.hpp"
-
 #include <gtest/gtest.h>
 
+#include "ops/scatter/cuda/sort_plan.hpp"
+#include "ops/scatter/strategies.hpp"
 #include "support/numbers.hpp"
 
 namespace gridstride::test {
 namespace {
 
-TEST(ScatterPlan, ScratchKeepsItsPromiseAtAnySize) {
+using enum detail::ScatterStrategy;
+
+constexpr kit::DeviceLimits h100{132, 2048, 227 << 10, 90};
+
+/// A scatter of dense tensors, which have no memory.
+struct Shapes {
+  Dims out;
+  int axis;
+  Dims terms;
+  /// Whether the index is a vector, as in `index_add`.
+  bool by_rows = false;
+  bool is_in_place = true;
+  DType dtype = DType::float32;
+
+  detail::Scatter scatter() const {
+    alignas(16) static std::byte memory[32];
+    const auto view = [&](const Dims& shape, DType type, int at = 0) {
+      return View(memory + at, type, shape, contiguous_strides(shape), Device::cuda());
+    };
+    const ConstView index =
+        by_rows ? detail::expand_index(view({terms[axis]}, DType::int64), axis, terms)
+                : ConstView(view(terms, DType::int64));
+    return detail::make_scatter(view(out, dtype, is_in_place ? 0 : 16), axis, index,
+                                view(terms, dtype), view(out, dtype));
+  }
+
+  detail::ScatterStrategy strategy(std::optional<detail::ScatterStrategy> forced = {}) const {
+    return strategy_of(plan_scatter(scatter(), h100, forced));
+  }
+};
+
+Shapes any_shapes(Random& random) {
+  const auto rank = static_cast<int>(random.integer(1, 4));
+  Shapes shapes{.axis = static_cast<int>(random.integer(0, rank - 1)),
+                .by_rows = random.one_in(2),
+                .is_in_place = random.one_in(2),
+                .dtype = random.pick(all_types)};
+  for (int axis = 0; axis < rank; ++axis) {
+    shapes.terms.push_back(random.any_size(40 / rank));
+    shapes.out.push_back(axis == shapes.axis ? random.any_size(40 / rank) : shapes.terms[axis]);
+  }
+  return shapes;
+}
+
+TEST(ScatterPlan, ASmallCallIsOneLaunch) {
+  for (const std::int64_t entries : {1, 256, 4096}) {
+    for (const std::int64_t width : {1, 3, 64}) {
+      const Shapes copying{{1000, width}, 0, {entries, width}, true, false};
+      EXPECT_TRUE(std::get<detail::TilePlan>(plan_scatter(copying.scatter(), h100)).copies_input);
+      EXPECT_EQ((Shapes{{1 << 24, width}, 0, {entries, width}, true}.strategy()), hashed);
+    }
+  }
+}
+
+TEST(ScatterPlan, EachKindOfShapeGetsItsStrategy) {
+  EXPECT_EQ((Shapes{{256, 196, 768}, 1, {256, 196, 768}}.strategy()), ranges);
+  EXPECT_EQ((Shapes{{8191, 4099}, 1, {8191, 4001}, false, false}.strategy()), ranges);
+  EXPECT_EQ((Shapes{{65536, 1000}, 1, {65536, 1}}.strategy()), hashed);
+  EXPECT_EQ((Shapes{{1 << 20}, 0, {1 << 25}}.strategy()), atomics);
+  EXPECT_EQ((Shapes{{100000, 3}, 0, {1 << 22, 3}, true}.strategy()), atomics);
+  EXPECT_EQ((Shapes{{1 << 16, 64}, 0, {1 << 20, 64}}.strategy()), atomics);
+  EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 20}, true, true, DType::int32}.strategy()), atomics);
+  EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 20}}.strategy()), sort);
+  EXPECT_EQ((Shapes{{1 << 20}, 0, {1 << 25}, true, true, DType::float64}.strategy()), sort);
+  EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), sort);
+}
+
+TEST(ScatterPlan, AStrategyIsForcedWhereverItCanRun) {
+  for (const detail::ScatterStrategy forced : all_scatter_strategies) {
+    EXPECT_EQ((Shapes{{200, 8}, 0, {513, 8}, true}.strategy(forced)), forced);
+    EXPECT_EQ((Shapes{{12, 40}, 1, {9, 700}}.strategy(forced)), forced);
+  }
+  EXPECT_EQ((Shapes{{7}, 0, {100001}}.strategy(ranges)), atomics);
+}
+
+TEST(ScatterPlan, TilesCoverTheCallAndFitTheDevice) {
+  Random random(3);
+  int planned = 0;
+  for (int round = 0; round < 4000; ++round) {
+    const detail::Scatter scatter = any_shapes(random).scatter();
+    const kit::DeviceLimits device = random.one_in(2) ? h100 : kit::DeviceLimits{3};
+    const auto plan = plan_tiles(scatter, random.one_in(2), device);
+    if (!plan) continue;
+    ++planned;
+    SCOPED_TRACE("round " + std::to_string(round));
+    ASSERT_EQ(plan->inner.size * plan->outer.size * plan->rest.count(), scatter.others.count());
+    ASSERT_EQ(plan->launch.blocks,
+              plan->parts * plan->rest.count() *
+                  kit::ceil_div<std::int64_t>(plan->inner.size, plan->tile_inner()) *
+                  kit::ceil_div<std::int64_t>(plan->outer.size, plan->tile_outer));
+    ASSERT_LE(plan->launch.blocks, kit::max_grid_blocks);
+    ASSERT_LT(plan->launch.shared_bytes, static_cast<std::size_t>(device.shared_bytes_per_block));
+    ASSERT_LE(plan->entries, detail::max_tile_entries);
+    ASSERT_LT(plan->slots, 0xffff);
+    if (plan->is_hashed) {
+      ASSERT_GT(plan->slots, plan->entries);
+    } else {
+      ASSERT_EQ(plan->parts, kit::ceil_div<std::int64_t>(scatter.limit, plan->range));
+    }
+  }
+  EXPECT_GT(planned, 2000);
+}
+
+TEST(ScatterPlan, DigitsCannotOverflowAndTheirScratchKeepsItsPromise) {
+  Random random(4);
+  int planned = 0;
+  for (int round = 0; round < 4000; ++round) {
+    const Shapes shapes = any_shapes(random);
+    const detail::Scatter scatter = shapes.scatter();
+    const auto plan = plan_atomics(scatter);
+    if (!plan || !is_float(shapes.dtype)) continue;
+    ++planned;
+    SCOPED_TRACE("round " + std::to_string(round));
+    const Range range = range_of(shapes.dtype);
+    ASSERT_TRUE(shapes.terms[shapes.axis] * ((__int128_t{1} << plan->digit_bits) - 1) <= INT64_MAX);
+    ASSERT_GE(plan->digit_bits, range.precision);
+    ASSERT_GT((plan->planes - 1) * plan->digit_bits, range.highest - range.lowest - 1);
+    ASSERT_LT(plan->planes, 31);
+    ASSERT_LT(plan->cells * plan->planes, UINT32_MAX);
+    ASSERT_LT(plan->scratch_bytes(), 32 * (scatter.entries.count() + plan->cells) + (4 << 20));
+  }
+  EXPECT_GT(planned, 500);
+}
+
+TEST(ScatterPlan, TheSortsScratchKeepsItsPromiseAtAnySize) {
   Random random(2);
   for (int round = 0; round < 2000; ++round) {
     const std::int64_t entries = random.any_size(34);

@@ -200,7 +200,8 @@ TEST_P(Scatter, ManyFibers) {
              {{301, 5, 3}, 1, {301, 4, 3}, {301, 4, 3}},
              {{3, 4, 3, 7, 4}, 3, {2, 3, 2, 9, 3}, {2, 3, 2, 9, 3}},
              {{2, 9000}, 1, {2, 2500}, {2, 2500}, Skew::mixed},
-             {{600, 11}, 0, {700, 11}, {700, 11}, Skew::mixed}});
+             {{600, 11}, 0, {700, 11}, {700, 11}, Skew::mixed},
+             {{7, 30, 3}, 1, {7, 200, 3}, {7, 200, 1}, Skew::mixed}});
 }
 
 TEST_P(Scatter, ExpandedIndices) {
@@ -228,7 +229,7 @@ TEST_P(Scatter, ManyEqualIndices) {
   if (takes_next()) {
     EXPECT_EQ(total(scaled(10'000'000, 1000), 1, 3, DType::int32), 3U * scaled(10'000'000, 1000));
   }
-  on_every_code_path(device(), [&] {
+  on_every_scatter_path(device(), [&] {
     const std::int64_t many = device().is_cuda() ? scaled(10'000'000, 1000) : 100'000;
     for (const DType dtype : {DType::float32, DType::float64}) {
       const double value = 2 - std::ldexp(1, 1 - range_of(dtype).precision);  // all ones
@@ -240,6 +241,40 @@ TEST_P(Scatter, ManyEqualIndices) {
     if (few_cases()) return;
     EXPECT_EQ(total(70000, 1, 1, DType::bfloat16), encode(70144, DType::bfloat16));
   });
+}
+
+TEST_P(Scatter, OnlyANegativeZeroThatGetsNoTermKeepsItsSign) {
+  for (const DType dtype : float_types) {
+    const Array input(dense({5}), dtype, device(), encode({-0.0, -0.0, -0.0, 1, -0.0}, dtype));
+    const Array index(dense({5}), DType::int32, device(), {1, 2, 2, 3, 4});
+    const Array source(dense({5}), dtype, device(), encode({-0.0, 3, -3, -1, 0}, dtype));
+    on_every_scatter_path(device(), [&] {
+      Array out(dense({5}), dtype, device());
+      scatter_add(input, 0, index, source, out);
+      EXPECT_EQ(out.read(), encode({-0.0, 0, 0, 0, 0}, dtype));
+    });
+  }
+}
+
+TEST_P(Scatter, AFullFiberOfTheLargestDigitsDoesNotOverflow) {
+  // A few huge terms that cancel move the digits' boundaries, so that for one shift the other terms
+  // lie at the very top of a digit.
+  const DType dtype = DType::float32;
+  const std::int64_t count = 1024;
+  const Array index(dense({count}), DType::int32, device(), Values(count));
+  for (int shift = 0; shift < 64; ++shift) {
+    if (!takes_next()) continue;
+    const double value = 1 - 0x1p-24;
+    Values terms(count, encode(value, dtype));
+    terms[0] = encode(std::ldexp(1, shift), dtype);
+    terms[1] = encode(-std::ldexp(1, shift), dtype);
+    const Array source(dense({count}), dtype, device(), terms);
+    with_every_strategy(device(), [&] {
+      Array out(dense({1}), dtype, device(), {0});
+      index_add(out, 0, index, source, 1, out);
+      EXPECT_EQ(out.read()[0], encode(value * (count - 2), dtype)) << "shift " << shift;
+    });
+  }
 }
 
 TEST_P(Scatter, ZerosAndEmptyTensors) {

@@ -3,7 +3,7 @@
 // A block takes a tile of outputs. Each thread encloses its share of the terms between two bounds,
 // and the threads of an output combine their bounds. Where both bounds round to the same value,
 // that is the result. The block then reads the terms of any undecided output again, and adds them
-// exactly.
+// exactly. For float64 it first tries a cascade of running sums, which is far cheaper.
 //
 // If there are too few tiles to fill the GPU, several blocks split the terms of each tile. They
 // combine their bounds, and their exact sums, through a workspace in global memory.
@@ -42,7 +42,7 @@ struct SplitWorkspace {
 
   GroupTicket ticket;
   /// The fast pass's bounds, `splits` for each output.
-  BoundsOf<T>* bounds;
+  GuardedBoundsOf<T>* bounds;
   /// For each output: the exact pass's sum, and whether it is needed.
   Total* totals;
   bool* undecided;
@@ -76,19 +76,19 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
       kit::ceil_div<std::int64_t>(outputs * threads_per_output, kit::warp_size);
   for_group_share(group, warps * kit::warp_size, [&](std::int64_t thread) {
     const std::int64_t output = kit::min(thread >> group_bits, outputs - 1);
-    BoundsOf<T> sum[1] = {};
+    GuardedBoundsOf<T> sum[1] = {};
     constexpr int items = 4;  // loads in flight; more would take registers from the fast pass
-    const BoundsOf<T>* const own = workspace.bounds + output * plan.splits();
+    const GuardedBoundsOf<T>* const own = workspace.bounds + output * plan.splits();
     for (int split = static_cast<int>(thread) & (threads_per_output - 1); split < plan.splits();
          split += items * threads_per_output) {
-      BoundsOf<T> loaded[items] = {};
+      GuardedBoundsOf<T> loaded[items] = {};
 #pragma unroll
       for (int item = 0; item < items; ++item) {
         if (split + item * threads_per_output < plan.splits())
           loaded[item] = own[split + item * threads_per_output];
       }
 #pragma unroll
-      for (const BoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
+      for (const GuardedBoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
     }
     add_across(sum, threads_per_output - 1);
     if (thread != output << group_bits) return;
@@ -144,7 +144,7 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
   const AxesPlan& plan = problem.plan;
   const auto output = [&](int i) { return first_output + own.place(plan, i); };
   bool any_undecided = false;
-  const auto decide = [&](int i, const BoundsOf<T>& sum, const Rounding& rounding) {
+  const auto decide = [&](int i, const GuardedBoundsOf<T>& sum, const Rounding& rounding) {
     const Verdict verdict = sum.verdict(rounding);
     any_undecided |= undecided[own.place(plan, i)] = !verdict.decided || problem.force_exact;
     return verdict.bits;

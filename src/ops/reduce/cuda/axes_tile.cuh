@@ -5,17 +5,32 @@
 
 #include <cstdint>
 
-#include "exact/cuda/bounds.cuh"
 #include "exact/cuda/fixed_sum.cuh"
+#include "exact/cuda/float64_sums.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/reduce/cuda/axes_plan.hpp"
 #include "traverse/opaque.cuh"
 
 namespace gridstride::detail {
 
+template <class Warp, class Value>
+__device__ Value shuffled_xor(const Warp& warp, const Value& value, unsigned mask) {
+  return warp.shfl_xor(value, mask);
+}
+
+/// A cascade is too large for one shuffle.
+template <class Warp, int Factors>
+__device__ CascadedSum<Factors> shuffled_xor(const Warp& warp, CascadedSum<Factors> sum,
+                                             unsigned mask) {
+#pragma unroll
+  for (double& part : sum.parts) part = warp.shfl_xor(part, mask);
+  sum.slack = warp.shfl_xor(sum.slack, mask);
+  return sum;
+}
+
 /// Adds up the values of the threads whose indices differ only in the bits of `mask`. Every thread
-/// of the block must call it, or of the warp if the mask lies within one. The result is valid where
-/// those bits are clear.
+/// of the block must call it, or of the warp if the mask lies within one. Each of those threads
+/// gets the total, though in its own order of additions.
 template <class Value, int Count>
 __device__ void add_across(Value (&values)[Count], unsigned mask) {
   namespace cg = cooperative_groups;
@@ -24,7 +39,7 @@ __device__ void add_across(Value (&values)[Count], unsigned mask) {
 #pragma unroll 1
   for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1) {
 #pragma unroll
-    for (Value& value : values) value = value + warp.shfl_xor(value, bits & (0 - bits));
+    for (Value& value : values) value = value + shuffled_xor(warp, value, bits & (0 - bits));
   }
   // Across warps, through shared memory.
   const unsigned warps = mask - mask % kit::warp_size;
@@ -110,7 +125,7 @@ struct TermShare {
 template <Packing Packed, class T>
 struct ThreadSums {
   static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
-  BoundsOf<T> sums[count] = {};
+  GuardedBoundsOf<T> sums[count] = {};
 
   /// The position in the tile of this thread's output `i`.
   __device__ static int place(const AxesPlan& plan, int i) {
@@ -248,6 +263,70 @@ __device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& probl
   return own;
 }
 
+template <class T, int Factors>
+struct LoadedTerm {
+  kit::Pack<T, 1> loads[Factors];
+};
+
+/// Calls `add(count, next)` for each run of this thread's share of an output's terms.
+/// `next(wanted)` advances to the next term, and gives it as a `LoadedTerm` if `wanted` is true.
+template <class T, int Factors, class Add>
+__device__ void for_each_run(const AxesProblem<T, Factors>& problem, std::int64_t output,
+                             const TermShare& share, std::int64_t terms, Add add) {
+  const AxesPlan& plan = problem.plan;
+  for (std::int64_t rest = share.rest_first; rest < plan.rest.count(); rest += share.rest_step) {
+    const T* cursors[Factors];
+    std::int64_t steps[Factors];
+    const auto first = plan.outputs.locate(output);
+    const auto further = plan.rest.locate(rest);
+#pragma unroll
+    for (int k = 0; k < Factors; ++k) {
+      cursors[k] = opaque(problem.data[k] + first.of[k] + further.of[k] +
+                          share.run_first * plan.run_strides[k]);
+      steps[k] = share.run_step * plan.run_strides[k];
+    }
+    add(terms, [&](bool exists) {
+      LoadedTerm<T, Factors> term{};
+#pragma unroll
+      for (int k = 0; k < Factors; ++k) {
+        if (exists) term.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
+        cursors[k] = opaque(cursors[k] + steps[k]);
+      }
+      return term;
+    });
+  }
+}
+
+/// The second pass for a float64 output, if it is `wanted`. It does what the exact pass would,
+/// unless it lacks the precision, and returns whether that pass is still wanted. Every thread of
+/// the block must call it.
+template <int Factors, class Total>
+__device__ bool try_cascade(const AxesProblem<double, Factors>& problem, std::int64_t output,
+                            const TermShare& share, std::int64_t terms, bool wanted,
+                            Total* totals) {
+  CascadedSum<Factors> sum[1] = {};
+  if (wanted) {
+    for_each_run(problem, output, share, terms, [&](std::int64_t count, auto next) {
+      for_each_loaded(count, next, [&](const auto& term) { add_element(sum[0], term.loads, 0); });
+    });
+  }
+  add_across(sum, share.mask);
+  int failures[1] = {};
+  if (wanted && share.is_leader()) {
+    if (totals == nullptr) {
+      const Verdict verdict = sum[0].verdict(problem.rounding);
+      problem.store(output, verdict.bits);
+      failures[0] = verdict.decided ? 0 : 1;
+    } else if (sum[0].is_exact()) {
+      sum[0].visit_parts([&](double part) { totals[output].template add<false>(part); });
+    } else {
+      failures[0] = 1;
+    }
+  }
+  add_across(failures, share.mask);
+  return failures[0] != 0;
+}
+
 /// The exact pass, for the tile's `undecided` outputs. If `totals` is null it rounds and stores
 /// them, and otherwise it adds the block's share to `totals`. Every thread of the block must call
 /// it.
@@ -259,47 +338,30 @@ __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::in
   const AxesPlan& plan = problem.plan;
   const auto terms = kit::ceil_div<std::int64_t>(
       kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
-  struct LoadedTerm {
-    kit::Pack<T, 1> loads[Factors];
-  };
 
   // Neighbouring threads take neighbouring outputs, one at a time, whatever the fast pass's
   // packing.
   for (int place = plan.output_threads.of(threadIdx.x); place < plan.tile_outputs();
        place += plan.output_threads.count) {
     const std::int64_t output = tile * plan.tile_outputs() + place;
-    const bool wanted = output < plan.outputs.count() && undecided[place];
+    bool wanted = output < plan.outputs.count() && undecided[place];
     if (__syncthreads_or(wanted) == 0) continue;
+    if constexpr (std::is_same_v<T, double>) {
+      if (!problem.force_exact) wanted = try_cascade(problem, output, share, terms, wanted, totals);
+      if (__syncthreads_or(wanted) == 0) continue;
+    }
 
     // 1. Add this thread's share of the terms.
     RunningSum<Sum> running;
-    for (std::int64_t rest = share.rest_first; wanted && rest < plan.rest.count();
-         rest += share.rest_step) {
-      const T* cursors[Factors];
-      std::int64_t steps[Factors];
-      const auto first = plan.outputs.locate(output);
-      const auto further = plan.rest.locate(rest);
-#pragma unroll
-      for (int k = 0; k < Factors; ++k) {
-        cursors[k] = opaque(problem.data[k] + first.of[k] + further.of[k] +
-                            share.run_first * plan.run_strides[k]);
-        steps[k] = share.run_step * plan.run_strides[k];
-      }
-      const auto next = [&](bool exists) {
-        LoadedTerm term{};
-#pragma unroll
-        for (int k = 0; k < Factors; ++k) {
-          if (exists) term.loads[k] = kit::Pack<T, 1>::load(cursors[k]);
-          cursors[k] = opaque(cursors[k] + steps[k]);
-        }
-        return term;
-      };
-      running.add(terms, next, [](const LoadedTerm& term) {
-        if constexpr (Factors == 1) {
-          return term_of(term.loads[0][0]);
-        } else {
-          return term_of(term.loads[0][0], term.loads[1][0]);
-        }
+    if (wanted) {
+      for_each_run(problem, output, share, terms, [&](std::int64_t count, auto next) {
+        running.add(count, next, [](const LoadedTerm<T, Factors>& term) {
+          if constexpr (Factors == 1) {
+            return term_of(term.loads[0][0]);
+          } else {
+            return term_of(term.loads[0][0], term.loads[1][0]);
+          }
+        });
       });
     }
 

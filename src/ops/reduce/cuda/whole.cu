@@ -3,8 +3,8 @@
 #include <type_traits>
 
 #include "exact/cuda/block_digits.cuh"
-#include "exact/cuda/bounds.cuh"
 #include "exact/cuda/fixed_sum.cuh"
+#include "exact/cuda/float64_sums.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/reduce.cuh"
 #include "ops/reduce/cuda/sources.cuh"
@@ -20,14 +20,14 @@ namespace {
 /// would spill registers.
 template <class Accumulator, class Source>
 constexpr int reduction_blocks =
-    std::is_same_v<Accumulator, CompensatedSum>&& Source::factors == 2 ? 1 : 2;
+    std::is_same_v<Accumulator, GuardedSum>&& Source::factors == 2 ? 1 : 2;
 
 /// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
 struct Workspace {
   ExactSum total;
-  /// One accumulator for each block; `CompensatedSum` is the largest kind. A workspace in scratch
+  /// One accumulator for each block; `GuardedSum` is the largest kind. A workspace in scratch
   /// memory is allocated with a longer array.
-  CompensatedSum partials[small_reduction_blocks];
+  GuardedSum partials[small_reduction_blocks];
 };
 
 /// A workspace for each stream slot, so that small sums need no scratch memory. Each launch leaves
@@ -49,7 +49,7 @@ class CooperatingBlocks {
   /// Replaces each thread's `value` by the sum of all.
   template <class Accumulator>
   __device__ bool all_reduce(Accumulator& value) {
-    static_assert(sizeof(Accumulator) <= sizeof(CompensatedSum));
+    static_assert(sizeof(Accumulator) <= sizeof(GuardedSum));
     __shared__ kit::ReduceStorage<Accumulator> storage;
     const auto plus = [](const Accumulator& a, const Accumulator& b) { return a + b; };
     if (gridDim.x > 1) {
@@ -278,7 +278,7 @@ void choose_accumulator(const Call& call, const Reduction& reduction, const Sour
   if constexpr (std::is_integral_v<T>) {
     launch_reduction<WrappingSum>(call, reduction, source);
   } else if (sizeof(T) == 8 || reduction.rounding.dtype == DType::float64) {
-    launch_reduction<CompensatedSum>(call, reduction, source);
+    launch_reduction<GuardedSum>(call, reduction, source);
   } else if constexpr (sizeof(T) < 8) {
     launch_reduction<DirectedSum>(call, reduction, source);
   }

@@ -10,6 +10,10 @@
 namespace gridstride::detail {
 namespace {
 
+/// A block of a large call takes this many tiles of terms. More spread the cost of flushing its
+/// cache; fewer even out the multiprocessors, whose atomics are not equally fast.
+constexpr std::int64_t tiles_per_block = 16;
+
 /// Sets `terms` and `reached`.
 void list_axes(const Scatter& scatter, AtomicPlan& plan) {
   const auto add = [&](LoopNest::Axis axis, bool is_own) {
@@ -20,19 +24,32 @@ void list_axes(const Scatter& scatter, AtomicPlan& plan) {
     if (axis.size > 1) plan.terms.add_axis(axis);
   };
   // Where the source is expanded, and so gives no order, the axes keep this one.
-  const bool has_inner_fibers = std::abs(scatter.fibers.axes[0].strides[Scatter::index]) <
-                                std::abs(scatter.along.strides[Scatter::index]);
-  for (const LoopNest::Axis& axis : scatter.fiber_columns.axes) add(axis, false);
-  if (!has_inner_fibers) add(scatter.along, true);
-  for (const LoopNest::Axis& axis : scatter.fibers.axes) add(axis, false);
-  if (has_inner_fibers) add(scatter.along, true);
+  const auto is_inner = [&](const LoopNest::Axis& axis) {
+    return std::abs(axis.strides[Scatter::out]) < std::abs(scatter.along.strides[Scatter::out]);
+  };
+  for (const LoopNest::Axis& axis : scatter.others.axes) {
+    if (is_inner(axis)) add(axis, false);
+  }
+  add(scatter.along, true);
+  for (const LoopNest::Axis& axis : scatter.others.axes) {
+    if (!is_inner(axis)) add(axis, false);
+  }
   plan.terms.simplify();
   plan.reached.simplify();
+
+  const auto set = [&](Scatter::Operand operand, const void* data, DType dtype) {
+    plan.terms.data[operand] = static_cast<std::byte*>(const_cast<void*>(data));
+    plan.terms.element_sizes[operand] = size_of(dtype);
+    ++plan.terms.operands;
+  };
+  set(Scatter::source, scatter.source_data, scatter.dtype);
+  set(Scatter::out, scatter.out_data, scatter.dtype);
+  set(Scatter::index, scatter.index_data, scatter.index_dtype);
 }
 
 }  // namespace
 
-std::optional<AtomicPlan> plan_atomics(const Scatter& scatter, const kit::DeviceLimits& device) {
+std::optional<AtomicPlan> plan_atomics(const Scatter& scatter) {
   if (scatter.dtype == DType::float64 || scatter.averages) return std::nullopt;
   AtomicPlan plan{.cells = 1};
   list_axes(scatter, plan);
@@ -59,12 +76,13 @@ std::optional<AtomicPlan> plan_atomics(const Scatter& scatter, const kit::Device
   const std::int64_t items = scatter.entries.count() + plan.reached.count();
   if ((plan.scratch_bytes() - constant_scratch_bytes) / scratch_bytes_per_item >= items)
     return std::nullopt;
-
-  const std::int64_t tiles =
-      kit::ceil_div(plan.terms.count(), std::int64_t{atomic_items} * atomic_threads);
-  plan.launch = {std::min(tiles, std::int64_t{device.multiprocessors} * atomic_blocks),
-                 atomic_threads};
   return plan;
+}
+
+kit::LaunchPlan plan_adding(std::int64_t terms, const kit::DeviceLimits& device) {
+  const std::int64_t tiles = kit::ceil_div(terms, std::int64_t{atomic_items} * atomic_threads);
+  const std::int64_t resident = std::int64_t{device.multiprocessors} * atomic_blocks;
+  return {std::max(std::min(tiles, resident), tiles / tiles_per_block), atomic_threads};
 }
 
 }  // namespace gridstride::detail

@@ -22,7 +22,8 @@ inline constexpr int atomic_blocks = 2;
 inline constexpr int atomic_items = 4;
 
 struct AtomicPlan {
-  /// From a term to its place in `source` and `index`, and to the place in `out` for index 0.
+  /// From a term to its place in `source` and `index`, and to the place in `out` for index 0. It
+  /// has its operands' addresses.
   LoopNest terms;
   /// The elements of `out` that an index can reach. Its only operand is `out`.
   LoopNest reached;
@@ -33,7 +34,6 @@ struct AtomicPlan {
   int digit_bits;
   /// Enough for the type's whole range. Integers have none, and are added to `out` itself.
   int planes;
-  kit::LaunchPlan launch;
 
   /// The planes, and a word of flags for each cell.
   std::int64_t scratch_bytes() const { return planes == 0 ? 0 : cells * (8 * planes + 4); }
@@ -42,6 +42,9 @@ struct AtomicPlan {
 /// None for float64, for means, for an `alpha` that is not finite, for an `out` whose axes
 /// interleave, and where the words would break the promise on scratch memory or could not be
 /// numbered in 32 bits.
-std::optional<AtomicPlan> plan_atomics(const Scatter& scatter, const kit::DeviceLimits& device);
+std::optional<AtomicPlan> plan_atomics(const Scatter& scatter);
+
+/// The launch that adds this many terms.
+kit::LaunchPlan plan_adding(std::int64_t terms, const kit::DeviceLimits& device);
 
 }  // namespace gridstride::detail

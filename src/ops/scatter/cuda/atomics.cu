@@ -51,12 +51,12 @@ enum Flag : unsigned { has_plus_infinity = 1, has_minus_infinity = 2, has_term =
 
 template <class T>
 struct AtomicArguments {
-  NestMap<3> terms;
+  NestMap<1> terms;
   NestMap<1> reached;
   IndexReader indices;
   ResultRule<T> rule;
   const T* source;
-  /// Cell 0, and the cell at offset 0 of the nests.
+  /// Cell 0, and the cell at offset 0 of `reached`.
   T* out;
   std::uint32_t origin;
   /// What one more in an index adds to the cell, modulo 2^32.
@@ -78,12 +78,15 @@ struct AtomicArguments {
     return format.lowest_exponent() - static_cast<int>(above == 0 ? 0 : digit_bits.value() - above);
   }
 
+  /// In a kernel that has a fence, as the report of a bad index does, nvcc makes `atomicAdd` fetch
+  /// the old value even if it is unused. A reduction sends nothing back.
   __device__ void add_to_memory(std::uint32_t word, std::uint64_t amount) const {
-    if constexpr (kit::is_float<T>) {
-      atomicAdd(reinterpret_cast<unsigned long long*>(words + word), amount);
+    if constexpr (std::is_same_v<T, std::int32_t>) {
+      asm volatile("red.global.add.u32 [%0], %1;" ::"l"(out + word),
+                   "r"(static_cast<std::uint32_t>(amount)));
     } else {
-      using Unsigned = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-      atomicAdd(reinterpret_cast<Unsigned*>(out + word), static_cast<Unsigned>(amount));
+      const void* const address = kit::is_float<T> ? static_cast<void*>(words + word) : out + word;
+      asm volatile("red.global.add.u64 [%0], %1;" ::"l"(address), "l"(amount));
     }
   }
 };
@@ -174,40 +177,62 @@ class TermAdder {
   unsigned used_ = 0;
 };
 
+/// Some of the terms, few and near enough for 32-bit offsets.
+struct TermPart {
+  kit::OffsetMap<std::uint32_t, 3> map;
+  const void* source;
+  const void* index;
+  /// The cell at offset 0.
+  std::uint32_t origin;
+};
+
+/// A thread's terms of one tile. Those past the end repeat the last.
+template <class T>
+struct LoadedTerms {
+  std::uint64_t indices[atomic_items];
+  BitsOf<T> values[atomic_items];
+  /// The cells for index 0.
+  std::uint32_t cells[atomic_items];
+
+  __device__ LoadedTerms(const IndexReader& reader, const TermPart& part, std::uint32_t first) {
+#pragma unroll
+    for (int item = 0; item < atomic_items; ++item) {
+      const auto at =
+          part.map.locate(kit::min(first + item * atomic_threads, part.map.space().count() - 1));
+      indices[item] = reader.stream(part.index, at.offsets[Scatter::index]);
+      values[item] =
+          __ldcs(static_cast<const BitsOf<T>*>(part.source) + at.offsets[Scatter::source]);
+      cells[item] = part.origin + at.offsets[Scatter::out];
+    }
+  }
+};
+
 template <class T>
 __global__ void __launch_bounds__(atomic_threads, atomic_blocks)
-    add_kernel(const __grid_constant__ AtomicArguments<T> args) {
+    add_kernel(const __grid_constant__ AtomicArguments<T> args,
+               const __grid_constant__ TermPart part) {
+  constexpr std::uint32_t tile_size = atomic_items * atomic_threads;
+  const std::uint32_t count = part.map.space().count();
+  std::uint32_t first = blockIdx.x * tile_size + threadIdx.x;
+  LoadedTerms<T> next(args.indices, part, first);
   __shared__ WordCache cache;
   cache.clear();
   TermAdder<T> adder(args, cache);
-  constexpr std::int64_t tile_size = atomic_items * atomic_threads;
-  const std::int64_t count = args.terms.count();
   std::int64_t bad = 0;
-  for (const std::int64_t tile : kit::tile_stride(kit::ceil_div(count, tile_size))) {
-    const std::int64_t first = tile * tile_size + threadIdx.x;
+  while (first < count) {
+    // 1. Ask for the next tile first, or its loads would queue behind this one's atomics.
+    const LoadedTerms<T> terms = next;
+    const auto left = static_cast<int>(count - first);
+    first += gridDim.x * tile_size;
+    if (first < count) next = LoadedTerms<T>(args.indices, part, first);
 
-    // 1. Load the indices and the terms. Those past the end repeat the last.
-    NestMap<3>::Offsets at[atomic_items];
-    std::int64_t indices[atomic_items];
-    BitsOf<T> terms[atomic_items];
-#pragma unroll
-    for (int item = 0; item < atomic_items; ++item)
-      at[item] = args.terms.locate(kit::min(first + item * atomic_threads, count - 1));
+      // 2. Add each term to its cell.
 #pragma unroll
     for (int item = 0; item < atomic_items; ++item) {
-      indices[item] = args.indices.stream(at[item].of[Scatter::index]);
-      terms[item] =
-          __ldcs(reinterpret_cast<const BitsOf<T>*>(args.source) + at[item].of[Scatter::source]);
-    }
-
-    // 2. Add each term to its cell.
-#pragma unroll
-    for (int item = 0; item < atomic_items; ++item) {
-      const std::int64_t index = args.indices.resolve(indices[item], bad);
-      if (index == IndexReader::dropped || first + item * atomic_threads >= count) continue;
-      adder.add(args.origin + static_cast<std::uint32_t>(at[item].of[Scatter::out]) +
-                    static_cast<std::uint32_t>(index) * args.step,
-                from_bits<T>(terms[item]));
+      const std::int64_t index = args.indices.resolve(terms.indices[item], bad);
+      if (index == IndexReader::dropped || item * atomic_threads >= left) continue;
+      adder.add(terms.cells[item] + static_cast<std::uint32_t>(index) * args.step,
+                from_bits<T>(terms.values[item]));
     }
   }
 
@@ -242,8 +267,7 @@ __device__ float special_sum(unsigned flags) {
 template <class T>
 __device__ __noinline__ T round_exactly(const AtomicArguments<T>& args, std::uint32_t cell,
                                         unsigned flags) {
-  // Wide enough for alpha times a part. Plane 0 starts up to 61 bits below the smallest float32.
-  FixedSum<-384, 384> sum{};
+  StackSumOf<T> sum{};
   const Term<24> alpha = term_of(args.rule.alpha);
   visit_parts(args, cell, [&](std::uint32_t size, int exponent, bool negative) {
     sum.add(Term<56>{std::uint64_t{size} * alpha.significand, exponent + alpha.exponent,
@@ -278,7 +302,7 @@ __global__ void round_kernel(const __grid_constant__ AtomicArguments<T> args) {
 template <class T>
 void scatter_as(const Call& call, const Scatter& scatter, const AtomicPlan& plan,
                 const kit::DeviceLimits& device, FunctionRef<void()> copy_input) {
-  AtomicArguments<T> args{.terms = NestMap<3>(plan.terms),
+  AtomicArguments<T> args{.terms = NestMap<1>(plan.terms),
                           .reached = NestMap<1>(plan.reached),
                           .indices = IndexReader(call, scatter),
                           .rule = ResultRule<T>(call, scatter),
@@ -287,8 +311,16 @@ void scatter_as(const Call& call, const Scatter& scatter, const AtomicPlan& plan
                           .origin = static_cast<std::uint32_t>(-plan.lowest_offset),
                           .step = static_cast<std::uint32_t>(scatter.along.strides[Scatter::out]),
                           .cells = static_cast<std::uint32_t>(plan.cells)};
-  const auto launch = [&](auto kernel, const kit::LaunchPlan& launch_plan) {
-    kit::launch(call.name(), kernel, launch_plan, call.stream().handle, args);
+  const auto launch = [&](auto kernel, const kit::LaunchPlan& launch_plan, const auto&... more) {
+    kit::launch(call.name(), kernel, launch_plan, call.stream().handle, args, more...);
+  };
+  const auto add_terms = [&] {
+    for_each_part(plan.terms, INT32_MAX, [&](const LoopNest& part) {
+      const std::int64_t origin = reinterpret_cast<T*>(part.data[Scatter::out]) - args.out;
+      launch(add_kernel<T>, plan_adding(part.count(), device),
+             TermPart{part.offset_map<std::uint32_t, 3>(), part.data[Scatter::source],
+                      part.data[Scatter::index], static_cast<std::uint32_t>(origin)});
+    });
   };
   if constexpr (kit::is_float<T>) {
     args.digit_bits = kit::Divisor<std::uint32_t>(plan.digit_bits);
@@ -304,11 +336,11 @@ void scatter_as(const Call& call, const Scatter& scatter, const AtomicPlan& plan
     const std::int64_t reached = plan.reached.count();
     launch(survey_kernel<T>,
            kit::plan_grid_stride(std::max<std::int64_t>(reached, sampled_terms), device));
-    launch(add_kernel<T>, plan.launch);
+    add_terms();
     launch(round_kernel<T>, kit::plan_grid_stride(reached, device));
   } else {
     copy_input();
-    launch(add_kernel<T>, plan.launch);
+    add_terms();
   }
 }
 

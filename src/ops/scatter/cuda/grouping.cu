@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(scatter_threads)
 
     // 1. Load the indices and the payloads.
     NestMap<4>::Offsets at[list_items];
-    std::int64_t indices[list_items];
+    std::uint64_t indices[list_items];
     Word payload[list_items] = {};
 #pragma unroll
     for (int item = 0; item < list_items; ++item)

@@ -1,6 +1,7 @@
 // How every kernel of a scatter reads its indices.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ops/scatter/problem.hpp"
@@ -21,26 +22,31 @@ class IndexReader {
         is_narrow_(scatter.index_dtype == DType::int32),
         fault_(fault_reporter(call, bad_index)) {}
 
-  __device__ std::int64_t load(std::int64_t offset) const {
-    if (is_narrow_) return static_cast<const std::int32_t*>(data_)[offset];
-    return static_cast<const std::int64_t*>(data_)[offset];
+  /// An index's bits, for `resolve`. Nothing waits for the load until then.
+  __device__ std::uint64_t load_at(const void* address) const {
+    if (is_narrow_) return *static_cast<const std::uint32_t*>(address);
+    return *static_cast<const std::uint64_t*>(address);
+  }
+  __device__ std::uint64_t load(std::int64_t offset) const {
+    return load_at(static_cast<const std::byte*>(data_) + offset * (is_narrow_ ? 4 : 8));
   }
 
   /// The same for an index that will not be read again, and so may leave the caches first.
-  __device__ std::int64_t stream(std::int64_t offset) const {
-    if (is_narrow_) return __ldcs(static_cast<const std::int32_t*>(data_) + offset);
-    return __ldcs(static_cast<const std::int64_t*>(data_) + offset);
+  __device__ std::uint64_t stream(const void* first, int offset) const {
+    if (is_narrow_) return __ldcs(static_cast<const std::uint32_t*>(first) + offset);
+    return __ldcs(static_cast<const std::uint64_t*>(first) + offset);
   }
 
-  /// The place along the axis that `index` names. A bad index is dropped, and kept in `bad`. That
+  /// The place along the axis that an index names. A bad index is dropped, and kept in `bad`. That
   /// starts as 0, which is always a valid index.
-  __device__ std::int64_t resolve(std::int64_t index, std::int64_t& bad) const {
-    if (index < lowest_ || index >= limit_) {
-      bad = index;
-      return dropped;
-    }
-    if (index < 0) return index + limit_;
-    return index == padding_ ? dropped : index;
+  __device__ std::int64_t resolve(std::uint64_t bits, std::int64_t& bad) const {
+    const std::int64_t index =
+        is_narrow_ ? static_cast<std::int32_t>(bits) : static_cast<std::int64_t>(bits);
+    if (static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(limit_))
+      return index == padding_ ? dropped : index;
+    if (index < 0 && index >= lowest_) return index + limit_;
+    bad = index;
+    return dropped;
   }
 
   __device__ void report(std::int64_t bad) const {

@@ -12,20 +12,26 @@ constexpr std::int64_t small_elements = 1 << 22;
 /// Rows of up to this many columns are too short to pay for sorting their entries.
 constexpr std::int64_t short_row = 8;
 
+/// With more cells than this, so few of their words stay in the L2 cache that the sort is faster.
+constexpr std::int64_t most_cached_cells = 1 << 23;
+
 /// With more destinations than this for each position, hashing costs less than visiting them all.
 constexpr std::int64_t sparse_destinations = 4;
 
 std::optional<ScatterPlan> try_plan(ScatterStrategy strategy, const Scatter& scatter,
                                     const kit::DeviceLimits& device) {
   if (strategy == sort) return UseSort{};
-  if (strategy == atomics) return plan_atomics(scatter, device);
+  if (strategy == atomics) return plan_atomics(scatter);
   return plan_tiles(scatter, strategy == hashed, device);
 }
 
 bool suits(ScatterStrategy strategy, const Scatter& scatter) {
   const std::int64_t columns = scatter.columns.count();
   const std::int64_t terms = scatter.entries.count() * scatter.repeats * columns;
-  if (strategy == atomics) return columns <= short_row;
+  if (strategy == atomics) {
+    return columns <= short_row &&
+           (!is_float(scatter.dtype) || scatter.keys.count() * columns <= most_cached_cells);
+  }
   if (columns > short_row && terms > small_elements) return false;
   if (strategy == hashed) return true;
   const bool is_dense = scatter.limit / sparse_destinations <= scatter.along.size;

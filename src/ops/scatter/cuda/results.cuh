@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "core/checks.hpp"
-#include "exact/cuda/bounds.cuh"
 #include "exact/cuda/fixed_sum.cuh"
+#include "exact/cuda/float64_sums.cuh"
 #include "ops/scatter/arithmetic.hpp"
 #include "ops/scatter/problem.hpp"
 #include "traverse/bits.hpp"
@@ -16,6 +16,11 @@ namespace gridstride::detail {
 /// An exact sum that can take an output's initial value and the products alpha * term.
 template <class T>
 using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
+
+/// The same on the stack, where it is slower, but takes no registers from the kernel that calls it.
+/// For the narrower types it also has room for the digits of atomics.cu.
+template <class T>
+using StackSumOf = std::conditional_t<sizeof(T) == 8, ExactOf<T>, FixedSum<-384, 384>>;
 
 template <class T>
 struct ResultRule {
@@ -29,7 +34,8 @@ struct ResultRule {
         force_exact(scatter.force_exact) {}
 
   /// Sets `result` if the bounds on a sum of `count` terms decide it, and says whether they do.
-  __device__ bool decide(const BoundsOf<T>& sum, std::int64_t count, T& result) const {
+  template <class Bounds>
+  __device__ bool decide(const Bounds& sum, std::int64_t count, T& result) const {
     const Verdict verdict = kit::is_float16<T> && averages ? sum.verdict({dtype_of<kit::Wide<T>>})
                                                            : sum.verdict({dtype_of<T>});
     if (kit::is_float<T> && (!verdict.decided || force_exact)) return false;

@@ -160,12 +160,29 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, st
       piece.find_rows(args, exists ? row++ : 0, offset);
       return kit::Pack<T, 1>::load(column + offset[0]);
     };
+    T& out = piece.out[args.offset(i, Scatter::out)];
+
+    // An exact float64 sum is slow, and a cascade nearly always makes it unnecessary.
+    if constexpr (std::is_same_v<T, double>) {
+      CascadedSum<2> cascade{};
+      for_each_loaded(piece.rows, next,
+                      [&](const kit::Pack<T, 1>& x) { cascade.add(args.rule.alpha, x[0]); });
+      if (piece.is_whole) {
+        cascade.add(out);
+        if (args.rule.decide(cascade, piece.rows, out)) continue;
+      } else if (cascade.is_exact() && !args.rule.force_exact) {
+        auto& total = piece.totals(args)[i * args.spacing()];
+        cascade.visit_parts([&](double part) { total.add(part); });
+        continue;
+      }
+      row = 0;
+    }
+
     RunningSum<ExactOf<T>> running;
     running.add(piece.rows, next,
                 [&](const kit::Pack<T, 1>& x) { return term_of(args.rule.alpha, x.wide(0)); });
     ExactOf<T>& sum = running.sum;
     if (piece.is_whole) {
-      T& out = piece.out[args.offset(i, Scatter::out)];
       sum.add(term_of(out));
       out = args.rule.round(sum.take_leading(), piece.rows);
     } else {
@@ -178,12 +195,12 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args, st
 /// total. Returns a bit for each other column.
 template <class T, int Width>
 __device__ unsigned add_to_totals(const SumArguments<T>& args, const Piece<T>& piece,
-                                  BoundsOf<T> (&sums)[Width]) {
+                                  GuardedBoundsOf<T> (&sums)[Width]) {
   auto* total = piece.totals(args);
   unsigned undecided = 0;
 #pragma unroll 1
   for (int i = 0; i < piece.width; ++i, total += args.spacing()) {
-    const BoundsOf<T> sum = take_first(sums);
+    const GuardedBoundsOf<T> sum = take_first(sums);
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
     } else if (sum.is_exact() && !args.rule.force_exact) {
@@ -212,7 +229,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
   }
 
   // 1. Bound the sum of alpha * term in each column.
-  BoundsOf<T> sums[Loads * Width] = {};
+  GuardedBoundsOf<T> sums[Loads * Width] = {};
   if (piece.is_whole) prefetch(piece.out);
   for (std::int64_t done = 0; done < piece.rows; done += items) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(piece.rows - done, items));
@@ -249,7 +266,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const Piece<T>& p
   for (int j = 0; j < Loads; ++j) {
     if (j >= piece.width) break;
     Load::of([&](int i) {
-      BoundsOf<T>& sum = sums[j * Width + i];
+      GuardedBoundsOf<T>& sum = sums[j * Width + i];
       sum.add(old[j].wide(i));
       T result = old[j][i];
       if (!args.rule.decide(sum, piece.rows, result)) undecided |= 1U << (j * Width + i);

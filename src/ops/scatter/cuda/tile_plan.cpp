@@ -1,7 +1,6 @@
 #include "ops/scatter/cuda/tile_plan.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <utility>
 
@@ -16,17 +15,14 @@ constexpr std::int64_t usual_tile_size = 4096;
 /// 32-byte sectors.
 constexpr std::int64_t least_tile_inner = 8;
 
-/// A team is at most a warp, so that a block has many teams for a heavy list.
-constexpr int max_column_bits = 5;
+/// At most 2 to this many threads share a row. More repeat the grouping less often; fewer spread a
+/// heavy list over more threads and blocks.
+constexpr int max_row_lane_bits = 4;
 
 /// A hash table's slots for each entry. More shorten the probes, and take longer to clear.
 constexpr int slots_per_entry = 2;
 
-/// Work is spread until each multiprocessor has this many blocks. More repeat the grouping more
-/// often; fewer give each thread more destinations.
-constexpr int blocks_per_multiprocessor = 2;
-
-/// The size of the largest `BoundsOf<T>`, and a bound on the kernel's static shared memory.
+/// The size of the largest `GuardedBoundsOf<T>`, and a bound on the kernel's static shared memory.
 constexpr int bounds_bytes(DType dtype) { return dtype == DType::float64 ? 32 : 16; }
 constexpr int static_shared_bytes = 256;
 
@@ -34,40 +30,62 @@ constexpr int static_shared_bytes = 256;
 /// size.
 constexpr int shared_step = 2048;
 
+/// Work is spread over this many blocks. More would only repeat the grouping more often.
+std::int64_t resident_blocks(const TilePlan& plan, const kit::DeviceLimits& device) {
+  return std::int64_t{device.multiprocessors} * tile_blocks(plan.has_rows);
+}
+
 int round_up(int value, int step) { return kit::ceil_div(value, step) * step; }
 
-bool has_narrow_strides(const LoopNest::Axis& axis) {
-  return std::ranges::all_of(axis.strides,
-                             [](std::int64_t stride) { return std::in_range<int>(stride); });
+/// Whether the kernel's 32-bit strides and offsets, which count bytes, can reach all of a tile.
+bool has_narrow_offsets(const Scatter& scatter, const TilePlan& plan) {
+  for (const int k : {Scatter::source, Scatter::index, Scatter::out, Scatter::input}) {
+    const auto reach = [&](const LoopNest::Axis& axis, std::int64_t count) {
+      return std::abs(axis.strides[k]) * (std::min(count, axis.size) - 1);
+    };
+    const std::int64_t most =
+        INT32_MAX / size_of(k == Scatter::index ? scatter.index_dtype : scatter.dtype);
+    const bool has_positions = k == Scatter::source || k == Scatter::index;
+    const std::int64_t span = reach(plan.inner, plan.tile_inner()) +
+                              reach(plan.outer, plan.tile_outer) +
+                              (has_positions ? reach(scatter.along, scatter.along.size) : 0);
+    if (std::max({span, std::abs(plan.inner.strides[k]), std::abs(plan.outer.strides[k]),
+                  std::abs(scatter.along.strides[k])}) > most)
+      return false;
+  }
+  return true;
 }
 
 /// Sets `inner`, `outer` and `rest`.
-void split_fibers(const Scatter& scatter, TilePlan& plan) {
-  const LoopNest& fibers = scatter.fibers;
+void split_axes(const Scatter& scatter, TilePlan& plan) {
+  const auto step = [](const LoopNest::Axis& axis) { return std::abs(axis.strides[Scatter::out]); };
+  auto axes = scatter.others.axes;
+  const int rank = scatter.others.rank;
+  std::ranges::partial_sort(axes.begin(), axes.begin() + std::min(rank, 2), axes.begin() + rank, {},
+                            step);
   int next = 0;
-  if (std::abs(fibers.axes[0].strides[Scatter::out]) <
-      std::abs(scatter.along.strides[Scatter::out]))
-    plan.inner = fibers.axes[next++];
-  if (next < fibers.rank) plan.outer = fibers.axes[next++];
-  while (next < fibers.rank) plan.rest.add_axis(fibers.axes[next++]);
+  if (step(axes[0]) < step(scatter.along)) plan.inner = axes[next++];
+  if (next < rank) plan.outer = axes[next++];
+  while (next < rank) plan.rest.add_axis(axes[next++]);
   plan.rest.simplify();
 }
 
 /// Completes a plan whose tile has its fibers, and says whether the device can run it.
 bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan& plan) {
   // 1. Share out the destinations: so that they fit, and further while threads and blocks are idle.
-  const std::int64_t fibers = std::int64_t{plan.tile_inner} * plan.tile_outer;
+  const int row_bits = plan.has_rows ? plan.lane_bits : 0;
+  const std::int64_t fibers = std::int64_t{plan.tile_outer} << (plan.lane_bits - row_bits);
   const std::int64_t entries = fibers * scatter.along.size;
-  if (entries > max_tile_entries || scatter.limit > INT32_MAX / fibers) return false;
-  const std::int64_t tiles =
-      kit::ceil_div(scatter.fiber_columns.count(), std::int64_t{1} << plan.column_bits) *
-      kit::ceil_div<std::int64_t>(plan.inner.size, plan.tile_inner) *
-      kit::ceil_div<std::int64_t>(plan.outer.size, plan.tile_outer) * plan.rest.count();
-  const std::int64_t wanted_blocks =
-      std::int64_t{device.multiprocessors} * blocks_per_multiprocessor;
+  if (entries > max_tile_entries || scatter.limit > INT32_MAX / fibers ||
+      !has_narrow_offsets(scatter, plan))
+    return false;
+  const std::int64_t tiles = kit::ceil_div<std::int64_t>(plan.inner.size, plan.tile_inner()) *
+                             kit::ceil_div<std::int64_t>(plan.outer.size, plan.tile_outer) *
+                             plan.rest.count();
+  const std::int64_t wanted_blocks = resident_blocks(plan, device);
   const std::int64_t visited =
       fibers * (plan.is_hashed ? std::min(scatter.along.size, scatter.limit) : scatter.limit);
-  plan.parts = std::min(kit::ceil_div<std::int64_t>(visited << plan.column_bits, max_tile_threads),
+  plan.parts = std::min(kit::ceil_div<std::int64_t>(visited << row_bits, max_tile_threads),
                         std::max<std::int64_t>(wanted_blocks / tiles, 1));
   plan.entries = static_cast<int>(entries);
   plan.slots = slots_per_entry * plan.entries;
@@ -89,8 +107,8 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan&
   plan.layout.keys = place(plan.is_hashed ? 4 * plan.slots : 0);
   plan.layout.used = place(plan.is_hashed ? 2 * plan.entries : 0);
   plan.layout.members = place(2 * plan.entries);
-  plan.layout.terms = place(plan.stages_terms ? size_of(scatter.dtype) * plan.entries : 0);
-  const int posted = (plan.launch.threads / kit::warp_size) << plan.column_bits;
+  plan.layout.terms = place(plan.has_rows ? 0 : size_of(scatter.dtype) * plan.entries);
+  const int posted = (plan.launch.threads / kit::warp_size) << row_bits;
   plan.layout.slots = place(std::max(2 * plan.entries, posted * bounds_bytes(scatter.dtype)));
   bytes = round_up(bytes, shared_step);
   plan.launch.shared_bytes = bytes;
@@ -102,33 +120,31 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan&
 std::optional<TilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
                                    const kit::DeviceLimits& device) {
   const std::int64_t positions = scatter.along.size;
-  const std::int64_t columns = scatter.fiber_columns.count();
   if (positions > max_tile_entries) return std::nullopt;
   TilePlan plan{.is_hashed = is_hashed,
-                .copies_input = !is_hashed && !scatter.is_in_place && scatter.reaches_all,
-                .stages_terms = columns == 1,
-                .column_bits = std::min(kit::bit_width(columns - 1), max_column_bits)};
-  split_fibers(scatter, plan);
-  for (const LoopNest::Axis& axis : {plan.inner, plan.outer, scatter.along}) {
-    if (!has_narrow_strides(axis)) return std::nullopt;
-  }
+                .copies_input = !is_hashed && !scatter.is_in_place && scatter.reaches_all};
+  split_axes(scatter, plan);
+  plan.has_rows = plan.inner.size > 1 && plan.inner.strides[Scatter::index] == 0;
+  const int row_bits =
+      plan.has_rows
+          ? std::min(kit::bit_width((plan.inner.size - 1) / tile_columns), max_row_lane_bits)
+          : 0;
 
   // A tile takes as many fibers as its usual size allows, unless that leaves blocks idle.
-  const std::int64_t size =
-      is_hashed ? slots_per_entry * positions : std::max(positions, scatter.limit);
-  const std::int64_t to_fill_block = kit::ceil_div<std::int64_t>(
-      max_tile_threads >> plan.column_bits, is_hashed ? positions : size);
-  const std::int64_t to_fill_device =
-      scatter.fibers.count() / (std::int64_t{device.multiprocessors} * blocks_per_multiprocessor);
-  const std::int64_t fibers = std::max<std::int64_t>(
-      std::min(usual_tile_size / size, std::max(to_fill_block, to_fill_device)), 1);
-  auto inner = static_cast<std::int64_t>(
-      std::bit_floor(static_cast<std::uint64_t>(std::max(fibers, least_tile_inner))));
-  if (plan.inner.size <= std::max(fibers, inner)) inner = plan.inner.size;
-  for (; inner > 0; inner /= 2) {
-    plan.tile_inner = static_cast<int>(inner);
+  const std::int64_t visited = is_hashed ? positions : std::max(positions, scatter.limit);
+  const std::int64_t fitting = usual_tile_size / visited / (is_hashed ? slots_per_entry : 1);
+  const auto to_fill_block = kit::ceil_div<std::int64_t>(max_tile_threads >> row_bits, visited);
+  const std::int64_t to_fill_device = scatter.others.count() /
+                                      (plan.has_rows ? tile_columns << row_bits : 1) /
+                                      resident_blocks(plan, device);
+  const std::int64_t fibers = std::min(fitting, std::max(to_fill_block, to_fill_device));
+  int fiber_bits = plan.has_rows ? 0
+                                 : std::min(kit::bit_width(plan.inner.size - 1),
+                                            kit::bit_width(std::max(fibers, least_tile_inner) / 2));
+  for (; fiber_bits >= 0; --fiber_bits) {
+    plan.lane_bits = row_bits + fiber_bits;
     plan.tile_outer =
-        static_cast<int>(std::clamp<std::int64_t>(fibers / inner, 1, plan.outer.size));
+        static_cast<int>(std::clamp<std::int64_t>(fibers >> fiber_bits, 1, plan.outer.size));
     if (complete(scatter, device, plan)) return plan;
   }
   return std::nullopt;

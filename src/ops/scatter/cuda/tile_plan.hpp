@@ -1,10 +1,11 @@
 // The plan for a scatter whose blocks own their destinations. Plain C++, so it can be tested
 // without a GPU.
 //
-// A "fiber" fixes every coordinate along which the index changes, except that of the scatter's own
-// axis. It has one entry at each "position" along that axis, and `limit` destinations that no other
-// fiber reaches. A "tile" is a box of whole fibers, some of their columns, and one "part" of their
-// destinations. tiles.cu has the algorithm.
+// A "fiber" fixes every coordinate except that of the scatter's own axis. It has one entry at each
+// "position" along that axis, and `limit` destinations that no other fiber reaches. A "tile" is a
+// box of whole fibers, and one "part" of their destinations. If the index does not change along the
+// innermost axis, the tile's fibers along it are the columns of "rows", and share their entries.
+// tiles.cu has the algorithm.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +19,13 @@ namespace gridstride::detail {
 /// A block has at most this many threads. More shorten a small call; fewer let the phases of
 /// different tiles overlap.
 inline constexpr int max_tile_threads = 512;
+
+/// How many such blocks a multiprocessor holds. With two, rows would spill registers.
+GRIDSTRIDE_HOST_DEVICE constexpr int tile_blocks(bool has_rows) { return has_rows ? 1 : 2; }
+
+/// The columns of a row that a thread takes. More share the cost of finding the row, and take more
+/// registers.
+inline constexpr int tile_columns = 4;
 
 /// The most entries of a tile. They and its slots, of which there are up to twice as many, are
 /// numbered in 16 bits.
@@ -44,18 +52,18 @@ struct TilePlan {
   bool is_hashed;
   /// Whether the kernel reads `input` and writes all of `out`, so that no copy comes first.
   bool copies_input;
-  /// Whether each entry is a single term, which is loaded into shared memory beside its index.
-  bool stages_terms;
+  /// Whether entries are rows. If not, each term is loaded into shared memory beside its index.
+  bool has_rows;
 
-  /// The fibers' axes: one that lies inside the scatter's own axis in `out`, a second, and the
-  /// rest. A tile has up to `tile_inner` by `tile_outer` fibers.
+  /// The fibers' axes: the innermost if it lies inside the scatter's own axis in `out`, the next,
+  /// and the rest.
   LoopNest::Axis inner;
   LoopNest::Axis outer;
   LoopNest rest;
-  int tile_inner;
+  /// A tile has `tile_inner()` by `tile_outer` fibers, and 2^lane_bits neighbouring threads lie
+  /// along `inner`.
+  int lane_bits;
   int tile_outer;
-  /// A tile has 2^column_bits columns, and a "team" of as many threads takes each destination.
-  int column_bits;
   /// The blocks that share each fiber's destinations. Unless hashed, each has `range` of them.
   std::int64_t parts;
   int range;
@@ -65,6 +73,8 @@ struct TilePlan {
   int slots;
   TileLayout layout;
   kit::LaunchPlan launch;
+
+  int tile_inner() const { return (has_rows ? tile_columns : 1) << lane_bits; }
 };
 
 /// None if a fiber does not fit in a block, or a stride or a count in 32 bits.

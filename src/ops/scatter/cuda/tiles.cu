@@ -7,503 +7,289 @@
 //   place      [1 6 3|4|5 0]            the members of each slot's list, in any order
 //   sum         out[2] out[3] out[7]    a thread for each column; the block for a heavy list
 //
-// tile_plan.hpp defines fibers, tiles and parts.
-#include <cooperative_groups.h>
-#include <cooperative_groups/scan.h>
-
+// tile_plan.hpp defines fibers, tiles, parts and rows, and tile_lists.cuh has the first two steps.
 #include "gridstride/kit/launch.cuh"
-#include "gridstride/kit/range.hpp"
-#include "ops/scatter/cuda/indices.cuh"
 #include "ops/scatter/cuda/launch.hpp"
 #include "ops/scatter/cuda/results.cuh"
-#include "traverse/nest_map.hpp"
+#include "ops/scatter/cuda/tile_lists.cuh"
 
 namespace gridstride::detail {
 namespace {
 
-namespace cg = cooperative_groups;
-
-/// Blocks of `max_tile_threads` on one multiprocessor. With two, float64 would spill registers.
-template <class T>
-constexpr int tile_blocks = std::is_same_v<T, double> ? 1 : 2;
-
-/// The entries that a thread loads before it counts them. More hide more latency, and take more
-/// registers.
-constexpr int count_items = 4;
-
-constexpr std::uint16_t no_slot = 0xffff;
-constexpr std::uint32_t no_key = 0xffffffff;
-
-/// A point in a tile. `along` is a position for an entry, and an index for a destination.
-struct Point {
-  int outer;
-  int along;
-  int inner;
-};
-
-/// Numbers the points of a box, with `inner` changing fastest.
-struct Box {
-  kit::Divisor<std::uint32_t> along;
-  kit::Divisor<std::uint32_t> inner;
-
-  __device__ unsigned number(const Point& point) const {
-    return (point.outer * along.value() + point.along) * inner.value() + point.inner;
-  }
-  __device__ Point point(unsigned number) const {
-    const auto [rest, within] = inner.divmod(number);
-    const auto [outer, middle] = along.divmod(rest);
-    return {static_cast<int>(outer), static_cast<int>(middle), static_cast<int>(within)};
-  }
-};
-
-/// An operand's strides, which have the form of a point.
-__device__ std::int64_t offset_of(const Point& point, const Point& strides) {
-  return std::int64_t{point.outer} * strides.outer + std::int64_t{point.along} * strides.along +
-         std::int64_t{point.inner} * strides.inner;
-}
-
-/// The kernel's argument, but for what depends on the element type.
-struct Tiling {
-  IndexReader indices;
-  NestMap<Scatter::operands> rest;
-  NestMap<Scatter::operands> columns;
-  Point strides[Scatter::operands];
-  /// A block's number is split by these in turn, and what remains is a point of `rest`.
-  kit::Divisor<std::uint32_t> column_tiles;
-  kit::Divisor<std::uint32_t> parts;
-  kit::Divisor<std::uint32_t> inner_tiles;
-  kit::Divisor<std::uint32_t> outer_tiles;
-  std::int64_t inner_size;
-  std::int64_t outer_size;
-  int limit;
-  int tile_outer;
-  Box entry_box;
-  /// A destination's number in this box is its key. In a range, the key is also its slot.
-  Box key_box;
-  int entries;
-  int slots;
-  int column_bits;
-  TileLayout layout;
-  bool is_hashed;
-  bool copies_input;
-  bool stages_terms;
-};
-
-template <class T>
-struct TileArguments : Tiling {
-  ResultRule<T> rule;
-  const T* source;
-  /// Null for zeros.
-  const T* input;
-  T* out;
-};
-
-/// A block's shared memory.
-struct TileMemory {
-  struct Counts {
-    unsigned members;
-    unsigned used;
-    unsigned heavy;
-    std::uint16_t heavy_slots[max_heavy_lists];
-  };
-
-  const TileLayout& layout;
-
-  __device__ static Counts& counts() {
-    __shared__ Counts own;
-    return own;
-  }
-  /// For each slot: its list's length in the low half and, once placed, its end in the high half.
-  __device__ static unsigned* lists() { return at<unsigned>(0); }
-  /// For a hash table: each slot's key, and the slots that have one.
-  __device__ unsigned* keys() const { return at<unsigned>(layout.keys); }
-  __device__ std::uint16_t* used() const { return at<std::uint16_t>(layout.used); }
-  /// The lists, end to end. A member is an entry if terms are staged, and otherwise a position.
-  __device__ std::uint16_t* members() const { return at<std::uint16_t>(layout.members); }
-  /// Each entry's term, if they are staged.
-  template <class T>
-  __device__ T* terms() const {
-    return at<T>(layout.terms);
-  }
-  /// Each entry's slot. Once the entries are placed, the warps post their sums here.
-  __device__ std::uint16_t* slots() const { return at<std::uint16_t>(layout.slots); }
-  template <class Sum>
-  __device__ Sum* posted() const {
-    return at<Sum>(layout.slots);
-  }
-
- private:
-  template <class T>
-  __device__ static T* at(int offset) {
-    extern __shared__ uint4 tile_bytes[];
-    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(tile_bytes) + offset);
-  }
-};
-
-/// This block's tile, and this thread's column in it.
-struct Tile {
-  /// Of the tile's first point, in this thread's column.
-  std::int64_t offsets[Scatter::operands];
-  /// How far the tile reaches before the tensor ends.
-  Point extent;
-  unsigned part;
-  /// The index of the first destination.
-  int first;
-  bool has_column;
-  /// Several tiles may read an index. Only one reports it.
-  bool reports;
-
-  __device__ explicit Tile(const Tiling& tiling) {
-    const auto [after_columns, column_tile] = tiling.column_tiles.divmod(blockIdx.x);
-    const auto [after_parts, own_part] = tiling.parts.divmod(after_columns);
-    const auto [after_inner, inner_tile] = tiling.inner_tiles.divmod(after_parts);
-    const auto [rest, outer_tile] = tiling.outer_tiles.divmod(after_inner);
-    part = own_part;
-    reports = column_tile == 0 && part == 0;
-    const int range = static_cast<int>(tiling.key_box.along.value());
-    const int tile_inner = static_cast<int>(tiling.key_box.inner.value());
-    first = tiling.is_hashed ? 0 : static_cast<int>(part) * range;
-    const std::int64_t inner = std::int64_t{inner_tile} * tile_inner;
-    const std::int64_t outer = std::int64_t{outer_tile} * tiling.tile_outer;
-    extent = {
-        static_cast<int>(kit::min<std::int64_t>(tiling.outer_size - outer, tiling.tile_outer)),
-        kit::min(tiling.limit - first, range),
-        static_cast<int>(kit::min<std::int64_t>(tiling.inner_size - inner, tile_inner))};
-
-    const std::int64_t column = (std::int64_t{column_tile} << tiling.column_bits) +
-                                (threadIdx.x & ((1U << tiling.column_bits) - 1));
-    has_column = column < tiling.columns.count();
-    const auto of_rest = tiling.rest.locate(rest);
-    const auto of_column = tiling.columns.locate(has_column ? column : 0);
-#pragma unroll
-    for (int k = 0; k < Scatter::operands; ++k) {
-      const Point& strides = tiling.strides[k];
-      offsets[k] = of_rest.of[k] + of_column.of[k] + outer * strides.outer + inner * strides.inner;
-      if (k == Scatter::out || k == Scatter::input)
-        offsets[k] += std::int64_t{first} * strides.along;
-    }
-  }
-
-  __device__ bool has_fiber(const Point& point) const {
-    return point.outer < extent.outer && point.inner < extent.inner;
-  }
-  __device__ std::int64_t offset(const Tiling& tiling, Scatter::Operand operand,
-                                 const Point& point) const {
-    return offsets[operand] + offset_of(point, tiling.strides[operand]);
-  }
-};
-
-/// The slot of a destination, or `no_slot` if another block owns it. A hash table gives it one if
-/// it has none.
-__device__ unsigned find_slot(const Tiling& tiling, const Tile& tile, Point destination) {
-  destination.along -= tile.first;
-  if (destination.along < 0 || destination.along >= tile.extent.along) return no_slot;
-  const unsigned key = tiling.key_box.number(destination);
-  if (!tiling.is_hashed) return key;
-
-  // Fibonacci hashing. The leading bits choose the part, and the following ones the slot.
-  const std::uint64_t hash = std::uint64_t{key * 0x9e3779b9U} * tiling.parts.value();
-  if (hash >> 32 != tile.part) return no_slot;
-  const TileMemory memory{tiling.layout};
-  const auto slots = static_cast<unsigned>(tiling.slots);
-  for (unsigned slot = __umulhi(static_cast<unsigned>(hash), slots);;) {
-    const unsigned owner = atomicCAS(&memory.keys()[slot], no_key, key);
-    if (owner == no_key) memory.used()[atomicAdd(&memory.counts().used, 1)] = slot;
-    if (owner == no_key || owner == key) return slot;
-    if (++slot == slots) slot = 0;
-  }
-}
-
-/// Reads the tile's entries, and counts them in their slots.
-template <class T>
-__device__ void count_entries(const TileArguments<T>& args, const Tile& tile) {
-  const TileMemory memory{args.layout};
-  const auto entries = static_cast<unsigned>(args.entries);
-  std::int64_t bad = 0;
-  for (unsigned first = threadIdx.x; first < entries; first += count_items * blockDim.x) {
-    Point points[count_items];
-    std::int64_t indices[count_items] = {};
-    T terms[count_items] = {};
-#pragma unroll
-    for (int item = 0; item < count_items; ++item) {
-      // A point past the last entry has no fiber either.
-      points[item] = args.entry_box.point(first + item * blockDim.x);
-      if (!tile.has_fiber(points[item])) continue;
-      indices[item] = args.indices.load(tile.offset(args, Scatter::index, points[item]));
-      if (args.stages_terms)
-        terms[item] = args.source[tile.offset(args, Scatter::source, points[item])];
-    }
-#pragma unroll
-    for (int item = 0; item < count_items; ++item) {
-      const unsigned entry = first + item * blockDim.x;
-      if (entry >= entries) break;
-      Point destination = points[item];
-      destination.along = static_cast<int>(args.indices.resolve(indices[item], bad));
-      const unsigned slot =
-          tile.has_fiber(destination) ? find_slot(args, tile, destination) : no_slot;
-      if (slot != no_slot) atomicAdd(&memory.lists()[slot], 1);
-      memory.slots()[entry] = slot;
-      if (args.stages_terms) memory.terms<T>()[entry] = terms[item];
-    }
-  }
-  if (tile.reports) args.indices.report(bad);
-}
-
-/// Gives each list its start, with a prefix sum over four slots a lane. The warps' runs of lists
-/// follow each other in any order.
-__device__ void start_lists(const Tiling& tiling) {
-  const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
-  const auto quads = kit::ceil_div(static_cast<unsigned>(tiling.slots), 4U);
-  auto* const lists = reinterpret_cast<uint4*>(TileMemory::lists());
-  for (unsigned quad = threadIdx.x; quad - warp.thread_rank() < quads; quad += blockDim.x) {
-    uint4 own = quad < quads ? lists[quad] : uint4{};
-    const unsigned length = own.x + own.y + own.z + own.w;
-    const unsigned up_to_own = cg::inclusive_scan(warp, length);
-    unsigned start = 0;
-    if (warp.thread_rank() == kit::warp_size - 1)
-      start = atomicAdd(&TileMemory::counts().members, up_to_own);
-    start = warp.shfl(start, kit::warp_size - 1) + up_to_own - length;
-    const auto give_start = [&](unsigned& list) {
-      const unsigned next = start + list;
-      list |= start << 16;
-      start = next;
-    };
-    give_start(own.x), give_start(own.y), give_start(own.z), give_start(own.w);
-    if (quad < quads) lists[quad] = own;
-  }
-}
-
-__device__ void place_entries(const Tiling& tiling) {
-  const TileMemory memory{tiling.layout};
-  for (unsigned entry = threadIdx.x; entry < static_cast<unsigned>(tiling.entries);
-       entry += blockDim.x) {
-    const unsigned slot = memory.slots()[entry];
-    if (slot == no_slot) continue;
-    memory.members()[atomicAdd(&memory.lists()[slot], 1U << 16) >> 16] =
-        tiling.stages_terms ? entry : tiling.entry_box.point(entry).along;
-  }
-}
-
-/// The terms of one column of a destination.
-template <class T>
+/// The terms of one column of a destination. Member m has the term at `terms + m * step`.
 struct List {
   const std::uint16_t* members;
   int length;
-  /// Member m has the term `terms[m * step]`.
-  const T* terms;
+  const std::byte* terms;
   int step;
+};
 
-  __device__ T operator[](int i) const { return terms[std::int64_t{members[i]} * step]; }
+/// For a result that the fast pass leaves undecided: a second pass with more precision, and then
+/// the exact pass. They are rare, so this is not inlined.
+template <class T>
+__device__ __noinline__ T sum_carefully(const ResultRule<T>& rule, List list, T old) {
+  const auto term = [&](int i) {
+    return kit::widen(
+        *reinterpret_cast<const T*>(list.terms + std::int64_t{list.members[i]} * list.step));
+  };
+  CascadedSum<1> cascade{{kit::widen(old)}};
+#pragma unroll 1
+  for (int i = 0; i < list.length; ++i) cascade.add(rule.alpha, term(i));
+  if (T result; rule.decide(cascade, list.length, result)) return result;
+
+  static_assert(max_tile_entries < StackSumOf<T>::capacity);
+  StackSumOf<T> sum{};
+  sum.add(term_of(old));
+#pragma unroll 1
+  for (int i = 0; i < list.length; ++i) sum.add(term_of(rule.alpha, term(i)));
+  return rule.round(sum.take_leading(), list.length);
+}
+
+/// This thread's columns of one slot's destination. The threads that share a row are a "team", and
+/// a thread's columns are a team's width apart. Without rows, a team is one thread with one column.
+template <class T, bool HasRows>
+class Destination {
+ public:
+  static constexpr int width = HasRows ? tile_columns : 1;
+  using Sum = GuardedBoundsOf<T>;
+
+  __device__ static int team_bits(const Tiling& tiling) { return HasRows ? tiling.lane_bits : 0; }
+  __device__ static unsigned lane(const Tiling& tiling) {
+    return threadIdx.x & ((1U << team_bits(tiling)) - 1);
+  }
+
+  __device__ Destination(const Tile& tile, unsigned slot) : tile_(tile) {
+    const Tiling& tiling = tile.tiling;
+    const TileMemory memory{tiling.layout};
+    point_ = tiling.key_box.point(tiling.is_hashed ? memory.keys()[slot] : slot);
+    if constexpr (HasRows) point_.inner = static_cast<int>(lane(tiling));
+    const unsigned list = memory.lists()[slot];
+    length_ = static_cast<int>(list % 0x10000);
+    members_ = memory.members() + (list >> 16) - length_;
+  }
+
+  __device__ int length() const { return length_; }
+
+  /// Whether this thread has any result to write.
+  __device__ bool is_written() const {
+    return length_ > 0 ? has_column(0)
+                       : tile_.tiling.copies_input && tile_.has_fiber(point_) &&
+                             point_.along < tile_.place.extent.along;
+  }
+
+  __device__ bool has_column(int j) const {
+    return !HasRows || column(j).inner < tile_.place.extent.inner;
+  }
+
+  __device__ T old_value(int j) const {
+    if (tile_.tiling.data[Scatter::input] == nullptr || !has_column(j)) return T{};
+    return *tile_.at<T>(Scatter::input, column(j));
+  }
 
   /// Adds alpha times the terms first, first + stride, ...
-  __device__ void add_to(BoundsOf<T>& sum, kit::Wide<T> alpha, int first, int stride) const {
-    // Long lists keep many loads in flight, and short ones skip few.
-    constexpr int many = 8;
-    constexpr int few = 2;
-    for (; first + (many - 1) * stride < length; first += many * stride)
-      add_batch<many, true>(sum, alpha, first, stride);
+  __device__ void add_terms(Sum (&sums)[width], kit::Wide<T> alpha, int first, int stride) const {
+    constexpr int items = 4;  // terms of each column in flight, in a long list
 #pragma unroll 1
-    for (; first < length; first += few * stride) add_batch<few, false>(sum, alpha, first, stride);
+    for (; first + (items - 1) * stride < length_; first += items * stride)
+      add_batch<items>(sums, alpha, first, stride);
+#pragma unroll 1
+    for (; first < length_; first += stride) add_batch<1>(sums, alpha, first, stride);
+  }
+
+  /// The result in column j, given bounds on the sum of its terms. Returns whether they decide it.
+  __device__ bool decide(const ResultRule<T>& rule, Sum sum, T& value) const {
+    sum.add(kit::widen(value));
+    return length_ == 0 || rule.decide(sum, length_, value);
+  }
+
+  __device__ void store(int j, T result) const { *tile_.at<T>(Scatter::out, column(j)) = result; }
+
+  __device__ void store_carefully(const ResultRule<T>& rule, int j) const {
+    if constexpr (kit::is_float<T>) {
+      const List list{members_, length_, terms(j),
+                      HasRows ? tile_.tiling.strides[Scatter::source].along : int{sizeof(T)}};
+      store(j, sum_carefully(rule, list, old_value(j)));
+    }
   }
 
  private:
-  template <int Items, bool IsFull>
-  __device__ void add_batch(BoundsOf<T>& sum, kit::Wide<T> alpha, int first, int stride) const {
-    const auto exists = [&](int item) { return IsFull || first + item * stride < length; };
-    T loaded[Items] = {};
+  __device__ Point column(int j) const {
+    return {point_.outer, point_.along, point_.inner + (j << team_bits(tile_.tiling))};
+  }
+
+  __device__ const std::byte* terms(int j) const {
+    if constexpr (HasRows) {
+      return tile_.at<std::byte>(Scatter::source, {point_.outer, 0, column(j).inner});
+    } else {
+      return TileMemory{tile_.tiling.layout}.terms<std::byte>();
+    }
+  }
+
+  __device__ T term(int member, int j) const {
+    if constexpr (HasRows) {
+      if (!has_column(j)) return T{};
+      return *tile_.at<T>(Scatter::source, {point_.outer, member, column(j).inner});
+    } else {
+      return TileMemory{tile_.tiling.layout}.terms<T>()[member];
+    }
+  }
+
+  template <int Items>
+  __device__ void add_batch(Sum (&sums)[width], kit::Wide<T> alpha, int first, int stride) const {
+    T loaded[Items][width];
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
-      if (exists(item)) loaded[item] = (*this)[first + item * stride];
+      const int member = members_[first + item * stride];
+#pragma unroll
+      for (int j = 0; j < width; ++j) loaded[item][j] = term(member, j);
     }
 #pragma unroll
-    for (int item = 0; item < Items; ++item) {
-      if (exists(item)) sum.add(alpha, kit::widen(loaded[item]));
-    }
-  }
-};
-
-/// The exact pass. It is rare, so it is not inlined, and takes no registers from the fast pass.
-template <class T>
-__device__ __noinline__ T sum_exactly(const ResultRule<T>& rule, List<T> list, T old) {
-  RunningSum<ExactOf<T>> running;
-  int done = 0;
-  running.add(
-      list.length, [&](bool exists) { return list[exists ? done++ : 0]; },
-      [&](T term) { return term_of(rule.alpha, kit::widen(term)); });
-  running.sum.add(term_of(old));
-  return rule.round(running.sum.take_leading(), list.length);
-}
-
-/// This thread's column of one slot's destination.
-template <class T>
-struct Destination {
-  unsigned slot;
-  Point point;
-  /// Whether this thread has a result to write.
-  bool is_written = false;
-  T old = {};
-
-  Destination() = default;
-
-  __device__ Destination(const TileArguments<T>& args, const Tile& tile, unsigned own_slot)
-      : slot(own_slot),
-        point(args.key_box.point(args.is_hashed ? TileMemory{args.layout}.keys()[slot] : slot)) {
-    is_written = tile.has_column && tile.has_fiber(point) && point.along < tile.extent.along &&
-                 (args.copies_input || TileMemory::lists()[slot] % 0x10000 != 0);
-    if (is_written && args.input != nullptr)
-      old = args.input[tile.offset(args, Scatter::input, point)];
+    for (int i = 0; i < Items * width; ++i)
+      sums[i % width].add(alpha, kit::widen(loaded[i / width][i % width]));
   }
 
-  __device__ List<T> list(const TileArguments<T>& args, const Tile& tile) const {
-    const TileMemory memory{args.layout};
-    const unsigned word = memory.lists()[slot];
-    const auto length = static_cast<int>(word % 0x10000);
-    const std::uint16_t* const members = memory.members() + (word >> 16) - length;
-    if (args.stages_terms) return {members, length, memory.terms<T>(), 1};
-    return {members, length,
-            args.source + tile.offset(args, Scatter::source, {point.outer, 0, point.inner}),
-            args.strides[Scatter::source].along};
-  }
-
-  /// Writes the result, given bounds on the sum of the list.
-  __device__ void finish(const TileArguments<T>& args, const Tile& tile, const List<T>& list,
-                         BoundsOf<T> sum) const {
-    T result = old;
-    sum.add(kit::widen(old));
-    if (list.length > 0 && !args.rule.decide(sum, list.length, result)) {
-      if constexpr (kit::is_float<T>) result = sum_exactly(args.rule, list, old);
-    }
-    args.out[tile.offset(args, Scatter::out, point)] = result;
-  }
+  const Tile& tile_;
+  Point point_;
+  int length_;
+  const std::uint16_t* members_;
 };
 
 /// A team takes each destination. It only notes those with heavy lists.
-template <class T>
-__device__ void sum_light_lists(const TileArguments<T>& args, const Tile& tile) {
-  const TileMemory memory{args.layout};
-  const unsigned count = args.is_hashed ? memory.counts().used : args.slots;
+template <class T, bool HasRows>
+__device__ void sum_light_lists(const Tile& tile, const ResultRule<T>& rule) {
+  using Own = Destination<T, HasRows>;
+  const Tiling& tiling = tile.tiling;
+  const TileMemory memory{tiling.layout};
+  const unsigned count = tiling.is_hashed ? memory.counts().used : tiling.slots;
   const auto heavy_square = static_cast<int>(heavy_list_cost * memory.counts().members);
-  const unsigned teams = blockDim.x >> args.column_bits;
-  const auto fetch = [&](unsigned i) {
-    if (i >= count) return Destination<T>{};
-    return Destination<T>(args, tile, args.is_hashed ? memory.used()[i] : i);
-  };
-  unsigned i = threadIdx.x >> args.column_bits;
-  // The next destination's old value is on its way while this one's terms are added.
-  for (Destination<T> next = fetch(i); i < count;) {
-    const Destination<T> destination = next;
-    next = fetch(i += teams);
-    if (!destination.is_written) continue;
-    const List<T> list = destination.list(args, tile);
-    if (list.length * list.length > heavy_square) {
-      if ((threadIdx.x & ((1U << args.column_bits) - 1)) == 0)
-        memory.counts().heavy_slots[atomicAdd(&memory.counts().heavy, 1)] = destination.slot;
+  const int team_bits = Own::team_bits(tiling);
+  for (unsigned i = threadIdx.x >> team_bits; i < count; i += blockDim.x >> team_bits) {
+    const unsigned slot = tiling.is_hashed ? memory.used()[i] : i;
+    const Own destination(tile, slot);
+    if (!destination.is_written()) continue;
+    if (destination.length() * destination.length() > heavy_square) {
+      if (Own::lane(tiling) == 0)
+        memory.counts().heavy_slots[atomicAdd(&memory.counts().heavy, 1)] = slot;
       continue;
     }
-    BoundsOf<T> sum{};
-    list.add_to(sum, args.rule.alpha, 0, 1);
-    destination.finish(args, tile, list, sum);
+    T values[Own::width];
+#pragma unroll
+    for (int j = 0; j < Own::width; ++j) values[j] = destination.old_value(j);
+    typename Own::Sum sums[Own::width] = {};
+    destination.add_terms(sums, rule.alpha, 0, 1);
+    unsigned undecided = 0;
+#pragma unroll
+    for (int j = 0; j < Own::width; ++j) {
+      if (!destination.has_column(j)) break;
+      if (destination.decide(rule, sums[j], values[j])) {
+        destination.store(j, values[j]);
+      } else {
+        undecided |= 1U << j;
+      }
+    }
+    for (; undecided != 0; undecided &= undecided - 1)
+      destination.store_carefully(rule, __ffs(static_cast<int>(undecided)) - 1);
   }
 }
 
 /// All teams share each heavy list. Every thread of the block must call it.
-template <class T>
-__device__ void sum_heavy_lists(const TileArguments<T>& args, const Tile& tile) {
-  static_assert(sizeof(BoundsOf<T>) <= (sizeof(T) == 8 ? 32 : 16), "see `bounds_bytes`");
+template <class T, bool HasRows>
+__device__ void sum_heavy_lists(const Tile& tile, const ResultRule<T>& rule) {
+  namespace cg = cooperative_groups;
+  using Own = Destination<T, HasRows>;
+  using Sum = typename Own::Sum;
+  static_assert(sizeof(Sum) <= (std::is_same_v<T, double> ? 32 : 16), "see `bounds_bytes`");
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
-  const TileMemory memory{args.layout};
-  auto* const posted = memory.posted<BoundsOf<T>>();
-  const unsigned width = 1U << args.column_bits;
+  const TileMemory memory{tile.tiling.layout};
+  Sum* const posted = memory.posted<Sum>();
+  const int team_bits = Own::team_bits(tile.tiling);
+  const unsigned team = 1U << team_bits;
   for (unsigned i = 0; i < memory.counts().heavy; ++i) {
-    const Destination<T> destination(args, tile, memory.counts().heavy_slots[i]);
-    const List<T> list = destination.list(args, tile);
-    BoundsOf<T> sum{};
-    list.add_to(sum, args.rule.alpha, static_cast<int>(threadIdx.x >> args.column_bits),
-                static_cast<int>(blockDim.x >> args.column_bits));
-    for (unsigned step = width; step < kit::warp_size; step *= 2)
-      sum = sum + warp.shfl_xor(sum, step);
-    if (warp.thread_rank() < width)
-      posted[warp.meta_group_rank() * width + warp.thread_rank()] = sum;
-    __syncthreads();
-    if (threadIdx.x < width && destination.is_written) {
+    const Own destination(tile, memory.counts().heavy_slots[i]);
+    Sum sums[Own::width] = {};
+    destination.add_terms(sums, rule.alpha, static_cast<int>(threadIdx.x >> team_bits),
+                          static_cast<int>(blockDim.x >> team_bits));
 #pragma unroll 1
-      for (unsigned other = 1; other < warp.meta_group_size(); ++other)
-        sum = sum + posted[other * width + threadIdx.x];
-      destination.finish(args, tile, list, sum);
+    for (int j = 0; j < Own::width; ++j) {
+      // Combine the teams' bounds within each warp, and then in the first team.
+      Sum sum = take_first(sums);
+      T value = threadIdx.x < team ? destination.old_value(j) : T{};
+      for (unsigned step = team; step < kit::warp_size; step *= 2)
+        sum = sum + warp.shfl_xor(sum, step);
+      if (warp.thread_rank() < team)
+        posted[warp.meta_group_rank() * team + warp.thread_rank()] = sum;
+      __syncthreads();
+      if (threadIdx.x < team && destination.has_column(j)) {
+        for (unsigned other = 1; other < warp.meta_group_size(); ++other)
+          sum = sum + posted[other * team + threadIdx.x];
+        if (destination.decide(rule, sum, value)) {
+          destination.store(j, value);
+        } else {
+          destination.store_carefully(rule, j);
+        }
+      }
+      __syncthreads();
     }
-    __syncthreads();
   }
 }
 
 /// One block for each tile. The top of this file describes the algorithm.
-template <class T>
-__global__ void __launch_bounds__(max_tile_threads, tile_blocks<T>)
-    tile_kernel(const __grid_constant__ TileArguments<T> args) {
-  const TileMemory memory{args.layout};
-  const Tile tile(args);
-
-  // 1. Empty the slots, four at a time.
-  for (int quad = static_cast<int>(threadIdx.x); 4 * quad < args.slots; quad += blockDim.x) {
-    reinterpret_cast<uint4*>(memory.lists())[quad] = {};
-    if (args.is_hashed)
-      reinterpret_cast<uint4*>(memory.keys())[quad] = {no_key, no_key, no_key, no_key};
-  }
-  if (threadIdx.x == 0) memory.counts().members = memory.counts().used = memory.counts().heavy = 0;
+template <class T, bool HasRows>
+__global__ void __launch_bounds__(max_tile_threads, tile_blocks(HasRows))
+    tile_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ ResultRule<T> rule) {
+  __shared__ TilePlace place;
+  if (threadIdx.x == 0) place.find(tiling);  // `make_lists` has a barrier before it reads this
+  const Tile tile{tiling, place};
+  make_lists<T, HasRows>(tile);
+  sum_light_lists<T, HasRows>(tile, rule);
   __syncthreads();
-
-  // 2. Group the entries by slot.
-  count_entries(args, tile);
-  __syncthreads();
-  start_lists(args);
-  __syncthreads();
-  place_entries(args);
-  __syncthreads();
-
-  // 3. Sum each list, and write its destination.
-  sum_light_lists(args, tile);
-  __syncthreads();
-  sum_heavy_lists(args, tile);
+  sum_heavy_lists<T, HasRows>(tile, rule);
 }
 
 Tiling tiling_of(const Call& call, const Scatter& scatter, const TilePlan& plan) {
   const auto divisor = [](std::int64_t value) {
     return kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(value));
   };
-  // After a copy, the old values are those in `out`.
-  const auto with_input = [&](LoopNest nest) {
-    for (LoopNest::Axis& axis : nest.axes) {
-      if (!plan.copies_input) axis.strides[Scatter::input] = axis.strides[Scatter::out];
-    }
-    return NestMap<Scatter::operands>(nest);
+  const auto in_bytes = [&](LoopNest::Axis axis) {
+    // After a copy, the old values are those in `out`.
+    if (!plan.copies_input) axis.strides[Scatter::input] = axis.strides[Scatter::out];
+    for (int k = 0; k < Scatter::operands; ++k)
+      axis.strides[k] *= size_of(k == Scatter::index ? scatter.index_dtype : scatter.dtype);
+    return axis;
   };
+  LoopNest rest = plan.rest;
+  for (int axis = 0; axis < rest.rank; ++axis) rest.axes[axis] = in_bytes(rest.axes[axis]);
+  const int inner_bits = plan.has_rows ? 0 : plan.lane_bits;
   Tiling tiling{
       .indices = IndexReader(call, scatter),
-      .rest = with_input(plan.rest),
-      .columns = with_input(scatter.fiber_columns),
-      .column_tiles = divisor(
-          kit::ceil_div(scatter.fiber_columns.count(), std::int64_t{1} << plan.column_bits)),
+      .rest = NestMap<Scatter::operands>(rest),
       .parts = divisor(plan.parts),
-      .inner_tiles = divisor(kit::ceil_div<std::int64_t>(plan.inner.size, plan.tile_inner)),
+      .inner_tiles = divisor(kit::ceil_div<std::int64_t>(plan.inner.size, plan.tile_inner())),
       .outer_tiles = divisor(kit::ceil_div<std::int64_t>(plan.outer.size, plan.tile_outer)),
       .inner_size = plan.inner.size,
       .outer_size = plan.outer.size,
       .limit = static_cast<int>(scatter.limit),
+      .tile_inner = plan.tile_inner(),
       .tile_outer = plan.tile_outer,
-      .entry_box = {divisor(scatter.along.size), divisor(plan.tile_inner)},
-      .key_box = {divisor(plan.is_hashed ? scatter.limit : plan.range), divisor(plan.tile_inner)},
-      .entries = plan.entries,
-      .slots = plan.slots,
-      .column_bits = plan.column_bits,
+      .lane_bits = plan.lane_bits,
+      .entry_box = {divisor(scatter.along.size), inner_bits},
+      .key_box = {divisor(plan.is_hashed ? scatter.limit : plan.range), inner_bits},
+      .entries = static_cast<unsigned>(plan.entries),
+      .slots = static_cast<unsigned>(plan.slots),
       .layout = plan.layout,
       .is_hashed = plan.is_hashed,
-      .copies_input = plan.copies_input,
-      .stages_terms = plan.stages_terms};
-  for (int k = 0; k < Scatter::operands; ++k) {
-    const int from = k == Scatter::input && !plan.copies_input ? Scatter::out : k;
-    tiling.strides[k] = {static_cast<int>(plan.outer.strides[from]),
-                         static_cast<int>(scatter.along.strides[from]),
-                         static_cast<int>(plan.inner.strides[from])};
-  }
+      .copies_input = plan.copies_input};
+
+  const auto set = [&, outer = in_bytes(plan.outer), along = in_bytes(scatter.along),
+                    inner = in_bytes(plan.inner)](Scatter::Operand k, const void* data) {
+    tiling.data[k] = static_cast<std::byte*>(const_cast<void*>(data));
+    tiling.strides[k] = {static_cast<int>(outer.strides[k]), static_cast<int>(along.strides[k]),
+                         static_cast<int>(inner.strides[k])};
+  };
+  set(Scatter::source, scatter.source_data);
+  set(Scatter::index, scatter.index_data);
+  set(Scatter::input, plan.copies_input ? scatter.input_data : scatter.out_data);
+  set(Scatter::out, scatter.out_data);
   return tiling;
 }
 
@@ -511,13 +297,12 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const TilePlan& plan)
 
 void scatter_in_tiles(const Call& call, const Scatter& scatter, const TilePlan& plan,
                       FunctionRef<void()> copy_input) {
+  const Tiling tiling = tiling_of(call, scatter, plan);
   dispatch(scatter.dtype, [&]<class T>(T) {
-    const void* const input = plan.copies_input ? scatter.input_data : scatter.out_data;
-    const TileArguments<T> args{tiling_of(call, scatter, plan), ResultRule<T>(call, scatter),
-                                static_cast<const T*>(scatter.source_data),
-                                static_cast<const T*>(input), static_cast<T*>(scatter.out_data)};
+    const ResultRule<T> rule(call, scatter);
     if (!plan.copies_input) copy_input();
-    kit::launch(call.name(), tile_kernel<T>, plan.launch, call.stream().handle, args);
+    kit::launch(call.name(), plan.has_rows ? tile_kernel<T, true> : tile_kernel<T, false>,
+                plan.launch, call.stream().handle, tiling, rule);
   });
 }
 

@@ -1,0 +1,163 @@
+// A block's tile of a scatter: where it lies in the tensors, and its arrays in shared memory.
+// tile_plan.hpp defines fibers, tiles, parts and rows.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "ops/scatter/cuda/indices.cuh"
+#include "ops/scatter/cuda/tile_plan.hpp"
+#include "traverse/nest_map.hpp"
+
+namespace gridstride::detail {
+
+/// A point in a tile. `along` is a position for an entry, and an index for a destination.
+struct Point {
+  int outer;
+  int along;
+  int inner;
+};
+
+/// Numbers the points of a box, with `inner` changing fastest.
+struct Box {
+  kit::Divisor<std::uint32_t> along;
+  int inner_bits;
+
+  __device__ unsigned number(const Point& point) const {
+    return ((point.outer * along.value() + point.along) << inner_bits) + point.inner;
+  }
+  __device__ Point point(unsigned number) const {
+    const auto [outer, middle] = along.divmod(number >> inner_bits);
+    return {static_cast<int>(outer), static_cast<int>(middle),
+            static_cast<int>(number & ((1U << inner_bits) - 1))};
+  }
+};
+
+/// A `TilePlan` as a kernel's argument. All its strides are in bytes.
+struct Tiling {
+  IndexReader indices;
+  /// Of the operands. `input` is null for zeros.
+  std::byte* data[Scatter::operands];
+  Point strides[Scatter::operands];
+  NestMap<Scatter::operands> rest;
+  /// A block's number is split by these in turn, and what remains is a point of `rest`.
+  kit::Divisor<std::uint32_t> parts;
+  kit::Divisor<std::uint32_t> inner_tiles;
+  kit::Divisor<std::uint32_t> outer_tiles;
+  std::int64_t inner_size;
+  std::int64_t outer_size;
+  int limit;
+  int tile_inner;
+  int tile_outer;
+  int lane_bits;
+  /// These two have no inner axis if the entries are rows. A destination's number is its key. In a
+  /// range, the key is also its slot.
+  Box entry_box;
+  Box key_box;
+  unsigned entries;
+  unsigned slots;
+  TileLayout layout;
+  bool is_hashed;
+  bool copies_input;
+};
+
+/// Where this block's tile lies.
+struct TilePlace {
+  /// The addresses of its first point.
+  std::byte* origins[Scatter::operands];
+  /// How far it reaches before the tensor ends.
+  Point extent;
+  unsigned part;
+  /// The index of its first destination.
+  int first;
+
+  __device__ void find(const Tiling& tiling) {
+    const auto [after_parts, own_part] = tiling.parts.divmod(blockIdx.x);
+    const auto [after_inner, inner_tile] = tiling.inner_tiles.divmod(after_parts);
+    const auto [rest, outer_tile] = tiling.outer_tiles.divmod(after_inner);
+    part = own_part;
+    const auto range = static_cast<int>(tiling.key_box.along.value());
+    first = tiling.is_hashed ? 0 : static_cast<int>(part) * range;
+    const std::int64_t inner = std::int64_t{inner_tile} * tiling.tile_inner;
+    const std::int64_t outer = std::int64_t{outer_tile} * tiling.tile_outer;
+    extent = {
+        static_cast<int>(kit::min<std::int64_t>(tiling.outer_size - outer, tiling.tile_outer)),
+        kit::min(tiling.limit - first, range),
+        static_cast<int>(kit::min<std::int64_t>(tiling.inner_size - inner, tiling.tile_inner))};
+    const auto of_rest = tiling.rest.locate(rest);
+#pragma unroll
+    for (int k = 0; k < Scatter::operands; ++k) {
+      const Point& strides = tiling.strides[k];
+      const std::int64_t along = k == Scatter::out || k == Scatter::input ? first : 0;
+      origins[k] = tiling.data[k] + of_rest.of[k] + outer * strides.outer + along * strides.along +
+                   inner * strides.inner;
+    }
+  }
+};
+
+/// This block's tile. Its place is in shared memory, where it takes no registers.
+struct Tile {
+  const Tiling& tiling;
+  const TilePlace& place;
+
+  __device__ bool has_fiber(const Point& point) const {
+    return point.outer < place.extent.outer && point.inner < place.extent.inner;
+  }
+
+  template <class T>
+  __device__ T* at(Scatter::Operand operand, const Point& point) const {
+    const Point& strides = tiling.strides[operand];
+    // A tile spans less than 2 GiB of `source` and `index`, but its destinations may lie far apart.
+    const bool is_near = operand == Scatter::source || operand == Scatter::index;
+    const int across = point.outer * strides.outer + point.inner * strides.inner;
+    std::byte* const address =
+        place.origins[operand] + (is_near ? across + point.along * strides.along
+                                          : across + std::int64_t{point.along} * strides.along);
+    __builtin_assume(__isGlobal(address));
+    return reinterpret_cast<T*>(address);
+  }
+};
+
+/// A block's shared memory.
+struct TileMemory {
+  struct Counts {
+    unsigned members;
+    unsigned used;
+    unsigned heavy;
+    std::uint16_t heavy_slots[max_heavy_lists];
+  };
+
+  const TileLayout& layout;
+
+  __device__ static Counts& counts() {
+    __shared__ Counts own;
+    return own;
+  }
+  /// For each slot: its list's length in the low half and, once placed, its end in the high half.
+  __device__ static unsigned* lists() { return at<unsigned>(0); }
+  /// For a hash table: each slot's key, and the slots that have one.
+  __device__ unsigned* keys() const { return at<unsigned>(layout.keys); }
+  __device__ std::uint16_t* used() const { return at<std::uint16_t>(layout.used); }
+  /// The lists, end to end. A member is the position of a row, or else the number of an entry.
+  __device__ std::uint16_t* members() const { return at<std::uint16_t>(layout.members); }
+  /// Each entry's term, unless the entries are rows.
+  template <class T>
+  __device__ T* terms() const {
+    return at<T>(layout.terms);
+  }
+  /// Each entry's slot. Once the entries are placed, the warps post their sums here.
+  __device__ std::uint16_t* slots() const { return at<std::uint16_t>(layout.slots); }
+  template <class Sum>
+  __device__ Sum* posted() const {
+    return at<Sum>(layout.slots);
+  }
+
+ private:
+  template <class T>
+  __device__ static T* at(int offset) {
+    extern __shared__ uint4 tile_bytes[];
+    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(tile_bytes) + offset);
+  }
+};
+
+}  // namespace gridstride::detail
