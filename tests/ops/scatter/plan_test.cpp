@@ -75,6 +75,17 @@ TEST(ScatterPlan, EachKindOfShapeGetsItsStrategy) {
   EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), sort);
 }
 
+TEST(ScatterPlan, OnlyALargeTableTakesSeveralSweeps) {
+  const auto sweep_of = [](const Shapes& shapes) {
+    return plan_atomics(shapes.scatter()).value_or(detail::AtomicPlan{}).sweep_indices;
+  };
+  EXPECT_EQ(sweep_of({{1 << 20}, 0, {1 << 25}}), 1 << 20);
+  EXPECT_EQ(sweep_of({{8, 1 << 20}, 1, {8, 1 << 22}}), 1 << 20);
+  const Shapes large{{4'500'001}, 0, {9'000'002}};
+  EXPECT_EQ(large.strategy(), atomics);
+  EXPECT_EQ(sweep_of(large), 1'500'001);
+}
+
 TEST(ScatterPlan, AStrategyIsForcedWhereverItCanRun) {
   for (const detail::ScatterStrategy forced : all_scatter_strategies) {
     EXPECT_EQ((Shapes{{200, 8}, 0, {513, 8}, true}.strategy(forced)), forced);

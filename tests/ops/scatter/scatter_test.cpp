@@ -277,6 +277,26 @@ TEST_P(Scatter, AFullFiberOfTheLargestDigitsDoesNotOverflow) {
   }
 }
 
+TEST_P(Scatter, ATableLargerThanTheCache) {
+  if (device().is_cpu() || few_cases()) return;
+  // Sums of small integers are exact in float32. Runs of one index take a single sweep.
+  const std::int64_t bins = 4'500'001;
+  Random random(1);
+  for (const int run : {1, 8}) {
+    std::vector<std::int32_t> indices(2 * bins);
+    std::vector<float> terms(indices.size());
+    std::vector<float> wanted(bins);
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      indices[i] = i % run == 0 ? static_cast<int>(random.integer(0, bins - 1)) : indices[i - 1];
+      wanted[indices[i]] += terms[i] = static_cast<float>(i % 1000);
+    }
+    Tensor out({bins}, DType::float32, device());
+    fill(out, 0);
+    index_add(out, 0, Tensor::from(indices, device()), Tensor::from(terms, device()), 1, out);
+    EXPECT_TRUE(out.to_vector<float>() == wanted) << "runs of " << run;
+  }
+}
+
 TEST_P(Scatter, ZerosAndEmptyTensors) {
   const DType dtype = DType::float32;
   const Array input(dense({3}), dtype, device(), encode({-0.0, -0.0, 1}, dtype));

@@ -14,6 +14,9 @@ namespace {
 /// cache; fewer even out the multiprocessors, whose atomics are not equally fast.
 constexpr std::int64_t tiles_per_block = 16;
 
+/// The cells that one sweep adds to. Their words take 16 MiB, and an H100 keeps two copies of them.
+constexpr std::int64_t sweep_cells = 1 << 21;
+
 /// Sets `terms` and `reached`.
 void list_axes(const Scatter& scatter, AtomicPlan& plan) {
   const auto add = [&](LoopNest::Axis axis, bool is_own) {
@@ -51,7 +54,7 @@ void list_axes(const Scatter& scatter, AtomicPlan& plan) {
 
 std::optional<AtomicPlan> plan_atomics(const Scatter& scatter) {
   if (scatter.dtype == DType::float64 || scatter.averages) return std::nullopt;
-  AtomicPlan plan{.cells = 1};
+  AtomicPlan plan{.cells = 1, .sweep_indices = scatter.limit};
   list_axes(scatter, plan);
   for (const LoopNest::Axis& axis : plan.reached.axes) {
     // The slices of `index_put` may overlap where no index goes. A cell would be rounded twice.
@@ -71,6 +74,9 @@ std::optional<AtomicPlan> plan_atomics(const Scatter& scatter) {
     // The kernels shift the digits' boundaries by up to one digit.
     const int range = format.ceiling_exponent() - format.lowest_exponent();
     plan.planes = kit::ceil_div(range + plan.digit_bits - 1, plan.digit_bits);
+    const std::int64_t live = std::min(
+        scatter.limit * std::abs(scatter.along.strides[Scatter::out]), plan.reached.count());
+    plan.sweep_indices = kit::ceil_div(scatter.limit, (live - 1) / sweep_cells + 1);
   }
   if (plan.cells >= UINT32_MAX / std::max(plan.planes, 1)) return std::nullopt;
   const std::int64_t items = scatter.entries.count() + plan.reached.count();

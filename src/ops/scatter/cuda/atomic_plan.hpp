@@ -34,6 +34,9 @@ struct AtomicPlan {
   int digit_bits;
   /// Enough for the type's whole range. Integers have none, and are added to `out` itself.
   int planes;
+  /// Scattered atomics are fast only while their words stay in the L2 cache. So the terms are read
+  /// in "sweeps", each of which adds those for this many values of the index.
+  std::int64_t sweep_indices;
 
   /// The planes, and a word of flags for each cell.
   std::int64_t scratch_bytes() const { return planes == 0 ? 0 : cells * (8 * planes + 4); }

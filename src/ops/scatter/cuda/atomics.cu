@@ -14,7 +14,7 @@
 //   add_kernel      adds the digits, through a cache in each block for popular cells
 //   round_kernel    adds each cell's words to its old value, and rounds
 //
-// atomic_plan.hpp defines cells, digits and planes.
+// atomic_plan.hpp defines cells, digits, planes and sweeps.
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
 
@@ -39,6 +39,9 @@ constexpr int sampled_terms = 1024;
 struct Survey {
   /// The largest sampled term's exponent, above that of the smallest subnormal.
   unsigned exponent;
+  /// How many sampled terms have the index of the next term. If most do, their atomics share
+  /// sectors, and one sweep is faster than several.
+  unsigned repeats;
   /// Only an old value of -0 shows whether a cell got no terms, or terms whose sum is zero.
   unsigned has_negative_zero;
   /// A bit for each plane that has a digit, and `flags_used`.
@@ -51,7 +54,7 @@ enum Flag : unsigned { has_plus_infinity = 1, has_minus_infinity = 2, has_term =
 
 template <class T>
 struct AtomicArguments {
-  NestMap<1> terms;
+  NestMap<3> terms;
   NestMap<1> reached;
   IndexReader indices;
   ResultRule<T> rule;
@@ -98,7 +101,11 @@ __global__ void survey_kernel(const __grid_constant__ AtomicArguments<T> args) {
     // Multiples of the golden ratio spread evenly, and follow no period of the data.
     const auto item = static_cast<std::int64_t>(
         __umul64hi(sample * 0x9e3779b97f4a7c15ULL, static_cast<std::uint64_t>(args.terms.count())));
-    const auto term = term_of(args.source[args.terms.locate(item).of[Scatter::source]]);
+    const auto at = args.terms.locate(item);
+    const auto next = args.terms.locate(kit::min(item + 1, args.terms.count() - 1));
+    if (args.indices.load(at.of[Scatter::index]) == args.indices.load(next.of[Scatter::index]))
+      atomicAdd(&args.survey->repeats, 1);
+    const auto term = term_of(args.source[at.of[Scatter::source]]);
     if (term.kind == FloatKind::finite)
       atomicMax(&args.survey->exponent, term.exponent - format.lowest_exponent());
   }
@@ -127,7 +134,7 @@ class TermAdder {
       const auto term = term_of(value);
       const unsigned flags = flags_of_any_ | flags_of(term);
       // A stale read only costs an atomic. Without the read, a popular cell would take them all.
-      if (flags != 0 && (__ldca(args_.flags + cell) & flags) != flags) {
+      if (flags != 0 && (args_.flags[cell] & flags) != flags) {
         atomicOr(args_.flags + cell, flags);
         used_ |= flags_used;
       }
@@ -147,7 +154,7 @@ class TermAdder {
   __device__ void finish() const {
     const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
     const unsigned used = cg::reduce(warp, used_, cg::bit_or<unsigned>());
-    if (warp.thread_rank() == 0 && (used & ~__ldcg(&args_.survey->used)) != 0)
+    if (warp.thread_rank() == 0 && (used & ~args_.survey->used) != 0)
       atomicOr(&args_.survey->used, used);
   }
 
@@ -186,6 +193,12 @@ struct TermPart {
   std::uint32_t origin;
 };
 
+/// The values of the index whose terms a launch adds.
+struct Sweep {
+  std::uint32_t first;
+  std::uint32_t count;
+};
+
 /// A thread's terms of one tile. Those past the end repeat the last.
 template <class T>
 struct LoadedTerms {
@@ -201,7 +214,7 @@ struct LoadedTerms {
           part.map.locate(kit::min(first + item * atomic_threads, part.map.space().count() - 1));
       indices[item] = reader.stream(part.index, at.offsets[Scatter::index]);
       values[item] =
-          __ldcs(static_cast<const BitsOf<T>*>(part.source) + at.offsets[Scatter::source]);
+          load_once(static_cast<const BitsOf<T>*>(part.source) + at.offsets[Scatter::source]);
       cells[item] = part.origin + at.offsets[Scatter::out];
     }
   }
@@ -210,7 +223,11 @@ struct LoadedTerms {
 template <class T>
 __global__ void __launch_bounds__(atomic_threads, atomic_blocks)
     add_kernel(const __grid_constant__ AtomicArguments<T> args,
-               const __grid_constant__ TermPart part) {
+               const __grid_constant__ TermPart part, Sweep sweep) {
+  if (kit::is_float<T> && args.survey->repeats > sampled_terms / 2) {
+    if (sweep.first != 0) return;
+    sweep.count = UINT32_MAX;
+  }
   constexpr std::uint32_t tile_size = atomic_items * atomic_threads;
   const std::uint32_t count = part.map.space().count();
   std::uint32_t first = blockIdx.x * tile_size + threadIdx.x;
@@ -229,17 +246,17 @@ __global__ void __launch_bounds__(atomic_threads, atomic_blocks)
       // 2. Add each term to its cell.
 #pragma unroll
     for (int item = 0; item < atomic_items; ++item) {
-      const std::int64_t index = args.indices.resolve(terms.indices[item], bad);
-      if (index == IndexReader::dropped || item * atomic_threads >= left) continue;
-      adder.add(terms.cells[item] + static_cast<std::uint32_t>(index) * args.step,
-                from_bits<T>(terms.values[item]));
+      // A dropped index becomes the largest number, which is in no sweep.
+      const auto index = static_cast<std::uint32_t>(args.indices.resolve(terms.indices[item], bad));
+      if (index - sweep.first >= sweep.count || item * atomic_threads >= left) continue;
+      adder.add(terms.cells[item] + index * args.step, from_bits<T>(terms.values[item]));
     }
   }
 
   // 3. Add what the cache has gathered.
   cache.flush([&](std::uint32_t word, std::uint64_t amount) { args.add_to_memory(word, amount); });
   if constexpr (kit::is_float<T>) adder.finish();
-  args.indices.report(bad);
+  if (sweep.first == 0) args.indices.report(bad);
 }
 
 /// Calls `visit(size, exponent, negative)` for 32-bit parts that add up to a cell's finite terms.
@@ -302,7 +319,7 @@ __global__ void round_kernel(const __grid_constant__ AtomicArguments<T> args) {
 template <class T>
 void scatter_as(const Call& call, const Scatter& scatter, const AtomicPlan& plan,
                 const kit::DeviceLimits& device, FunctionRef<void()> copy_input) {
-  AtomicArguments<T> args{.terms = NestMap<1>(plan.terms),
+  AtomicArguments<T> args{.terms = NestMap<3>(plan.terms),
                           .reached = NestMap<1>(plan.reached),
                           .indices = IndexReader(call, scatter),
                           .rule = ResultRule<T>(call, scatter),
@@ -317,9 +334,13 @@ void scatter_as(const Call& call, const Scatter& scatter, const AtomicPlan& plan
   const auto add_terms = [&] {
     for_each_part(plan.terms, INT32_MAX, [&](const LoopNest& part) {
       const std::int64_t origin = reinterpret_cast<T*>(part.data[Scatter::out]) - args.out;
-      launch(add_kernel<T>, plan_adding(part.count(), device),
-             TermPart{part.offset_map<std::uint32_t, 3>(), part.data[Scatter::source],
-                      part.data[Scatter::index], static_cast<std::uint32_t>(origin)});
+      const TermPart terms{part.offset_map<std::uint32_t, 3>(), part.data[Scatter::source],
+                           part.data[Scatter::index], static_cast<std::uint32_t>(origin)};
+      for (std::int64_t first = 0; first < scatter.limit; first += plan.sweep_indices) {
+        const std::int64_t count = std::min(plan.sweep_indices, scatter.limit - first);
+        launch(add_kernel<T>, plan_adding(part.count(), device), terms,
+               Sweep{static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(count)});
+      }
     });
   };
   if constexpr (kit::is_float<T>) {

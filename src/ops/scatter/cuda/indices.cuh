@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "ops/scatter/problem.hpp"
+#include "traverse/load_once.cuh"
 
 namespace gridstride::detail {
 
@@ -33,8 +34,8 @@ class IndexReader {
 
   /// The same for an index that will not be read again, and so may leave the caches first.
   __device__ std::uint64_t stream(const void* first, int offset) const {
-    if (is_narrow_) return __ldcs(static_cast<const std::uint32_t*>(first) + offset);
-    return __ldcs(static_cast<const std::uint64_t*>(first) + offset);
+    if (is_narrow_) return load_once(static_cast<const std::uint32_t*>(first) + offset);
+    return load_once(static_cast<const std::uint64_t*>(first) + offset);
   }
 
   /// The place along the axis that an index names. A bad index is dropped, and kept in `bad`. That

@@ -12,11 +12,13 @@ constexpr std::int64_t small_elements = 1 << 22;
 /// Rows of up to this many columns are too short to pay for sorting their entries.
 constexpr std::int64_t short_row = 8;
 
-/// With more cells than this, so few of their words stay in the L2 cache that the sort is faster.
+/// With more cells than this, atomics need so many sweeps and so much scratch that the sort is
+/// better.
 constexpr std::int64_t most_cached_cells = 1 << 23;
 
 /// With more destinations than this for each position, hashing costs less than visiting them all.
-constexpr std::int64_t sparse_destinations = 4;
+/// Rows share the cost of hashing among their columns.
+constexpr std::int64_t sparse_destinations(bool has_rows) { return has_rows ? 4 : 8; }
 
 std::optional<ScatterPlan> try_plan(ScatterStrategy strategy, const Scatter& scatter,
                                     const kit::DeviceLimits& device) {
@@ -34,7 +36,7 @@ bool suits(ScatterStrategy strategy, const Scatter& scatter) {
   }
   if (columns > short_row && terms > small_elements) return false;
   if (strategy == hashed) return true;
-  const bool is_dense = scatter.limit / sparse_destinations <= scatter.along.size;
+  const bool is_dense = scatter.limit / sparse_destinations(columns > 1) <= scatter.along.size;
   const bool saves_copy = !scatter.is_in_place && scatter.reaches_all;
   return is_dense || (saves_copy && scatter.keys.count() * columns <= small_elements);
 }

@@ -18,12 +18,14 @@ __device__ inline unsigned hashed_slot(const Tile& tile, unsigned key) {
   const std::uint64_t hash = std::uint64_t{key * 0x9e3779b9U} * tile.tiling.parts.value();
   if (hash >> 32 != tile.place.part) return no_slot;
   const TileMemory memory{tile.tiling.layout};
-  for (unsigned slot = __umulhi(static_cast<unsigned>(hash), tile.tiling.slots);;) {
-    const unsigned owner = atomicCAS(&memory.keys()[slot], no_key, key);
-    if (owner == no_key) memory.used()[atomicAdd(&memory.counts().used, 1)] = slot;
-    if (owner == no_key || owner == key) return slot;
+  unsigned slot = __umulhi(static_cast<unsigned>(hash), tile.tiling.slots);
+  unsigned owner = atomicCAS(&memory.keys()[slot], no_key, key);
+  while (owner != no_key && owner != key) {
     if (++slot == tile.tiling.slots) slot = 0;
+    owner = atomicCAS(&memory.keys()[slot], no_key, key);
   }
+  if (owner == no_key) memory.used()[atomicAdd(&memory.counts().used, 1)] = slot;
+  return slot;
 }
 
 /// Reads the entries, and counts them in their slots.

@@ -20,7 +20,9 @@ constexpr std::int64_t least_tile_inner = 8;
 constexpr int max_row_lane_bits = 4;
 
 /// A hash table's slots for each entry. More shorten the probes, and take longer to clear.
+/// A small tile waits for its longest probe, and so gets more.
 constexpr int slots_per_entry = 2;
+constexpr int slots_per_entry_of_small_tile = 8;
 
 /// The size of the largest `GuardedBoundsOf<T>`, and a bound on the kernel's static shared memory.
 constexpr int bounds_bytes(DType dtype) { return dtype == DType::float64 ? 32 : 16; }
@@ -88,7 +90,9 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan&
   plan.parts = std::min(kit::ceil_div<std::int64_t>(visited << row_bits, max_tile_threads),
                         std::max<std::int64_t>(wanted_blocks / tiles, 1));
   plan.entries = static_cast<int>(entries);
-  plan.slots = slots_per_entry * plan.entries;
+  plan.slots =
+      std::max(slots_per_entry * plan.entries,
+               std::min<int>(slots_per_entry_of_small_tile * plan.entries, usual_tile_size));
   if (!plan.is_hashed) {
     const std::int64_t most = std::max(usual_tile_size, entries) / fibers;
     plan.range = static_cast<int>(std::min(kit::ceil_div(scatter.limit, plan.parts), most));

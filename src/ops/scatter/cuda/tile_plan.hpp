@@ -27,7 +27,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr int tile_blocks(bool has_rows) { return has_row
 /// registers.
 inline constexpr int tile_columns = 4;
 
-/// The most entries of a tile. They and its slots, of which there are up to twice as many, are
+/// The most entries of a tile. They and its slots, of which there are at most twice this many, are
 /// numbered in 16 bits.
 inline constexpr int max_tile_entries = 1 << 14;
 
