@@ -30,9 +30,9 @@ namespace gridstride::detail {
 namespace {
 
 /// Blocks on one multiprocessor. More hide more latency, but with three, the kernels for products
-/// and for float64 would spill registers.
-template <class T, int Factors>
-constexpr int axes_blocks = sizeof(T) == 8 || Factors == 2 ? 2 : 3;
+/// and for single float64 elements would spill registers in the fast pass.
+template <Packing Packed, class T, int Factors>
+constexpr int axes_blocks = (sizeof(T) == 8 && Packed == Packing::none) || Factors == 2 ? 2 : 3;
 
 /// The global memory through which the blocks that split a tile combine their sums. Integer sums
 /// use only the ticket and `bounds`.
@@ -180,7 +180,7 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
 
 /// One block for each tile and split. The top of this file describes the algorithm.
 template <Packing Packed, class T, int Factors>
-__global__ void __launch_bounds__(axes_threads, axes_blocks<T, Factors>)
+__global__ void __launch_bounds__(axes_threads, axes_blocks<Packed, T, Factors>)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
                 SplitWorkspace<T, Factors> workspace) {
   const AxesPlan& plan = problem.plan;
