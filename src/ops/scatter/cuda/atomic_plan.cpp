@@ -10,6 +10,13 @@
 namespace gridstride::detail {
 namespace {
 
+/// A block of a large call takes this many tiles of terms. More spread the cost of flushing its
+/// cache; fewer even out the multiprocessors, whose atomics are not equally fast.
+constexpr std::int64_t tiles_per_block = 16;
+
+/// The cells that one sweep adds to. Their words take 16 MiB, and an H100 keeps two copies of them.
+constexpr std::int64_t sweep_cells = 1 << 21;
+
 /// Sets `terms` and `reached`.
 void list_axes(const Scatter& scatter, AtomicPlan& plan) {
   const auto add = [&](LoopNest::Axis axis, bool is_own) {
@@ -20,21 +27,34 @@ void list_axes(const Scatter& scatter, AtomicPlan& plan) {
     if (axis.size > 1) plan.terms.add_axis(axis);
   };
   // Where the source is expanded, and so gives no order, the axes keep this one.
-  const bool has_inner_fibers = std::abs(scatter.fibers.axes[0].strides[Scatter::index]) <
-                                std::abs(scatter.along.strides[Scatter::index]);
-  for (const LoopNest::Axis& axis : scatter.fiber_columns.axes) add(axis, false);
-  if (!has_inner_fibers) add(scatter.along, true);
-  for (const LoopNest::Axis& axis : scatter.fibers.axes) add(axis, false);
-  if (has_inner_fibers) add(scatter.along, true);
+  const auto is_inner = [&](const LoopNest::Axis& axis) {
+    return std::abs(axis.strides[Scatter::out]) < std::abs(scatter.along.strides[Scatter::out]);
+  };
+  for (const LoopNest::Axis& axis : scatter.others.axes) {
+    if (is_inner(axis)) add(axis, false);
+  }
+  add(scatter.along, true);
+  for (const LoopNest::Axis& axis : scatter.others.axes) {
+    if (!is_inner(axis)) add(axis, false);
+  }
   plan.terms.simplify();
   plan.reached.simplify();
+
+  const auto set = [&](Scatter::Operand operand, const void* data, DType dtype) {
+    plan.terms.data[operand] = static_cast<std::byte*>(const_cast<void*>(data));
+    plan.terms.element_sizes[operand] = size_of(dtype);
+    ++plan.terms.operands;
+  };
+  set(Scatter::source, scatter.source_data, scatter.dtype);
+  set(Scatter::out, scatter.out_data, scatter.dtype);
+  set(Scatter::index, scatter.index_data, scatter.index_dtype);
 }
 
 }  // namespace
 
-std::optional<AtomicPlan> plan_atomics(const Scatter& scatter, const kit::DeviceLimits& device) {
+std::optional<AtomicPlan> plan_atomics(const Scatter& scatter) {
   if (scatter.dtype == DType::float64 || scatter.averages) return std::nullopt;
-  AtomicPlan plan{.cells = 1};
+  AtomicPlan plan{.cells = 1, .sweep_indices = scatter.limit};
   list_axes(scatter, plan);
   for (const LoopNest::Axis& axis : plan.reached.axes) {
     // The slices of `index_put` may overlap where no index goes. A cell would be rounded twice.
@@ -54,17 +74,21 @@ std::optional<AtomicPlan> plan_atomics(const Scatter& scatter, const kit::Device
     // The kernels shift the digits' boundaries by up to one digit.
     const int range = format.ceiling_exponent() - format.lowest_exponent();
     plan.planes = kit::ceil_div(range + plan.digit_bits - 1, plan.digit_bits);
+    const std::int64_t live = std::min(
+        scatter.limit * std::abs(scatter.along.strides[Scatter::out]), plan.reached.count());
+    plan.sweep_indices = kit::ceil_div(scatter.limit, (live - 1) / sweep_cells + 1);
   }
   if (plan.cells >= UINT32_MAX / std::max(plan.planes, 1)) return std::nullopt;
   const std::int64_t items = scatter.entries.count() + plan.reached.count();
   if ((plan.scratch_bytes() - constant_scratch_bytes) / scratch_bytes_per_item >= items)
     return std::nullopt;
-
-  const std::int64_t tiles =
-      kit::ceil_div(plan.terms.count(), std::int64_t{atomic_items} * atomic_threads);
-  plan.launch = {std::min(tiles, std::int64_t{device.multiprocessors} * atomic_blocks),
-                 atomic_threads};
   return plan;
+}
+
+kit::LaunchPlan plan_adding(std::int64_t terms, const kit::DeviceLimits& device) {
+  const std::int64_t tiles = kit::ceil_div(terms, std::int64_t{atomic_items} * atomic_threads);
+  const std::int64_t resident = std::int64_t{device.multiprocessors} * atomic_blocks;
+  return {std::max(std::min(tiles, resident), tiles / tiles_per_block), atomic_threads};
 }
 
 }  // namespace gridstride::detail
