@@ -7,6 +7,7 @@ import torch
 
 from .._core.primitive import Array
 from .._frameworks.torch.memory import TYPES, launch
+from .._ops.gather import gather, index_select
 from .._ops.reduce import SUM
 from ._results import result
 from ._table import FLOAT_TYPES, replaces
@@ -48,6 +49,31 @@ def _weights(input: Array, target: Array, weight: Array, ignore_index: int) -> A
     return _unreduced(input.new_full((), -1).expand_as(input), target, weight, ignore_index)
 
 
+def _gathered(input: Array, target: Array, weight: Array, ignore_index: int) -> Any:
+    """On the CPU, the terms of the loss and those of the total weight.
+
+    A gather has more loads in flight than PyTorch's unreduced kernel. It returns None for
+    arguments that PyTorch may refuse, so that the error is in its words.
+    """
+    fits = input.ndim == 4 and target.shape == (input.shape[0], *input.shape[2:])
+    if not (fits and target.is_cpu and target.dtype == torch.int64 and input.numel()):
+        return None
+    own = input.shape[1:2], input.dtype, input.device
+    if weight is not None and (weight.shape, weight.dtype, weight.device) != own:
+        return None
+    ignored = target == ignore_index
+    classes = target.masked_fill(ignored, 0)
+    try:
+        losses = gather(input.detach(), 1, classes[:, None])[:, 0].neg_()
+    except IndexError:
+        return None
+    if weight is None:
+        count = target.numel() - int(ignored.count_nonzero())
+        return losses.masked_fill_(ignored, 0), input.new_full((1,), count, dtype=torch.float64)
+    weights = index_select(weight.detach(), 0, classes.reshape(-1)).view(target.shape)
+    return losses.mul_(weights).masked_fill_(ignored, 0), weights.masked_fill_(ignored, 0)
+
+
 @replaces("nll_loss2d_forward", "nll_loss2d_forward.output", dtypes=FLOAT_TYPES)
 def _nll_loss2d(
     input: Array,
@@ -60,8 +86,9 @@ def _nll_loss2d(
 ) -> Any:
     if reduction not in (_MEAN, _SUM):
         return NotImplemented
-    losses = _unreduced(input, target, weight, ignore_index)
-    weights = _weights(input, target, weight, ignore_index)
+    arguments = input, target, weight, ignore_index
+    gathered = _gathered(*arguments) if input.is_cpu else None
+    losses, weights = gathered or (_unreduced(*arguments), _weights(*arguments))
     if reduction == _SUM:
         return _sum(losses, input.dtype, out[0]), _sum(weights, input.dtype, out[1])
     # In float64, since a sum may overflow float16 where the mean does not.
