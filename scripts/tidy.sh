@@ -12,7 +12,8 @@ newest() { apt-cache search --names-only '^clang-tidy-[0-9]+$' | grep -oP '^clan
 version=$(newest)
 scripts/need.sh "clang-tidy-$version" "clang-$version" "libomp-$version-dev" libopenmpi-dev
 
-flags=(-std=c++20 -fopenmp -Iinclude -Isrc -Itests -DGRIDSTRIDE_WITH_CUDA=1 -DHWY_COMPILE_ONLY_STATIC
+flags=(-std=c++20 -fopenmp -Iinclude -Isrc -Itests -Ipython/binding
+       -DGRIDSTRIDE_WITH_CUDA=1 -DHWY_COMPILE_ONLY_STATIC
        '-DGRIDSTRIDE_VERSION=""' '-DGRIDSTRIDE_CUDA_ARCHITECTURES=""' -DOMPI_SKIP_MPICXX
        -isystem "$(mpicxx.openmpi --showme:incdirs | cut -d' ' -f1)"
        -isystem "$("$python" -m nanobind --include_dir)"

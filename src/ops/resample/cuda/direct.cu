@@ -23,9 +23,15 @@ struct Direct {
   DirectPlan plan;
 };
 
+/// A `Band` that shared memory can hold, since it has no initialisers.
+struct alignas(8) ShortBand {
+  int first;
+  int count;
+};
+
 template <class Real>
 struct Tables {
-  BandOf<int> bands[most_direct_positions];
+  ShortBand bands[most_direct_positions];
   Real totals[most_direct_positions];
   Real weights[most_direct_weights];
 };
@@ -38,7 +44,7 @@ __device__ void write_tables(const DirectPlan& plan, Tables<Real>& tables) {
   const DirectPlan::Level& level = plan.levels[threadIdx.x / level_threads];
   const AxisMatrix& matrix = level.matrix;
   const auto rows = static_cast<int>(matrix.rows());
-  BandOf<int>* const bands = tables.bands + level.first_position;
+  ShortBand* const bands = tables.bands + level.first_position;
   Real* const totals = tables.totals + level.first_position;
 
   for (int row = thread; row < rows; row += level_threads) {
@@ -69,7 +75,7 @@ __device__ kit::Wide<T> filter(const DirectPlan& plan, const Tables<kit::Wide<T>
   } else {
     const DirectPlan::Level& level = plan.levels[Last];
     const auto row = static_cast<int>(rows[Last]);
-    const BandOf<int> band = tables.bands[level.first_position + row];
+    const ShortBand band = tables.bands[level.first_position + row];
     const kit::Wide<T>* const weights = tables.weights + level.first_weight + row * level.taps;
     kit::Wide<T> sum = 0;
 #pragma unroll(Last == 0 ? 4 : 1)
