@@ -34,6 +34,10 @@ struct Geometry {
   /// Whether a max's gradient is defined as a plain sequence of additions. See arithmetic.hpp.
   bool has_few_overlaps() const { return most_overlaps() <= 256; }
 
+  bool is_dilated() const {
+    return axes[0].dilation > 1 || axes[1].dilation > 1 || axes[2].dilation > 1;
+  }
+
   /// Whether one byte can name a tap of any hull.
   bool allows_offsets() const {
     std::int64_t product = 1;

@@ -71,6 +71,8 @@ TEST_P(PoolErrors, IndicesOutsideTheirWindows) {
                              {{2, 8, 8, 8, 8}, StridedWindows{{2, 2, 2}}, DType::bfloat16},
                              {{1, 2, 130, 140}, StridedWindows{{2, 2}, {3, 3}}},
                              {{1, 3, 24, 24}, StridedWindows{{9, 9}, {1, 1}}},
+                             {{1, 3, 11, 12}, StridedWindows{{5, 5}, {1, 1}, {2, 1}}},
+                             {{1, 2, 36, 36}, StridedWindows{{17, 17}, {1, 1}}},
                              {{2, 3, 40}, StridedWindows{{3}, {1}, {0}, {2}}, DType::int64},
                              {{2, 8, 30, 30}, AdaptiveWindows{{4, 4}}, DType::float16},
                              {{2, 8, 9, 10, 11}, FractionalWindows{{2, 2, 2}, {6, 7, 7}}}}) {

@@ -1,6 +1,7 @@
 // The GPU's plans for pooling, for small and large GPUs, and for sizes that no test could allocate.
 #include "ops/pool/cuda/plan.hpp"
 
+#include <set>
 #include <thread>
 
 #include "ops/pool/arithmetic.hpp"
@@ -136,21 +137,43 @@ TEST(PoolPlan, TypicalPoolingsGetTheirUsualStrategies) {
   struct Case {
     Dims shape;
     Windows windows;
-    /// For a max, its gradient, a mean and its gradient.
-    std::string strategies;
+    /// For a max, its gradient, a mean and its gradient: channels-first, and channels-last.
+    std::array<std::string, 2> strategies;
+    DType dtype = DType::float32;
   };
-  for (const auto& [shape, windows, strategies] : std::vector<Case>{
-           {{64, 64, 112, 112}, squares(3, 2), "direct tiles direct direct"},
-           {{32, 256, 20, 20}, squares(5, 1), "strips tiles strips strips"},
-           {{32, 256, 40, 40}, squares(17, 1), "strips pointwise strips strips"},
-           {{64, 512, 28, 28}, AdaptiveWindows{{1, 1}}, "teams tiles teams direct"}}) {
+  for (const auto& [shape, windows, strategies, dtype] :
+       std::vector<Case>{{{64, 64, 112, 112},
+                          squares(3, 2),
+                          {"staged tiles direct staged", "direct tiles direct direct"}},
+                         {{64, 67, 112, 112},
+                          squares(3, 2),
+                          {"staged tiles direct staged", "staged tiles direct staged"},
+                          DType::bfloat16},
+                         {{2, 8, 32, 32},
+                          squares(3, 2),
+                          {"direct tiles direct direct", "direct tiles direct direct"}},
+                         {{32, 256, 20, 24},
+                          squares(5, 1),
+                          {"sliding tiles sliding sliding", "sliding tiles sliding sliding"}},
+                         {{32, 256, 40, 40},
+                          squares(13, 1),
+                          {"staged tiles staged staged", "strips tiles strips strips"}},
+                         {{32, 256, 40, 40},
+                          squares(17, 1),
+                          {"staged marks strips strips", "strips marks strips strips"}},
+                         {{1024, 768, 49},
+                          AdaptiveWindows{{1}},
+                          {"staged tiles staged direct", "lines tiles lines direct"}},
+                         {{64, 512, 28, 28},
+                          AdaptiveWindows{{1, 1}},
+                          {"staged tiles teams staged", "teams tiles teams direct"}}}) {
     for (const bool channels_last : {false, true}) {
       std::string chosen;
       for (const PoolPass pass :
            {PoolPass::max, PoolPass::max_backward, PoolPass::mean, PoolPass::mean_backward}) {
-        chosen += " " + chosen_for(make_pooling(pass, shape, windows, channels_last));
+        chosen += " " + chosen_for(make_pooling(pass, shape, windows, channels_last, dtype));
       }
-      EXPECT_EQ(chosen.substr(1), strategies) << to_string(shape);
+      EXPECT_EQ(chosen.substr(1), strategies[channels_last]) << to_string(shape);
     }
   }
 }
@@ -162,28 +185,41 @@ TEST(PoolPlan, WideWindowsGoToTeamsWhereThreadsWouldBeFewOrFarApart) {
   };
   EXPECT_EQ(chosen(256, true), "direct");
   EXPECT_EQ(chosen(1, true), "teams");
-  EXPECT_EQ(chosen(256, false), "teams");
+  EXPECT_EQ(chosen(8, false), "teams");
+}
+
+TEST(PoolPlan, StagingIsNotChosenWhereFewThreadsWouldScanLongWindows) {
+  const auto chosen = [](const Dims& shape, const Windows& windows) {
+    return chosen_for(make_pooling(PoolPass::max, shape, windows));
+  };
+  EXPECT_EQ(chosen({128, 64, 111, 113}, AdaptiveWindows{{1, 1}}), "staged");
+  EXPECT_EQ(chosen({32, 128, 512, 32}, StridedWindows{{1, 32}}), "staged");
+  EXPECT_EQ(chosen({32, 256, 4096}, AdaptiveWindows{{1}}), "teams");
+  EXPECT_EQ(chosen({32, 256, 2048, 4}, AdaptiveWindows{{1, 1}}), "teams");
 }
 
 TEST(PoolPlan, AStrategyIsForcedWhereverItCanRunAndNowhereElse) {
   const auto able = [](PoolPass pass, const Windows& windows, DType dtype = DType::float32) {
     return able_to_run(make_pooling(pass, {2, 8, 200, 200}, windows, false, dtype));
   };
-  EXPECT_EQ(able(PoolPass::max, squares(3, 2)), "direct strips teams");
-  EXPECT_EQ(able(PoolPass::mean, squares(8, 1)), "direct strips teams");
-  EXPECT_EQ(able(PoolPass::mean_backward, squares(3, 2)), "direct strips pointwise");
+  EXPECT_EQ(able(PoolPass::max, squares(3, 2)), "staged direct lines strips teams");
+  EXPECT_EQ(able(PoolPass::mean, squares(8, 1)), "staged direct lines strips teams");
+  EXPECT_EQ(able(PoolPass::mean_backward, squares(3, 2)), "staged direct strips pointwise");
+  EXPECT_EQ(able(PoolPass::mean_backward, squares(5, 1)), "sliding staged direct strips pointwise");
   EXPECT_EQ(able(PoolPass::max_backward, squares(16, 1)), "tiles pointwise");
   EXPECT_EQ(able(PoolPass::max_select, squares(3, 2)), "pointwise");
-  EXPECT_EQ(able(PoolPass::unpool, squares(3, 2)), "pointwise");
+  EXPECT_EQ(able(PoolPass::unpool, squares(3, 2)), "claims pointwise");
 
-  // The limits of the direct kernels, of strips, and of tiles.
-  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{1, 9}}), "strips teams");
-  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{17, 1}}), "strips teams");
-  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{1, 65}}), "teams");
-  EXPECT_EQ(able(PoolPass::mean, squares(3, 2), DType::float64), "direct teams");
+  // The limits of each strategy.
+  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{1, 9}}), "staged lines strips teams");
+  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{17, 1}}), "staged strips teams");
+  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{1, 65}}), "lines teams");
+  EXPECT_EQ(able(PoolPass::mean, StridedWindows{{2, 65}}), "teams");
+  EXPECT_EQ(able(PoolPass::mean, squares(3, 1), DType::float64), "direct strips teams");
+  EXPECT_EQ(able(PoolPass::max, squares(3, 1), DType::float64), "direct teams");
   EXPECT_EQ(able(PoolPass::max, StridedWindows{{3, 3}, {1, 1}, {0, 0}, {2, 1}}), "direct teams");
-  EXPECT_EQ(able(PoolPass::max, FractionalWindows{{2, 2}, {99, 99}}), "direct teams");
-  EXPECT_EQ(able(PoolPass::max_backward, squares(17, 1)), "pointwise");
+  EXPECT_EQ(able(PoolPass::max, FractionalWindows{{9, 9}, {99, 99}}), "staged direct teams");
+  EXPECT_EQ(able(PoolPass::max_backward, squares(17, 1)), "marks pointwise");
 }
 
 TEST(PoolPlan, HugePlanesGetOnlyTheKernelsWith64BitIndices) {
@@ -215,8 +251,8 @@ TEST(PoolPlan, PrintsItsStrategyAndShape) {
             "teams: 50176 blocks of 256 threads; index_bits=32 items=packed teams=4 leaves=4 "
             "breadth=16 rounds=1 splits=1");
   EXPECT_EQ(text(PoolPass::max_backward, PoolStrategy::tiles),
-            "tiles: 768 blocks of 320 threads with 29508 shared bytes; tile=14x1x38 channels=64 "
-            "swaps_axes=true ring=3 phases=2 workers=320 packed=true repeats=2");
+            "tiles: 2093 blocks of 32 threads with 12448 shared bytes; layer=1x16 channels=64 "
+            "swaps_axes=true ring=3 step=1x3 neighbours=0 masked_offsets=0 piece_layers=24");
   EXPECT_EQ(text(PoolPass::max_backward, PoolStrategy::pointwise),
             "pointwise: 33792 blocks of 256 threads over 12845056 pooled elements, then 33792 "
             "blocks of 256 threads over 51380224 unpooled elements");
@@ -261,20 +297,146 @@ TEST(PoolPlan, StripsHoldEveryColumnThatTheyRead) {
   }
 }
 
-TEST(PoolPlan, TilesFitEveryGpu) {
-  for_random_parts(PoolPass::max_backward, [](const Pooling& part,
-                                              const kit::DeviceLimits& device) {
-    const auto plan = forced_plan<detail::TilePlan>(part, device, PoolStrategy::tiles);
-    ASSERT_EQ(plan.has_value(), part.geometry.has_few_overlaps());
+/// The positions that the hulls or the reaches of `count` neighbours cover, at most.
+int most_covered(const detail::AxisRule& rule, bool by_reach, int count, int step) {
+  const auto size = static_cast<int>(by_reach ? rule.input : rule.output);
+  const auto run = [&](int at) { return by_reach ? rule.reach(at) : rule.hull(at); };
+  int most = 0;
+  for (int next = 0; next < size; next += step) {
+    const int first = std::min(next, size - count);
+    const auto last = run(first + count - 1);
+    most = std::max(most, last.first + last.count - run(first).first);
+  }
+  return most;
+}
+
+TEST(PoolPlan, TilesHoldEveryOutputThatReachesThemAndFitEveryGpu) {
+  for_random_parts(
+      PoolPass::max_backward, [](const Pooling& part, const kit::DeviceLimits& device) {
+        const auto plan = forced_plan<detail::TilePlan>(part, device, PoolStrategy::tiles);
+        ASSERT_EQ(plan.has_value(), part.geometry.has_few_overlaps());
+        if (!plan) return;
+        const auto [d, h, w] = (plan->swaps_axes ? swap_axes(part) : part).geometry.axes;
+        EXPECT_LE(plan->launch().shared_bytes, device.shared_bytes_per_block);
+        EXPECT_GE(plan->ring, std::min(plan->longest_segment, most_covered(d, false, 1, 1)));
+        EXPECT_GE(plan->ring_cells, plan->ring * plan->layer.size);
+        EXPECT_GE(plan->table_rows - plan->step_rows,
+                  most_covered(h, true, plan->extents[1], plan->extents[1]));
+        EXPECT_GE(plan->table_columns, most_covered(w, true, plan->extents[2], plan->extents[2]));
+        EXPECT_LE(plan->step_rows * plan->row_lanes.value(), detail::tile_items * kit::warp_size);
+        EXPECT_GE(std::int64_t{plan->piece_layers} * plan->warps.size(3), plan->all_layers);
+
+        // Two rows that share a winner never meet in the same 32 lanes.
+        const int lanes = static_cast<int>(plan->row_lanes.value());
+        const int apart = std::min(static_cast<int>(w.most_reached()), plan->step_columns) - 1;
+        EXPECT_TRUE(h.most_reached() == 1 || lanes % kit::warp_size == 0 ||
+                    lanes - apart * plan->neighbour_lanes >= kit::warp_size);
+      });
+}
+
+TEST(PoolPlan, StagedBoxesHoldEveryTermAndFitEveryGpu) {
+  for (const PoolPass pass : {PoolPass::max, PoolPass::mean, PoolPass::mean_backward}) {
+    int planned = 0;
+    for_random_parts(pass, [&](const Pooling& part, const kit::DeviceLimits& device) {
+      const auto plan = forced_plan<detail::StagePlan>(part, device, PoolStrategy::staged);
+      if (!plan) return;
+      ++planned;
+      for (int axis = 0; axis < 3; ++axis) {
+        const int extent = plan->results[axis];
+        EXPECT_GE(plan->box[axis],
+                  most_covered(part.geometry.axes[axis], writes_input(pass), extent, extent));
+        EXPECT_LE(plan->box[axis], part.geometry.axes[axis].*part.source_size());
+      }
+      EXPECT_LT(plan->launch.shared_bytes, device.shared_bytes_per_block);
+      EXPECT_LE(plan->launch.threads, detail::stage_threads);
+      EXPECT_LE(plan->source.size, 0xffff);
+    });
+    EXPECT_GT(planned, 300);
+  }
+}
+
+TEST(PoolPlan, ABoxKeepsEachElementsPlaceInItsPack) {
+  Random random(1);
+  for (int index = 0; index < 300; ++index) {
+    const bool channels_last = random.one_in(2);
+    const detail::BoxOptions options{random.pick(std::array{2, 4, 8}), random.one_in(2),
+                                     random.one_in(4)};
+    detail::Extents extents;
+    detail::PoolStrides tensor;
+    std::int64_t strides[4];
+    for (std::int64_t place = 0, stride = 1; place < 4; ++place) {
+      const int axis = detail::axis_at(static_cast<int>(place), channels_last);
+      extents[axis] = static_cast<int>(random.integer(1, 5));
+      strides[axis] =
+          (axis == detail::channel_axis ? tensor.channel_stride : tensor.strides[axis]) = stride;
+      stride *= extents[axis] + random.integer(0, 1);
+    }
+    const detail::BoxLayout box = lay_out_box(extents, tensor, channels_last, options);
+    EXPECT_EQ(box.run * box.runs, extents.count());
+    std::set<std::int64_t> places;
+    for (std::int64_t number = 0; number < extents.count(); ++number) {
+      std::int64_t place = 0;
+      std::int64_t offset = 0;
+      for (std::int64_t axis = 0, rest = number; axis < 4; rest /= extents.along[axis++]) {
+        place += rest % extents.along[axis] * box.steps[axis];
+        offset += rest % extents.along[axis] * strides[axis];
+      }
+      places.insert(place);
+      ASSERT_TRUE(box.run_stride != 1 || place % options.pack == offset % options.pack) << index;
+    }
+    EXPECT_EQ(std::ssize(places), extents.count());
+    EXPECT_LT(*places.rbegin() + options.pack - 1, box.size);
+  }
+}
+
+TEST(PoolPlan, AMarkTellsApartAllGroupsOfOutputsThatReachAPosition) {
+  int planned = 0;
+  for_random_parts(
+      PoolPass::max_backward, [&](const Pooling& part, const kit::DeviceLimits& device) {
+        const auto plan = forced_plan<detail::MarkPlan>(part, device, PoolStrategy::marks);
+        ASSERT_NE(plan.has_value(), part.geometry.has_few_overlaps());
+        if (!plan) return;
+        ++planned;
+        int used = 0;
+        for (int axis = 0; axis < 3; ++axis) {
+          const auto [place, width, shift] = plan->fields[axis];
+          EXPECT_EQ(place, std::exchange(used, used + width));
+          const detail::AxisRule& rule = part.geometry.axes[axis];
+          for (int x = 0; x < rule.input; x += 1 + x / 64) {
+            const auto [first, count] = rule.reach(x);
+            ASSERT_LT(((first + count - 1) >> shift) - (first >> shift), width);
+          }
+        }
+        EXPECT_LE(used, 32);
+      });
+  EXPECT_GT(planned, 5);
+}
+
+TEST(PoolPlan, ClaimsCoverEachPlaneAndNeedLittleScratch) {
+  int planned = 0;
+  for_random_parts(PoolPass::unpool, [&](const Pooling& part, const kit::DeviceLimits& device) {
+    const auto plan = forced_plan<detail::ClaimPlan>(part, device, PoolStrategy::claims);
     if (!plan) return;
-    const Pooling swapped = plan->swaps_axes ? swap_axes(part) : part;
-    EXPECT_LT(2 * plan->launch.shared_bytes, device.shared_bytes_per_block);
-    EXPECT_LE(plan->outputs.count(), plan->workers * detail::tile_items);
-    EXPECT_LE(plan->workers, plan->launch.threads);
-    EXPECT_LE(plan->launch.threads, detail::tile_threads);
-    EXPECT_GE(plan->ring, std::min<std::int64_t>(swapped.geometry.axes[0].span, plan->extents[0]));
-    EXPECT_GE(std::int64_t{plan->repeats} * plan->blocks.size(4), plan->sets);
+    ++planned;
+    EXPECT_GE(plan->tiles.value() * plan->extent.value(), plan->positions);
+    EXPECT_LE(plan->tiles.value(), 64);
+    EXPECT_GE(plan->batch_groups.value() * plan->channels.value(), part.channels);
+    EXPECT_LE(plan->launch().shared_bytes, device.shared_bytes_per_block);
+    EXPECT_LE(plan->surveyed_chunks,
+              part.batches * part.channels * (plan->values.value() / 128 + 1));
   });
+  EXPECT_GT(planned, 300);
+}
+
+TEST(PoolPlan, SlidingStripsFillTheGpuAndNumberTheirTapsIn16Bits) {
+  const auto plan_for = [](const Dims& shape) {
+    return std::get<detail::SlidePlan>(
+        plan_pooling(make_pooling(PoolPass::max, shape, squares(5, 1)), h100));
+  };
+  EXPECT_GT(plan_for({1, 1, 2000, 2000}).launch().blocks, 4 * h100.multiprocessors);
+  EXPECT_EQ(plan_for({512, 512, 20, 20}).strip_rows, 20);
+  const detail::Pooling tall = make_pooling(PoolPass::max, {1, 1, 100000, 5000}, squares(5, 1));
+  EXPECT_LT((std::get<detail::SlidePlan>(plan_pooling(tall, {})).strip_rows + 5) * 5, 1 << 16);
 }
 
 TEST(PoolPlan, TeamsCoverTheirWindowsInLittleScratch) {

@@ -5,6 +5,7 @@
 #include "ops/pool/check.hpp"
 #include "ops/pool/cuda/force_strategy.hpp"
 #include "support/backend.hpp"
+#include "support/code_paths.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -90,6 +91,27 @@ void check_family(const Family& family, std::uint64_t seed, Device device) {
   }
 }
 
+/// Images with windows of 3 or 5 at stride 1, some of which are smaller than a window.
+PoolCase any_sliding(Random& random) {
+  const std::int64_t side = random.one_in(2) ? 3 : 5;
+  StridedWindows windows{{side, side}, {1, 1}};
+  windows.count_include_pad = random.one_in(2);
+  Dims shape{random.integer(1, 2), random.pick(std::array{1, 3, 8})};
+  for (int axis = 0; axis < 2; ++axis) {
+    windows.padding.push_back(random.one_in(2) ? side / 2 : random.integer(0, side / 2));
+    shape.push_back(side - 2 * windows.padding[axis] +
+                    random.integer(0, random.one_in(3) ? 2 : 30));
+  }
+  return {shape, windows, random.pick(std::array{DType::float32, DType::bfloat16, DType::float16}),
+          random.one_in(2)};
+}
+
+TEST_P(PoolRandom, SlidingWindows) {
+  Random random(13);
+  for (int index = 0; index < scaled(40) && !HasFailure(); ++index)
+    check_pooling(any_sliding(random), device(), random);
+}
+
 TEST_P(PoolRandom, SmallWindows) {
   const auto draw = [](Random& random, int rank, int) {
     return any_axis(random, random.integer(1, random.one_in(2) ? 6 : 72 / rank / rank + 3),
@@ -159,6 +181,22 @@ TEST_P(PoolRandom, ManyOverlaps) {
   check_family({{Rule::strided, Rule::strided, Rule::fractional}, 60, 30000, draw}, 6, device());
 }
 
+TEST_P(PoolRandom, MoreOverlapsThanAreAddedInSequence) {
+  Random random(14);
+  for (const PoolCase& pooling : std::vector<PoolCase>{
+           {{1, 2, 9, 10, 12}, StridedWindows{{7, 7, 7}, {1, 1, 1}, {3, 3, 3}}},
+           {{1, 5, 700}, StridedWindows{{301}, {1}, {150}}, DType::bfloat16},
+           {{2, 1, 23, 41}, StridedWindows{{17, 19}, {1, 1}, {8, 2}}, DType::float64},
+           {{1, 1, 40, 44}, StridedWindows{{9, 9}, {1, 1}, {4, 4}, {2, 3}}, DType::int32},
+           {{1, 2, 150, 3}, StridedWindows{{131, 2}, {1, 1}, {60, 1}}, DType::float16},
+           {{1, 1, 5, 190}, StridedWindows{{3, 90}, {1, 1}, {0, 45}}},
+           {{1, 2, 39, 40}, FractionalWindows{{17, 17}, {22, 21}}},
+           {{1, 3, 2, 3}, AdaptiveWindows{{45, 50}}}}) {
+    check_pooling(pooling, device(), random);
+    if (few_cases()) break;
+  }
+}
+
 TEST_P(PoolRandom, AdaptiveUpsampling) {
   const auto draw = [](Random& random, int rank, int) {
     const std::int64_t input = random.integer(1, 9);
@@ -219,6 +257,19 @@ TEST_P(PoolForced, RandomWindowsGiveTheDefinedBits) {
   check_family({all_rules, 90, 8000, draw}, 10, device());
 }
 
+/// A small GPU gives small tensors the large tiles, long pieces and long strips of large ones.
+TEST_P(PoolForced, PlansForASmallGpuGiveTheDefinedBits) {
+  const auto draw = [](Random& random, int rank, int) {
+    const std::int64_t kernel = random.pick(std::array{2, 3, 3, 5, 9});
+    return any_axis(random, random.integer(kernel, kernel + 240 / rank / rank), kernel);
+  };
+  const PretendedGpu small(kit::DeviceLimits{1});
+  check_family({all_rules, 30, 40000, draw}, 12, device());
+  Random random(12);
+  for (int index = 0; index < scaled(10) && !HasFailure(); ++index)
+    check_pooling(any_sliding(random), device(), random);
+}
+
 TEST_P(PoolForced, WindowsThatTuningGivesToOthersGiveTheDefinedBits) {
   const std::vector<std::pair<Dims, Windows>> cases{
       {{2, 8, 9, 40}, StridedWindows{{1, 1}, {2, 3}}},              // gaps between single taps
@@ -226,6 +277,8 @@ TEST_P(PoolForced, WindowsThatTuningGivesToOthersGiveTheDefinedBits) {
       {{2, 16, 16, 48}, StridedWindows{{8, 8}}},                    // few and far apart
       {{1, 8, 14, 30}, StridedWindows{{7, 7}, {1, 1}, {3, 3}}},     // much overlap
       {{1, 3, 13, 14, 7}, StridedWindows{{12, 13, 2}, {1, 1, 1}}},  // ten leaves in a column
+      {{2, 8, 197}, AdaptiveWindows{{1}}},                          // a line that folds
+      {{1, 4, 5, 100}, AdaptiveWindows{{2, 2}}},                    // wide, with few lines
       {{1, 5, 10, 700}, AdaptiveWindows{{3, 310}}}};
   Random random(11);
   for (const auto& [shape, windows] : cases) {

@@ -12,6 +12,7 @@
 #include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/reducers.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -34,21 +35,6 @@ struct ItemSums {
     for (int item = 0; item < Items; ++item) items[item] += scale(taps[item]);
   }
 };
-
-/// The same tree as `add_subtree`, but written as loops, so that `column` is compiled only once.
-template <int Width, class Sum, class Column>
-__device__ Sum add_columns(int first, int end, Column column) {
-  if constexpr (Width == 1) {
-    return column(first);
-  } else {
-    Sum sum;
-#pragma unroll 1
-    for (int half = first; half < kit::min(first + Width, end); half += Width / 2) {
-      sum = sum + add_columns<Width / 2, Sum>(half, end, column);
-    }
-    return sum;
-  }
-}
 
 enum class MeanKind {
   mean,

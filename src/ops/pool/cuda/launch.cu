@@ -21,9 +21,17 @@ FaultReporter reporter_for(const Call& call, const Pooling& pooling) {
   }
 }
 
+void execute(const PoolLaunch& launch, const SlidePlan& plan) { launch_sliding(launch, plan); }
+
+void execute(const PoolLaunch& launch, const StagePlan& plan) {
+  (launch.pooling.pass == PoolPass::max ? launch_staged_max : launch_staged_mean)(launch, plan);
+}
+
 void execute(const PoolLaunch& launch, const DirectPlan& plan) {
   (launch.pooling.pass == PoolPass::max ? launch_direct_max : launch_direct_mean)(launch, plan);
 }
+
+void execute(const PoolLaunch& launch, const LinePlan& plan) { launch_lines(launch, plan); }
 
 void execute(const PoolLaunch& launch, const StripPlan& plan) { launch_strips(launch, plan); }
 
@@ -36,6 +44,10 @@ void execute(const PoolLaunch& launch, const TilePlan& plan) {
   if (!plan.swaps_axes) return launch_tiles(launch, plan);
   launch_tiles({launch.call, swap_axes(launch.pooling), launch.fault}, plan);
 }
+
+void execute(const PoolLaunch& launch, const MarkPlan& plan) { launch_marks(launch, plan); }
+
+void execute(const PoolLaunch& launch, const ClaimPlan& plan) { launch_claims(launch, plan); }
 
 void execute(const PoolLaunch& launch, const PointwisePlan& plan) {
   launch_pointwise(launch, plan);

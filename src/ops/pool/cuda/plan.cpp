@@ -24,18 +24,23 @@ PointwisePlan plan_pointwise(const Pooling& pooling, const kit::DeviceLimits& de
       .pooled = pass != PoolPass::mean_backward ? loop_over(pooling, &AxisRule::output, device)
                                                 : PointLoop{},
       .unpooled = writes_input(pass) ? loop_over(pooling, &AxisRule::input, device) : PointLoop{},
-      .wide_claims = pooled.depths * pooled.rows * pooled.columns >= std::int64_t{1} << 32};
+      .wide_claims = pooled.count() >= std::int64_t{1} << 32};
 }
 
 /// Returns nothing if the strategy cannot run the pooling.
 std::optional<PoolPlan> plan_with(PoolStrategy strategy, const PoolPlanning& planning) {
   switch (strategy) {
+    case PoolStrategy::sliding: return plan_sliding(planning);
+    case PoolStrategy::staged: return plan_stages(planning);
     case PoolStrategy::direct: return plan_direct(planning);
+    case PoolStrategy::lines: return plan_lines(planning);
     case PoolStrategy::strips: return plan_strips(planning);
     case PoolStrategy::teams:
       if (const auto plan = plan_teams<std::int32_t>(planning)) return *plan;
       return plan_teams<std::int64_t>(planning);
     case PoolStrategy::tiles: return plan_tiles(planning);
+    case PoolStrategy::marks: return plan_marks(planning);
+    case PoolStrategy::claims: return plan_claims(planning);
     case PoolStrategy::pointwise:
       if (!is_forward(planning.pooling.pass))
         return plan_pointwise(planning.pooling, planning.device);
@@ -69,35 +74,58 @@ bool has_packs(const Pooling& pooling, int width) {
          packed(pooling.new_winners, winner_bytes(pooling.format));
 }
 
+std::int64_t dense_count(const Pooling& pooling, const PoolStrides& tensor, AxisSize size) {
+  std::int64_t count = 1;
+  for (int place = 0; place < 4; ++place) {
+    const int axis = axis_at(place, pooling.channels_last);
+    const bool is_channel = axis == channel_axis;
+    const std::int64_t extent = is_channel ? pooling.channels : pooling.geometry.axes[axis].*size;
+    if (extent > 1 && (is_channel ? tensor.channel_stride : tensor.strides[axis]) != count)
+      return 0;
+    count *= extent;
+  }
+  return pooling.batches > 1 && tensor.batch_stride != count ? 0 : count * pooling.batches;
+}
+
 PoolPlan plan_pooling(const Pooling& pooling, const kit::DeviceLimits& device,
                       std::optional<PoolStrategy> forced) {
-  // These passes have only one strategy.
-  if (is_unpooling(pooling.pass) || pooling.pass == PoolPass::max_select)
-    return plan_pointwise(pooling, device);
-
   const PoolPlanning planning(pooling, device);
   if (forced) {
     if (const auto plan = plan_with(*forced, planning)) return *plan;
   }
   if (reduces_boxes(pooling.pass)) {
+    if (const auto plan = plan_stages_if_faster(planning)) return *plan;
+    if (prefers_sliding(planning)) {
+      if (const auto plan = plan_sliding(planning)) return *plan;
+    }
     if (prefers_strips(planning)) {
       if (const auto plan = plan_strips(planning)) return *plan;
     }
     if (prefers_direct(planning)) {
       if (const auto plan = plan_direct(planning)) return *plan;
     }
+    if (prefers_lines(planning)) {
+      if (const auto plan = plan_lines(planning)) return *plan;
+    }
     if (const auto plan = plan_teams<std::int32_t>(planning)) return *plan;
     if (const auto plan = plan_teams<std::int64_t>(planning)) return *plan;
-  } else if (const auto plan = plan_tiles(planning)) {
-    return *plan;
   }
+  // At most one of these can run a pooling.
+  if (const auto plan = plan_tiles(planning)) return *plan;
+  if (const auto plan = plan_marks(planning)) return *plan;
+  if (const auto plan = plan_claims(planning)) return *plan;
   return plan_pointwise(pooling, device);
 }
 
 PoolStrategy strategy_of(const PoolPlan& plan) {
+  if (std::holds_alternative<SlidePlan>(plan)) return PoolStrategy::sliding;
+  if (std::holds_alternative<LinePlan>(plan)) return PoolStrategy::lines;
+  if (std::holds_alternative<StagePlan>(plan)) return PoolStrategy::staged;
   if (std::holds_alternative<DirectPlan>(plan)) return PoolStrategy::direct;
   if (std::holds_alternative<StripPlan>(plan)) return PoolStrategy::strips;
   if (std::holds_alternative<TilePlan>(plan)) return PoolStrategy::tiles;
+  if (std::holds_alternative<MarkPlan>(plan)) return PoolStrategy::marks;
+  if (std::holds_alternative<ClaimPlan>(plan)) return PoolStrategy::claims;
   if (std::holds_alternative<PointwisePlan>(plan)) return PoolStrategy::pointwise;
   return PoolStrategy::teams;
 }

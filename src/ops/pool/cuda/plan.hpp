@@ -1,4 +1,4 @@
-// How a pooling runs on a GPU: which of five strategies, and with what shape. Planning is plain C++
+// How a pooling runs on a GPU: which strategy, and with what shape. Planning is plain C++
 // and launches nothing, so it can be tested without a GPU. Each strategy's algorithm is described
 // at the top of its .cu file.
 #pragma once
@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "gridstride/kit/launch_plan.hpp"
+#include "ops/pool/cuda/plan_stages.hpp"
 #include "ops/pool/cuda/plan_tiles.hpp"
 #include "ops/pool/cuda/sites.hpp"
 #include "ops/pool/cuda/tuning.hpp"
@@ -17,11 +18,23 @@
 
 namespace gridstride::detail {
 
-enum class PoolStrategy : std::uint8_t { direct, strips, teams, tiles, pointwise };
+enum class PoolStrategy : std::uint8_t {
+  sliding,
+  staged,
+  direct,
+  lines,
+  strips,
+  teams,
+  tiles,
+  marks,
+  claims,
+  pointwise
+};
 
-inline constexpr std::array pool_strategies{PoolStrategy::direct, PoolStrategy::strips,
-                                            PoolStrategy::teams, PoolStrategy::tiles,
-                                            PoolStrategy::pointwise};
+inline constexpr std::array pool_strategies{
+    PoolStrategy::sliding, PoolStrategy::staged,   PoolStrategy::direct, PoolStrategy::lines,
+    PoolStrategy::strips,  PoolStrategy::teams,    PoolStrategy::tiles,  PoolStrategy::marks,
+    PoolStrategy::claims,  PoolStrategy::pointwise};
 
 /// Offsets in one tensor: from a thread's first item to each other, and from one iteration to the
 /// next.
@@ -60,6 +73,43 @@ struct DirectPlan {
   kit::LaunchPlan launch() const {
     return {.blocks = kit::ceil_div<std::int64_t>(sites.count, direct_threads),
             .threads = direct_threads};
+  }
+};
+
+/// For images with windows of 3 or 5 at stride 1: a thread slides down a strip of a column.
+struct SlidePlan {
+  int side = 3;
+  /// One site for each column of results.
+  Sites<std::int32_t> sites;
+  int source_rows = 1;
+  int source_columns = 1;
+  int result_rows = 1;
+  /// The terms of a result begin this far before its own position.
+  int row_lead = 0;
+  int column_lead = 0;
+  /// How far ahead a thread prefetches.
+  int rows_ahead = 1;
+  /// The results in a strip, and the blocks that take one strip of all columns.
+  int strip_rows = 1;
+  kit::Divisor<std::uint32_t> strip_blocks;
+
+  kit::LaunchPlan launch() const {
+    return {.blocks = std::int64_t{strip_blocks.value()} * kit::ceil_div(result_rows, strip_rows),
+            .threads = slide_threads};
+  }
+};
+
+/// For wide windows with few lines: a thread reads a whole window, several columns at a time.
+struct LinePlan {
+  ItemKind item_kind = ItemKind::spread;
+  /// The groups of channels. With `ItemKind::spread`, a thread's items lie this far apart.
+  int groups = 1;
+  /// One site for each thread.
+  Sites<std::int32_t> sites;
+
+  kit::LaunchPlan launch() const {
+    return {.blocks = kit::ceil_div<std::int64_t>(sites.count, line_threads),
+            .threads = line_threads};
   }
 };
 
@@ -124,6 +174,74 @@ struct TeamPlan {
   }
 };
 
+/// The bits of a mark that stand for one axis. Each stands for a group of 2^shift neighbouring
+/// outputs, and the groups wrap around after `width`, which is a power of two.
+struct MarkField {
+  int place = 0;
+  int width = 1;
+  int shift = 0;
+
+  GRIDSTRIDE_HOST_DEVICE unsigned bit_of(int output) const {
+    return 1U << (place + (output >> shift & (width - 1)));
+  }
+};
+
+/// For a max's gradient where many windows overlap: each output marks its winner, and each marked
+/// input then sums the outputs around those that chose it.
+struct MarkPlan {
+  /// One site for each input. The marks are in this order, and so is a dense destination.
+  Sites<std::int32_t> inputs;
+  bool is_dense = false;
+  /// One site for each output in a group of channels, which lie `groups` apart.
+  Sites<std::int32_t> outputs;
+  int groups = 1;
+  /// The inputs in one plane.
+  int plane = 1;
+  bool dilated = false;
+  MarkField fields[3];
+
+  kit::LaunchPlan marking() const {
+    return {.blocks = kit::ceil_div<std::int64_t>(outputs.count, mark_threads),
+            .threads = mark_threads};
+  }
+  kit::LaunchPlan summing() const {
+    return {.blocks = kit::ceil_div<std::int64_t>(inputs.count, mark_threads * mark_items),
+            .threads = mark_threads};
+  }
+};
+
+/// For unpooling: a block takes one tile of positions, in a group of planes.
+struct ClaimPlan {
+  /// The elements of an unpooled and of a pooled plane, and their distances in each tensor.
+  int positions = 1;
+  kit::Divisor<std::uint32_t> values;
+  int position_stride = 1;
+  int value_stride = 1;
+  int index_stride = 1;
+  /// A group has `channels` planes. The last of a batch is moved back to fit.
+  kit::Divisor<std::uint32_t> channels;
+  kit::Divisor<std::uint32_t> batch_groups;
+  int groups = 1;
+  /// A plane has `tiles` tiles of `extent` positions, and a group's values make `chunks` chunks.
+  kit::Divisor<std::uint32_t> extent;
+  kit::Divisor<std::uint32_t> tiles;
+  kit::Divisor<std::uint32_t> chunks;
+  /// The chunks of all groups, or 0 if every block reads all of its group's.
+  int surveyed_chunks = 0;
+
+  kit::LaunchPlan survey() const {
+    return {.blocks = kit::ceil_div(surveyed_chunks, claim_threads / kit::warp_size),
+            .threads = claim_threads};
+  }
+  kit::LaunchPlan launch() const {
+    const std::size_t bytes = std::size_t{channels.value()} * extent.value() * sizeof(unsigned);
+    return {.blocks = std::int64_t{groups} * tiles.value(),
+            .threads = claim_threads,
+            .shared_bytes =
+                kit::ceil_div<std::size_t>(bytes, widest_access_bytes) * widest_access_bytes};
+  }
+};
+
 /// A grid-stride loop over the elements of one tensor.
 struct PointLoop {
   Sites<std::int64_t> sites;
@@ -139,8 +257,9 @@ struct PointwisePlan {
   bool wide_claims = false;
 };
 
-using PoolPlan = std::variant<DirectPlan, StripPlan, TeamPlan<std::int32_t>, TeamPlan<std::int64_t>,
-                              TilePlan, PointwisePlan>;
+using PoolPlan =
+    std::variant<SlidePlan, StagePlan, DirectPlan, LinePlan, StripPlan, TeamPlan<std::int32_t>,
+                 TeamPlan<std::int64_t>, TilePlan, MarkPlan, ClaimPlan, PointwisePlan>;
 
 /// The plan for one pooling. It uses `forced` if that strategy can run the pooling, and otherwise
 /// the one that should be fastest. Any pooling has a plan, but the fast ones need 32-bit indices:

@@ -10,11 +10,15 @@ namespace {
 
 using Tuning = PoolTuning::Direct;
 
-/// A column of a window must be a single leaf, since a thread adds it in one plain sequence.
+/// A column of a sum must be a single leaf, since a thread adds it in one plain sequence.
+bool is_small(PlaneExtents window) {
+  return window.columns <= direct_columns && window.depths * window.rows <= Leaves<int>::most_lines;
+}
+
 bool can_run(const PoolPlanning& planning) {
-  const PlaneExtents window = planning.window;
-  return planning.is_32_bit && reduces_boxes(planning.pooling.pass) &&
-         window.columns <= direct_columns && window.depths * window.rows <= Leaves<int>::most_lines;
+  const PoolPass pass = planning.pooling.pass;
+  return planning.is_32_bit && reduces_boxes(pass) &&
+         (pass == PoolPass::max || is_small(planning.window));
 }
 
 /// The channels in one pack, if the tensors have packs.
@@ -99,10 +103,19 @@ ItemSteps steps_in(const PoolStrides& tensor, const DirectPlan& plan) {
 
 bool prefers_direct(const PoolPlanning& planning) {
   const Pooling& pooling = planning.pooling;
-  // For these, the only other kernels are the slow ones with 64-bit indices.
-  if (!is_forward(pooling.pass) || pooling.is_fractional()) return true;
-  if (planning.window.columns <= Tuning::narrow_columns) return true;
+  // For a gradient and for fractional windows, the other choice is a slow kernel with 64-bit
+  // indices.
+  if (!is_forward(pooling.pass)) return true;
+  const bool has_small_windows = is_small(planning.window);
   const auto& [d, h, w] = pooling.geometry.axes;
+  if (pooling.is_fractional()) {
+    const std::int64_t results =
+        pooling.batches * pooling.channels * d.output * h.output * w.output;
+    return has_small_windows ||
+           results >= Tuning::least_results_for_each_tap * planning.window.count();
+  }
+  if (!has_small_windows) return false;
+  if (planning.window.columns <= Tuning::narrow_columns) return true;
   if (!pooling.channels_last && w.input > Tuning::longest_coalesced_step * w.output) return false;
   const int items = has_packs(pooling, pack_width(pooling)) ? pack_width(pooling) : pool_items;
   const std::int64_t threads = pooling.batches *

@@ -12,9 +12,9 @@ using Tuning = PoolTuning::Strips;
 /// The windows of a row must have the same lines and consecutive columns, and must not be folded.
 bool can_run(const PoolPlanning& planning) {
   const Pooling& pooling = planning.pooling;
-  const auto is_dilated = [](const AxisRule& axis) { return axis.dilation > 1; };
-  return planning.is_32_bit && reduces_boxes(pooling.pass) && is_tuned(pooling.dtype) &&
-         !pooling.is_fractional() && std::ranges::none_of(pooling.geometry.axes, is_dilated) &&
+  const bool has_kernel = pooling.pass != PoolPass::max || is_tuned(pooling.dtype);
+  return planning.is_32_bit && reduces_boxes(pooling.pass) && has_kernel &&
+         !pooling.is_fractional() && !pooling.geometry.is_dilated() &&
          planning.window.columns <= Leaves<int>::fold_columns;
 }
 

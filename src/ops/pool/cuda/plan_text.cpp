@@ -24,6 +24,16 @@ void print(std::ostream& out, const DirectPlan& plan) {
       << (1 << plan.sites.row_bits);
 }
 
+void print(std::ostream& out, const SlidePlan& plan) {
+  print(out, plan.launch());
+  out << "; side=" << plan.side << " strip_rows=" << plan.strip_rows;
+}
+
+void print(std::ostream& out, const LinePlan& plan) {
+  print(out, plan.launch());
+  out << "; items=" << name_of(plan.item_kind) << " groups=" << plan.groups;
+}
+
 void print(std::ostream& out, const StripPlan& plan) {
   print(out, plan.launch());
   out << "; strips=" << plan.strips << " results=" << plan.results
@@ -40,12 +50,40 @@ void print(std::ostream& out, const TeamPlan<Int>& plan) {
       << " splits=" << plan.splits;
 }
 
-void print(std::ostream& out, const TilePlan& plan) {
+void print(std::ostream& out, const Extents& extents) {
+  out << extents[0] << 'x' << extents[1] << 'x' << extents[2];
+}
+
+void print(std::ostream& out, const StagePlan& plan) {
   print(out, plan.launch);
-  const auto& [d, h, w, channels] = plan.extents;
-  out << "; tile=" << d << 'x' << h << 'x' << w << " channels=" << channels
-      << " swaps_axes=" << plan.swaps_axes << " ring=" << plan.ring << " phases=" << plan.phases
-      << " workers=" << plan.workers << " packed=" << plan.packed << " repeats=" << plan.repeats;
+  print(out << "; tile=", plan.results);
+  print(out << " box=", plan.box);
+  out << " channels=" << plan.results[channel_axis] << " runs=" << plan.source.runs
+      << " side=" << plan.side << " crews=" << plan.last_pass.count << 'x'
+      << plan.last_pass.threads.value();
+}
+
+void print(std::ostream& out, const TilePlan& plan) {
+  print(out, plan.launch());
+  out << "; layer=" << plan.extents[1] << 'x' << plan.extents[2]
+      << " channels=" << plan.extents[channel_axis] << " swaps_axes=" << plan.swaps_axes
+      << " ring=" << plan.ring << " step=" << plan.step_rows << 'x' << plan.step_columns
+      << " neighbours=" << plan.neighbours << " masked_offsets=" << plan.masked_offsets
+      << " piece_layers=" << plan.piece_layers;
+}
+
+void print(std::ostream& out, const MarkPlan& plan) {
+  print(out, plan.marking());
+  print(out << ", then ", plan.summing());
+  const auto& [d, h, w] = plan.fields;
+  out << "; bits=" << d.width << 'x' << h.width << 'x' << w.width << " groups=" << (1 << d.shift)
+      << 'x' << (1 << h.shift) << 'x' << (1 << w.shift);
+}
+
+void print(std::ostream& out, const ClaimPlan& plan) {
+  print(out, plan.launch());
+  out << "; tiles=" << plan.tiles.value() << " extent=" << plan.extent.value()
+      << " channels=" << plan.channels.value() << " surveyed_chunks=" << plan.surveyed_chunks;
 }
 
 void print(std::ostream& out, const PointwisePlan& plan) {
@@ -63,7 +101,9 @@ void print(std::ostream& out, const PointwisePlan& plan) {
 }  // namespace
 
 const char* name_of(PoolStrategy strategy) {
-  return std::array{"direct", "strips", "teams", "tiles", "pointwise"}[static_cast<int>(strategy)];
+  return std::array{
+      "sliding", "staged", "direct", "lines",  "strips",
+      "teams",   "tiles",  "marks",  "claims", "pointwise"}[static_cast<int>(strategy)];
 }
 
 std::string to_string(const PoolPlan& plan) {

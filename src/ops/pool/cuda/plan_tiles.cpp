@@ -2,6 +2,7 @@
 #include "ops/pool/cuda/plan_tiles.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/pool/cuda/planners.hpp"
 
@@ -10,219 +11,194 @@ namespace {
 
 using Tuning = PoolTuning::Tiles;
 
-/// A cell holds a sum of at least 32 bits, and the kernel clears and reads 16 bytes of cells at
-/// once.
-constexpr int least_cell_bytes = 4;
-constexpr int layer_multiple = widest_access_bytes / least_cell_bytes;
+constexpr int step_lanes = tile_items * kit::warp_size;
+
+int round_up(int value, int multiple) { return kit::ceil_div(value, multiple) * multiple; }
+
+/// The most positions that one hull covers. A fractional rule's `span` also allows for roundings
+/// that few sizes meet, so its hulls are measured if they are few.
+std::int64_t longest_hull(const AxisRule& rule) {
+  if (rule.kind != AxisRule::Kind::fractional || rule.output > Tuning::most_measured_hulls)
+    return rule.span;
+  int longest = 1;
+  for (int o = 0; o < rule.output; ++o) longest = std::max(longest, rule.hull(o).count);
+  return longest;
+}
 
 class TilePlanner {
  public:
   TilePlanner(const Pooling& pooling, const kit::DeviceLimits& device, bool swaps_axes)
-      : pooling_(pooling), device_(device), plan_{.swaps_axes = swaps_axes} {}
+      : pooling_(pooling),
+        axes_(pooling.geometry.axes),
+        device_(device),
+        pack_(cells_per_pack(size_of(pooling.dtype))),
+        plan_{.swaps_axes = swaps_axes} {
+    for (int axis = 0; axis < 3; ++axis) overlaps_[axis] = axes_[axis].most_reached();
+  }
 
   /// Returns nothing if not even a tile of one cell fits.
   std::optional<TilePlan> plan() {
-    const AxisRule* const axes = pooling_.geometry.axes;
-    for (const int along : {1, 2}) overlaps_[along] = static_cast<int>(axes[along].most_reached());
-    plan_.row_phases = overlaps_[2];
-    plan_.phases = overlaps_[1] * overlaps_[2];
-    for (int along = 0; along < 3; ++along) {
-      plan_.dilated |= axes[along].dilation > 1;
-      plan_.dilations[along] = kit::Divisor<std::uint32_t>(axes[along].dilation);
-    }
-    plan_.radix_h = kit::Divisor<std::uint32_t>(pooling_.radix(1));
-    plan_.radix_w = kit::Divisor<std::uint32_t>(pooling_.radix(2));
-
-    // The ring holds all layers of a window, or the whole tile if that is shallower.
-    const bool is_deep = axes[0].span > Tuning::longest_ring;
-    resize(0, even_extent(0, is_deep ? Tuning::shallow_tile : Tuning::deepest_tile));
-    plan_.ring = static_cast<int>(std::min<std::int64_t>(axes[0].span, plan_.extents[0]));
-
-    // A small tensor gets small tiles, which spread it over the GPU.
-    const std::int64_t most_bytes =
-        device_.shared_bytes_per_block / Tuning::resident_blocks - Tuning::reserved_shared_bytes;
-    const std::int64_t cells = pooling_.batches * size(0) * size(1) * size(2) * size(3);
-    budget_ = std::min<std::int64_t>(
-        std::max<std::int64_t>(cells * cell_bytes() / device_.multiprocessors,
-                               Tuning::least_shared_bytes),
-        most_bytes);
+    describe_winners();
+    plan_ring();
     if (!shape_layer()) return {};
-    lay_out_layer();
-    plan_runs();
-    plan_blocks();
+    plan_steps();
+    lay_out_memory();
+    if (plan_.warp_bytes > device_.shared_bytes_per_block) return {};
+    plan_pieces();
     return plan_;
   }
 
  private:
-  int axis(int place) const { return axis_at(place, pooling_.channels_last); }
-  int cell_bytes() const { return std::max(size_of(pooling_.dtype), least_cell_bytes); }
-
-  std::int64_t size(int axis) const {
-    return axis == channel_axis ? pooling_.channels : pooling_.geometry.axes[axis].input;
-  }
+  int cell_bytes() const { return widest_access_bytes / pack_; }
 
   std::int64_t tiles(int axis) const {
-    return kit::ceil_div<std::int64_t>(size(axis), plan_.extents[axis]);
+    const std::int64_t size = axis == channel_axis ? pooling_.channels : axes_[axis].input;
+    return kit::ceil_div<std::int64_t>(size, plan_.extents[axis]);
   }
 
-  void resize(int axis, std::int64_t extent) {
-    extent = std::min(extent, size(axis));
-    plan_.extents[axis] = static_cast<int>(extent);
-    plan_.reached[axis] = static_cast<int>(
-        axis == channel_axis ? extent : pooling_.geometry.axes[axis].most_reached(extent));
-    plan_.layer_cells =
-        kit::ceil_div(plan_.extents[1] * plan_.extents[2] * plan_.extents[3], layer_multiple) *
-        layer_multiple;
+  int reached(int axis) const {
+    return static_cast<int>(axes_[axis].most_reached(plan_.extents[axis]));
   }
 
-  std::int64_t shared_bytes() const {
-    return std::int64_t{plan_.ring} * plan_.layer_cells * cell_bytes() +
-           plan_.reached[0] * std::int64_t{sizeof(OutputLayer)} +
-           (plan_.extents[1] + plan_.extents[2] + 2) * std::int64_t{sizeof(std::uint32_t)};
-  }
-
-  bool fits() const {
-    return shared_bytes() <= budget_ &&
-           plan_.reached[1] * plan_.reached[2] * plan_.reached[3] <= tile_items * tile_threads;
-  }
-
-  /// The extent along the fastest axis that a tile starts with.
-  int first_run() const {
-    if (pooling_.channels_last) {
-      const bool has_row_halo = plan_.phases > plan_.row_phases;
-      const Tuning::ChannelRun run =
-          has_row_halo ? Tuning::channels_with_row_halo : Tuning::channels_without_row_halo;
-      const bool splits_sectors =
-          pooling_.channels * size_of(pooling_.dtype) % PoolTuning::sector_bytes != 0;
-      return splits_sectors ? run.split_sectors : run.whole_sectors;
+  void describe_winners() {
+    const auto digit = [&](int axis) {
+      const auto radix = static_cast<std::uint32_t>(pooling_.radix(axis));
+      return WinnerDigit{kit::Divisor<std::uint32_t>(radix), (1U << 16) / radix + 1};
+    };
+    plan_.digit_h = digit(1);
+    plan_.digit_w = digit(2);
+    plan_.dilated = pooling_.geometry.is_dilated();
+    for (int axis = 0; axis < 3; ++axis) {
+      plan_.dilations[axis] = kit::Divisor<std::uint32_t>(axes_[axis].dilation);
     }
-    if (plan_.phases > Tuning::many_phases) return Tuning::columns_with_many_phases;
-    return plan_.phases > 1 ? Tuning::columns_with_overlap : Tuning::columns_without_overlap;
+    const auto& [d, h, w] = pooling_.geometry.axes;
+    if (pooling_.format == WinnerFormat::offsets && is_tuned(pooling_.dtype) && !plan_.dilated &&
+        d.span + h.span + w.span <= most_masked_digits)
+      plan_.masked_offsets = static_cast<int>(d.span * h.span * w.span);
   }
 
-  /// Grows a layer until no more fits, always along the axis with the most halo.
+  /// The ring holds all layers of a window if that pays, and otherwise all those of a segment.
+  void plan_ring() {
+    const std::int64_t window = std::min(longest_hull(axes_[0]), axes_[0].input);
+    const bool is_sparse = axes_[0].output * Tuning::sparse_layers <= axes_[0].input;
+    const bool is_whole = window <= Tuning::longest_ring && (!is_sparse || overlaps_[0] > 2);
+    plan_.ring = is_whole ? static_cast<int>(window) : is_sparse ? 1 : Tuning::shallow_ring;
+    plan_.longest_segment = is_whole ? static_cast<int>(axes_[0].input) : plan_.ring;
+  }
+
   bool shape_layer() {
-    for (int place = 0; place < 3; ++place) resize(axis(place), 1);
-    // The fastest axis comes first, because writes are efficient only in long runs.
-    std::int64_t run = first_run();
-    for (resize(axis(0), even_extent(axis(0), run)); !fits(); resize(axis(0), run)) {
-      if (run == 1) return false;
-      run /= 2;
+    TileAxis sides[4];
+    float densities[3] = {};  // outputs for each position
+    for (const int axis : {1, 2}) {
+      const AxisRule& rule = axes_[axis];
+      densities[axis] = static_cast<float>(rule.output) / static_cast<float>(rule.input);
+      sides[axis].size = rule.input;
+      if (overlaps_[axis] > 1)
+        sides[axis].halo = std::max(static_cast<float>(rule.kernel) - 1 / densities[axis], 1.0F);
+      if (rule.stride <= Tuning::largest_aligned_stride)
+        sides[axis].multiple = static_cast<int>(rule.stride);
     }
-    bool stuck[4] = {};
-    for (;;) {
-      int chosen = -1;
-      for (int place = 0; place < 3; ++place) {
-        if (stuck[axis(place)] || tiles(axis(place)) == 1) continue;
-        if (chosen < 0 || halo(axis(place)) > halo(chosen)) chosen = axis(place);
-      }
-      if (chosen < 0) return true;
-      // Grow just enough to save a tile along this axis, but not by a tiny step.
-      const std::int64_t before = plan_.extents[chosen];
-      const std::int64_t fewer =
-          std::min(tiles(chosen) - 1,
-                   kit::ceil_div(size(chosen), before + before / Tuning::growth_divisor + 1));
-      resize(chosen, round_up(chosen, kit::ceil_div(size(chosen), fewer)));
-      stuck[chosen] = !fits();
-      if (stuck[chosen]) resize(chosen, before);
+    sides[channel_axis].size = pooling_.channels;
+    describe_seams(sides, pooling_, {1, 1, 1, 1});
+
+    // A small tensor gets small tiles, which spread it over the GPU.
+    const std::int64_t even_share = pooling_.batches * pooling_.channels * axes_[0].input *
+                                    axes_[1].input * axes_[2].input * cell_bytes() /
+                                    (std::int64_t{device_.multiprocessors} * tile_resident_warps);
+    const int warp_share = device_.shared_bytes_per_block / tile_resident_warps -
+                           Tuning::reserved_shared_bytes -
+                           plan_.masked_offsets * int{sizeof(MaskedCell)};
+    const std::int64_t budget = std::max<std::int64_t>(
+        std::min<std::int64_t>(even_share, warp_share), Tuning::least_shared_bytes);
+    // A step holds all channels, and in channels-first whole rows of each.
+    std::int64_t lanes = pooling_.channels_last ? 1 : axes_[2].output;
+    if (!pooling_.channels_last && pooling_.format == WinnerFormat::indices)
+      lanes *= std::min(kit::ceil_div<std::int64_t>(Tuning::least_neighbouring_indices, lanes),
+                        axes_[1].output);
+    const auto tile = grow_tile(sides, pooling_.channels_last, [&](const Extents& tried) {
+      if (tried[channel_axis] > 1 && tried[channel_axis] * lanes > step_lanes) return false;
+      const float entries =
+          static_cast<float>(tried[1]) * densities[1] + static_cast<float>(tried[2]) * densities[2];
+      return tried.count() * plan_.ring * cell_bytes() +
+                 static_cast<std::int64_t>(entries) * std::int64_t{sizeof(TileHull)} <=
+             budget;
+    });
+    if (tile) plan_.extents = *tile;
+    return tile.has_value();
+  }
+
+  void plan_steps() {
+    const int channels = plan_.extents[channel_axis];
+    const int columns = reached(2);
+    plan_.step_columns = kit::ceil_div(columns, kit::ceil_div(columns, step_lanes / channels));
+    plan_.fastest =
+        kit::Divisor<std::uint32_t>(pooling_.channels_last ? channels : plan_.step_columns);
+    plan_.neighbour_lanes = pooling_.channels_last ? channels : 1;
+    plan_.other_lanes = (channels - plan_.neighbour_lanes) * plan_.step_columns;
+    const int others = std::min(static_cast<int>(overlaps_[2]), plan_.step_columns) - 1;
+    plan_.neighbours = std::min(others, (kit::warp_size - 1) / plan_.neighbour_lanes);
+
+    // Outputs of different rows that can share a winner must not meet in one warp's instruction.
+    // So short rows are padded, until such outputs are a warp apart or each row starts a warp.
+    int lanes = plan_.step_columns * channels;
+    if (overlaps_[1] > 1) {
+      lanes = std::min(std::max(lanes, kit::warp_size + others * plan_.neighbour_lanes),
+                       round_up(lanes, kit::warp_size));
     }
+    plan_.row_lanes = kit::Divisor<std::uint32_t>(lanes);
+    const int rows = reached(1);
+    if (plan_.step_columns == columns)
+      plan_.step_rows = kit::ceil_div(rows, kit::ceil_div(rows, step_lanes / lanes));
+    // Idle lanes read a hull too, up to a step beyond the last.
+    plan_.table_rows = rows + plan_.step_rows;
+    plan_.table_columns = round_up(columns, plan_.step_columns);
   }
 
-  /// Rounds an extent up so that tiles hold whole sectors of memory, and begin where windows do.
-  std::int64_t round_up(int along, std::int64_t extent) const {
-    const std::int64_t stride = along == channel_axis ? 1 : pooling_.geometry.axes[along].stride;
-    const std::int64_t unit = along == axis(0)                           ? Tuning::run_multiple
-                              : stride <= Tuning::largest_aligned_stride ? stride
-                                                                         : 1;
-    return kit::ceil_div(extent, unit) * unit;
-  }
-
-  /// The least extent that needs no more tiles than `most` does.
-  std::int64_t even_extent(int axis, std::int64_t most) const {
-    return std::min(most,
-                    round_up(axis, kit::ceil_div(size(axis), kit::ceil_div(size(axis), most))));
-  }
-
-  /// How much of the work along this axis is done by the neighbouring tile too.
-  double halo(int axis) const {
-    if (overlaps_[axis] == 1) return 0;
-    return static_cast<double>(pooling_.geometry.axes[axis].span - 1) / plan_.extents[axis];
-  }
-
-  /// Numbers a layer's cells, and the outputs that reach it, in the order of global memory.
-  void lay_out_layer() {
-    for (int place = 0, step = 1; place < 3; step *= plan_.extents[axis(place++)]) {
-      plan_.cell_steps[axis(place)] = step;
-      plan_.outputs.add_axis(plan_.reached[axis(place)]);
-    }
-    plan_.workers =
-        kit::ceil_div<int>(plan_.outputs.count(), tile_items * kit::warp_size) * kit::warp_size;
-  }
-
-  /// Works out how a finished layer is written to the destination.
-  void plan_runs() {
+  void lay_out_memory() {
     const PoolDestination& tensor = pooling_.destination;
-    const auto stride = [&](int place) {
-      return axis(place) == channel_axis ? tensor.channel_stride : tensor.strides[axis(place)];
-    };
-    plan_.run = plan_.extents[axis(0)];
-    plan_.run_stride = size(axis(0)) > 1 ? static_cast<int>(stride(0)) : 1;
-    std::int64_t whole = size(axis(0));  // of the merged axes
-    int merged = 1;
-    for (; merged < 3 && plan_.run == whole; ++merged) {
-      if (size(axis(merged)) > 1 && stride(merged) != whole * plan_.run_stride) break;
-      plan_.run *= plan_.extents[axis(merged)];
-      whole *= size(axis(merged));
-    }
-    const int width = slot_width(size_of(pooling_.dtype));
-    plan_.run_slots = kit::Divisor<std::uint32_t>(kit::ceil_div(plan_.run, width));
-    plan_.layer_slots = static_cast<int>(plan_.run_slots.value());
-    std::int64_t offsets = plan_.run | whole | tensor.batch_stride | tensor.strides[0];
-    for (int place = merged; place < 3; ++place) {
-      if (place == merged) plan_.lines = kit::Divisor<std::uint32_t>(plan_.extents[axis(place)]);
-      plan_.line_strides[place - merged] = static_cast<int>(stride(place));
-      plan_.layer_slots *= plan_.extents[axis(place)];
-      offsets |= stride(place);
-    }
-    plan_.packed =
-        plan_.run_stride == 1 && offsets % width == 0 &&
-        reinterpret_cast<std::uintptr_t>(tensor.data) % (width * size_of(pooling_.dtype)) == 0;
+    plan_.layer = lay_out_box(plan_.extents, tensor, pooling_.channels_last, {.pack = pack_});
+    assign_teams(plan_.layer, pack_, kit::warp_size);
+    plan_.layer_step = plan_.layer.size + static_cast<int>(tensor.strides[0] & (pack_ - 1));
+    plan_.ring_cells = round_up(plan_.ring * plan_.layer_step, pack_);
+    const int table_bytes =
+        (plan_.table_rows + plan_.table_columns + plan_.masked_offsets + 2) * int{sizeof(TileHull)};
+    plan_.warp_bytes = round_up(plan_.ring_cells * cell_bytes() + table_bytes, widest_access_bytes);
   }
 
-  /// Cuts the work into blocks. Longer sweeps share the setup of a block; shorter ones balance the
+  /// Longer pieces share the setup of a warp, and have less halo along D. Shorter ones balance the
   /// multiprocessors.
-  void plan_blocks() {
-    const std::int64_t wanted =
-        std::int64_t{Tuning::waves} * Tuning::resident_blocks * device_.multiprocessors;
-    const auto sweeps = [&] {
-      return pooling_.batches * tiles(0) * tiles(1) * tiles(2) * tiles(3);
-    };
-    while (sweeps() < wanted && plan_.extents[0] >= Tuning::least_rings_to_halve * plan_.ring) {
-      resize(0, even_extent(0, (plan_.extents[0] + 1) / 2));
+  void plan_pieces() {
+    const std::int64_t batch_sets = pooling_.channels_last ? 1 : tiles(channel_axis);
+    plan_.batch_sets = kit::Divisor<std::uint32_t>(batch_sets);
+    plan_.set_layers = kit::Divisor<std::uint32_t>(axes_[0].input);
+    plan_.all_layers = static_cast<int>(pooling_.batches * batch_sets * axes_[0].input);
+    plan_.warps.add_axis(pooling_.channels_last ? tiles(channel_axis) : 1);
+    plan_.warps.add_axis(tiles(2));
+    plan_.warps.add_axis(tiles(1));
+    const int block_bytes = plan_.warp_bytes + PoolTuning::driver_shared_bytes;
+    const int blocks =
+        (device_.shared_bytes_per_block + PoolTuning::driver_shared_bytes) / block_bytes;
+    const int resident = device_.multiprocessors * std::min(tile_resident_warps, blocks);
+    // Each wave lasts for a piece, its halo and a warp's setup. Take the number that ends soonest.
+    const std::int64_t places = plan_.warps.count();
+    std::int64_t least_time = std::numeric_limits<std::int64_t>::max();
+    for (std::int64_t waves = 1; waves <= Tuning::most_waves; ++waves) {
+      const std::int64_t pieces = std::max<std::int64_t>(waves * resident / places, 1);
+      const auto layers = kit::ceil_div<std::int64_t>(plan_.all_layers, pieces);
+      const std::int64_t time = kit::ceil_div<std::int64_t>(places * pieces, resident) *
+                                (layers + plan_.ring - 1 + Tuning::setup_layers);
+      if (time < least_time) least_time = time, plan_.piece_layers = static_cast<int>(layers);
+      if (layers == 1) break;
     }
-    plan_.batch_sets =
-        kit::Divisor<std::uint32_t>(pooling_.channels_last ? 1 : tiles(channel_axis));
-    plan_.sets = static_cast<int>(plan_.batch_sets.value() * pooling_.batches);
-    plan_.blocks.add_axis(pooling_.channels_last ? tiles(channel_axis) : 1);
-    for (int along = 2; along >= 0; --along) plan_.blocks.add_axis(tiles(along));
-    plan_.repeats =
-        kit::ceil_div<int>(plan_.sets, std::max<std::int64_t>(wanted / plan_.blocks.count(), 1));
-    plan_.blocks.add_axis(kit::ceil_div(plan_.sets, plan_.repeats));
-    const int writers =
-        kit::ceil_div(plan_.layer_slots, Tuning::slots_per_writer * kit::warp_size) *
-        kit::warp_size;
-    plan_.launch = {
-        .blocks = plan_.blocks.count(),
-        .threads = std::clamp(std::max(plan_.workers, writers), least_tile_threads, tile_threads),
-        .shared_bytes = static_cast<std::size_t>(shared_bytes())};
+    plan_.warps.add_axis(kit::ceil_div(plan_.all_layers, plan_.piece_layers));
   }
 
   const Pooling& pooling_;
+  const AxisRule* axes_;
   const kit::DeviceLimits& device_;
-  /// The shared memory that a block may use.
-  std::int64_t budget_ = 0;
-  /// Along each axis of a layer, the most outputs that reach one position.
-  int overlaps_[4] = {1, 1, 1, 1};
+  int pack_;
+  /// Along each axis, the most outputs that reach one position.
+  std::int64_t overlaps_[3] = {};
   TilePlan plan_;
 };
 

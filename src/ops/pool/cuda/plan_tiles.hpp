@@ -6,86 +6,98 @@
 
 #include "gridstride/kit/index_space.hpp"
 #include "gridstride/kit/launch_plan.hpp"
+#include "ops/pool/cuda/box.hpp"
 #include "ops/pool/cuda/tuning.hpp"
 #include "ops/pool/problem.hpp"
 
 namespace gridstride::detail {
 
-/// A tile is a box of four axes: D, H, W and channels. Its layers are its slices along D.
-inline constexpr int channel_axis = 3;
-
-/// The kernel's setup gives each of a tile's four axes a warp.
-inline constexpr int least_tile_threads = 4 * kit::warp_size;
-
-/// A *slot* is the cells that a thread writes at once: 16 bytes of shared memory.
-GRIDSTRIDE_HOST_DEVICE constexpr int slot_width(int element_size) {
+/// The cells that a thread writes at once: 16 bytes of shared memory.
+GRIDSTRIDE_HOST_DEVICE constexpr int cells_per_pack(int element_size) {
   return element_size == 8 ? 2 : 4;
 }
 
-/// The axis of a layer that comes `place`-th in memory, fastest first.
-GRIDSTRIDE_HOST_DEVICE constexpr int axis_at(int place, bool channels_last) {
-  return channels_last ? channel_axis - place : (place == 2 ? channel_axis : 2 - place);
-}
-
-/// What a block works out once about each layer of the outputs that reach its tile.
-struct OutputLayer {
-  /// What the layer's depth adds to the stored winner of a window's first tap.
-  std::uint32_t first_code;
-  /// Its hull along D: where it starts in the tile and in the ring, and its length.
+/// An output's hull along one axis: where it starts in the tile, and its length.
+struct alignas(8) TileHull {
   int start;
-  int ring_start;
   std::uint32_t length;
-  /// The tile's layers before this one are complete: neither these outputs nor later ones reach
-  /// them.
-  int complete;
+};
+
+/// An entry of `MaskDecoder`: a mask of digits, and a part of a cell's offset in bytes.
+struct alignas(8) MaskedCell {
+  std::uint32_t mask;
+  std::uint32_t cell;
+};
+
+/// The most that a window's three spans can add up to, if half a mask is to hold them and one more
+/// bit.
+inline constexpr int most_masked_digits = 15;
+
+/// Splits one digit off a stored winner.
+struct WinnerDigit {
+  kit::Divisor<std::uint32_t> radix;
+  /// For a winner of one byte, `winner * byte_multiplier >> 16` is the same quotient.
+  std::uint32_t byte_multiplier = 0;
 };
 
 struct TilePlan {
-  /// The size of every tile. The last tile along an axis is moved back to fit, and so writes some
-  /// results of its neighbour again.
-  int extents[4] = {1, 1, 1, 1};
-  /// Shared memory holds `ring` layers of `layer_cells` cells. A layer's axes are in the order of
-  /// global memory, with strides `cell_steps`.
+  /// The size of one layer of every tile. The last tile along an axis is moved back to fit, and so
+  /// writes some results of its neighbour again.
+  Extents extents;
+  BoxLayout layer;
+  /// The ring holds `ring` layers, `layer_step` cells apart, and wraps around at `ring_cells`.
   int ring = 1;
-  int layer_cells = 1;
-  int cell_steps[4] = {};
+  int layer_step = 1;
+  int ring_cells = 1;
+  /// The most layers in one segment. It is `ring` if the ring cannot hold a whole window.
+  int longest_segment = 1;
 
-  /// Bounds on the outputs that reach a tile along each axis, and a numbering of one layer of them.
-  int reached[4] = {1, 1, 1, 1};
-  kit::IndexSpace<std::uint32_t, 3> outputs;
-  /// The threads that load and add outputs. All threads write.
-  int workers = 1;
-  /// The most outputs that reach one position: from one row of outputs, and from one layer.
-  int row_phases = 1;
-  int phases = 1;
+  /// A step takes `step_rows` rows of `step_columns` outputs, in each of the tile's channels. It
+  /// has several rows only if it takes them whole. Each row takes `row_lanes` lanes.
+  int step_rows = 1;
+  int step_columns = 1;
+  kit::Divisor<std::uint32_t> row_lanes;
+  /// In channels-last the tile's channels, and in channels-first `step_columns`.
+  kit::Divisor<std::uint32_t> fastest;
+  /// An output can share its winner with so many earlier lanes, which lie `neighbour_lanes` apart.
+  int neighbours = 0;
+  int neighbour_lanes = 1;
+  /// In channels-first, the lanes of a row that belong to the channels before the last.
+  int other_lanes = 0;
+
   /// These decode a stored winner, and check that it is a tap.
+  WinnerDigit digit_h;
+  WinnerDigit digit_w;
   bool dilated = false;
   kit::Divisor<std::uint32_t> dilations[3];
-  kit::Divisor<std::uint32_t> radix_h;
-  kit::Divisor<std::uint32_t> radix_w;
+  /// The offsets that a window can have, if `MaskDecoder` decodes them, and otherwise 0.
+  int masked_offsets = 0;
 
-  /// A layer is written as runs of evenly spaced elements, which merge as many of its axes as they
-  /// can. `lines` and `line_strides` number the runs along the other axes. `packed` says that each
-  /// slot of a run is one aligned store.
-  bool packed = false;
-  int run = 1;
-  int run_stride = 1;
-  kit::Divisor<std::uint32_t> run_slots;
-  int layer_slots = 1;
-  kit::Divisor<std::uint32_t> lines;
-  int line_strides[2] = {};
+  /// A warp's shared memory holds its ring, the entries of so many rows and columns of outputs,
+  /// and then those of the masked offsets.
+  int table_rows = 1;
+  int table_columns = 1;
+  int warp_bytes = 0;
 
-  /// A block stays at one place in the plane, and sweeps `repeats` sets of planes, one after
-  /// another. The axes of `blocks` are channels, W, H, D and sets. In channels-first, the first has
-  /// size 1, and each batch has `batch_sets` sets that cover its channels.
-  kit::IndexSpace<std::uint32_t, 5> blocks;
+  /// The layers of all *sets* of planes, one set after another, are cut into pieces of
+  /// `piece_layers`. A set is a batch or, in channels-first, one of a batch's `batch_sets` tiles of
+  /// channels. Each warp takes one piece of one tile: the axes of `warps` are channels, W, H and
+  /// pieces.
+  kit::IndexSpace<std::uint32_t, 4> warps;
+  kit::Divisor<std::uint32_t> set_layers;
   kit::Divisor<std::uint32_t> batch_sets;
-  int sets = 1;
-  int repeats = 1;
+  int all_layers = 1;
+  int piece_layers = 1;
 
   /// Whether all of the above describes `swap_axes(pooling)`, and not the pooling itself.
   bool swaps_axes = false;
-  kit::LaunchPlan launch;
+
+  /// A block is one warp, which lets the compiler see that its lanes take the same branches.
+  kit::LaunchPlan launch() const {
+    return {.blocks = warps.count(),
+            .threads = kit::warp_size,
+            .shared_bytes = static_cast<std::size_t>(warp_bytes)};
+  }
 };
 
 /// Exchanges D and H, so that the rows of an image become its layers. The pooling's D must have

@@ -15,6 +15,8 @@ struct PlaneExtents {
   std::int64_t depths;
   std::int64_t rows;
   std::int64_t columns;
+
+  std::int64_t count() const { return depths * rows * columns; }
 };
 
 inline PlaneExtents extents_of(const Geometry& geometry, AxisSize size) {
@@ -47,6 +49,10 @@ struct PoolPlanning {
 /// Whether every tensor holds each group of `width` channels as aligned packs.
 bool has_packs(const Pooling& pooling, int width);
 
+/// The elements of a tensor with planes of `size`, if they follow each other without gaps in the
+/// order of the pooling's layout, and otherwise 0.
+std::int64_t dense_count(const Pooling& pooling, const PoolStrides& tensor, AxisSize size);
+
 /// Numbers the positions of `size` in each of `batches` x `groups` planes, in the memory order of
 /// the pooling. In channels-last, bands are up to 2^row_bits rows high and 2^depth_bits deep.
 template <class Int>
@@ -69,6 +75,16 @@ Sites<Int> number_sites(const Pooling& pooling, std::int64_t batches, std::int64
   return sites;
 }
 
+bool can_slide(const PoolPlanning& planning);
+/// Whether sliding should be faster than the direct kernels and strips.
+bool prefers_sliding(const PoolPlanning& planning);
+std::optional<SlidePlan> plan_sliding(const PoolPlanning& planning);
+
+std::optional<StagePlan> plan_stages(const PoolPlanning& planning);
+/// The same, but only if it should beat the other strategies. That depends on the tile it finds.
+/// The pass must be one that `reduces_boxes`.
+std::optional<StagePlan> plan_stages_if_faster(const PoolPlanning& planning);
+
 /// Whether strips should be faster than the other strategies that can run the pooling.
 bool prefers_strips(const PoolPlanning& planning);
 std::optional<StripPlan> plan_strips(const PoolPlanning& planning);
@@ -77,10 +93,16 @@ std::optional<StripPlan> plan_strips(const PoolPlanning& planning);
 bool prefers_direct(const PoolPlanning& planning);
 std::optional<DirectPlan> plan_direct(const PoolPlanning& planning);
 
+/// Whether lines should be faster than teams.
+bool prefers_lines(const PoolPlanning& planning);
+std::optional<LinePlan> plan_lines(const PoolPlanning& planning);
+
 /// `Int` is std::int32_t or std::int64_t.
 template <class Int>
 std::optional<TeamPlan<Int>> plan_teams(const PoolPlanning& planning);
 
 std::optional<TilePlan> plan_tiles(const PoolPlanning& planning);
+std::optional<MarkPlan> plan_marks(const PoolPlanning& planning);
+std::optional<ClaimPlan> plan_claims(const PoolPlanning& planning);
 
 }  // namespace gridstride::detail

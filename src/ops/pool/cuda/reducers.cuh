@@ -62,4 +62,40 @@ struct PartialMax {
   }
 };
 
+/// The same tree as `add_subtree`, but written as loops, so that `column` is compiled only once.
+template <int Width, class Sum, class Column>
+__device__ Sum add_columns(int first, int end, Column column) {
+  if constexpr (Width == 1) {
+    return column(first);
+  } else {
+    Sum sum;
+#pragma unroll 1
+    for (int half = first; half < kit::min(first + Width, end); half += Width / 2) {
+      sum = sum + add_columns<Width / 2, Sum>(half, end, column);
+    }
+    return sum;
+  }
+}
+
+/// The `TreeSum` of `leaf(round, column)`, in the defined order: round by round, then by column.
+template <class Real, class Leaf>
+__device__ Real add_leaf_tree(int rounds, int width, Leaf leaf) {
+  constexpr int fan_in = 16;
+  const int count = rounds * width;
+  if (count == 0) return 0;
+  if (rounds == 1 && width <= fan_in)
+    return add_subtree<fan_in>(0, width, [&](int column) { return leaf(0, column); });
+  TreeSum<Real> tree;
+  int round = 0;
+  int column = 0;
+  const auto next = [&](int) {
+    const Real sum = leaf(round, column);
+    if (++column == width) column = 0, ++round;
+    return sum;
+  };
+  for (int first = 0; first < count; first += fan_in)
+    tree.add(add_subtree<fan_in>(first, count - first, next));
+  return tree.total();
+}
+
 }  // namespace gridstride::detail

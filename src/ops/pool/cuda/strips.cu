@@ -22,6 +22,7 @@
 #include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
 #include "ops/pool/cuda/reducers.cuh"
+#include "traverse/float_types.hpp"
 
 namespace gridstride::detail {
 namespace {
@@ -162,7 +163,8 @@ class StripBlock {
             winner_code(pooling_, strip.first_d, strip.first_h, columns.first) + best.code;
       }
     } else {
-      const Real sum = add_leaves(rounds, columns.count, own);
+      const Real sum = add_leaf_tree<Real>(
+          rounds, columns.count, [&](int round, int column) { return own(round, column).sum; });
       const Geometry& geometry = pooling_.geometry;
       stored = kit::narrow<T>(
           Weighted ? sum : Divider<Real>::by(geometry.divisor<Real>(strip.d, strip.h, w))(sum));
@@ -185,27 +187,6 @@ class StripBlock {
                    column * plan_.column_step];
   }
 
-  /// The `TreeSum` of a window's leaves, in their defined order: round by round, then by column.
-  template <class Leaf>
-  __device__ static Real add_leaves(int rounds, int width, Leaf leaf) {
-    constexpr int fan_in = 16;
-    const int count = rounds * width;
-    if (count == 0) return 0;
-    if (rounds == 1 && width <= fan_in)
-      return add_subtree<fan_in>(0, width, [&](int column) { return leaf(0, column).sum; });
-    TreeSum<Real> tree;
-    int round = 0;
-    int column = 0;
-    const auto next = [&](int) {
-      const Real sum = leaf(round, column).sum;
-      if (++column == width) column = 0, ++round;
-      return sum;
-    };
-    for (int first = 0; first < count; first += fan_in)
-      tree.add(add_subtree<fan_in>(first, count - first, next));
-    return tree.total();
-  }
-
   const Pooling& pooling_;
   const StripPlan& plan_;
   Partial* leaves_;
@@ -217,7 +198,7 @@ class StripBlock {
 };
 
 template <class T, class Partial, bool Weighted>
-__global__ void __launch_bounds__(strip_threads, 4)
+__global__ void __launch_bounds__(strip_threads, sizeof(T) == 8 ? 3 : 4)
     reduce_strips(const __grid_constant__ Pooling pooling, const __grid_constant__ StripPlan plan) {
   __shared__ Strip strips[most_strips];
   __shared__ Partial leaves[most_strip_leaves];
@@ -261,15 +242,14 @@ void launch_strips(const PoolLaunch& launch, const StripPlan& plan) {
   const Pooling& pooling = launch.pooling;
   const bool weighted =
       pooling.pass == PoolPass::mean_backward && pooling.geometry.common_divisor == 0;
-  dispatch(pooling.dtype, [&]<class T>(T) {
+  dispatch_float(pooling.dtype, [&]<class T>(T) {
+    auto kernel = weighted ? reduce_strips<T, PartialMean<T, int>, true>
+                           : reduce_strips<T, PartialMean<T, int>, false>;
     if constexpr (is_tuned(dtype_of<T>)) {
-      const auto kernel = pooling.pass == PoolPass::max
-                              ? reduce_strips<T, PartialMax<T, int>, false>
-                          : weighted ? reduce_strips<T, PartialMean<T, int>, true>
-                                     : reduce_strips<T, PartialMean<T, int>, false>;
-      kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle, pooling,
-                  plan);
+      if (pooling.pass == PoolPass::max) kernel = reduce_strips<T, PartialMax<T, int>, false>;
     }
+    kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle, pooling,
+                plan);
   });
 }
 

@@ -1,12 +1,24 @@
-// A max's gradient, in a fixed order, without float atomics and without clearing the destination.
+// A max's gradient, in a fixed order, without float atomics, block barriers or a cleared
+// destination.
 //
-// A block owns a *tile* of the input's gradient, and accumulates it in *cells* in shared memory. It
-// reads every output whose window reaches the tile, including a *halo* that other blocks read too,
-// and adds the output's gradient to the cell of its winner if that lies in the tile.
+// One warp owns a *tile* of the input's gradient, and accumulates it in *cells* in shared memory.
+// It meets every output whose window reaches the tile, including a *halo* that other warps meet
+// too, and adds the output's gradient to the cell of its winner if that lies in the tile. A *step*
+// takes up to 256 outputs in row-major order, 32 at a time, while the next step's loads are in
+// flight.
 //
-// The block sweeps along D, one layer of outputs at a time. Only the layers under the current
-// windows are kept, in a *ring*. A layer that no later window reaches is written once, and its
-// cells are reused. For windows of depth 3 and stride 2:
+// Outputs that share a winner must be added in that order. Among 32, only near neighbours in one
+// row can. Each lane therefore adds those neighbours' gradients to its cell's value, and then its
+// own, and the last lane with that cell stores the sum:
+//
+//   gradient    p      q        r      s          t
+//   cell        A      A        B      A          B
+//   sum         A+p    A+p+q    B+r    A+p+q+s    B+r+t
+//   is stored                          yes        yes
+//
+// The warp sweeps along D, one layer of outputs at a time. Only the layers under the current
+// windows are kept, in a *ring*. A layer that no later window reaches is written once, in aligned
+// packs, and its cells are reused. For windows of depth 3 and stride 2:
 //
 //   input layer       0  1  2  3  4  5  6
 //   place in ring     0  1  2  0  1  2  0
@@ -14,97 +26,88 @@
 //   output layer 1         [-------]          then write layers 2 and 3
 //   output layer 2               [-------]    then write the rest
 //
-// Outputs of one layer can share a winner, and must then be added in row-major order. So the
-// outputs that reach a cell are numbered in that order, and an output is added in the *phase* that
-// is its number at its winner. No two additions of one phase meet in a cell, and a barrier
-// separates the phases. For windows of width 3 and stride 1, the phase for each possible winner is:
-//
-//   cell        0  1  2  3  4
-//   output 0    0  0  0
-//   output 1       1  1  0
-//   output 2          2  1  0
+// A *segment* is the layers that the warp takes of one set of planes. It then moves on to the same
+// tile of the next set.
 #include "gridstride/kit/launch.cuh"
-#include "ops/pool/cuda/gradient_tile.cuh"
 #include "ops/pool/cuda/kernels.hpp"
+#include "ops/pool/cuda/tile_outputs.cuh"
 
 namespace gridstride::detail {
 namespace {
 
-template <class T, class Code>
-__global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 1 : 2)
+template <class T, class Decoder>
+__global__ void __launch_bounds__(kit::warp_size, tile_resident_warps / (sizeof(T) == 8 ? 2 : 1))
     max_backward_tiles(const __grid_constant__ Pooling pooling,
                        const __grid_constant__ TilePlan plan,
                        const __grid_constant__ FaultReporter fault) {
   extern __shared__ uint4 memory[];
-  __shared__ TilePlace place;
+  auto* const cells = reinterpret_cast<SumOf<T>*>(memory);
 
-  // 1. Locate the tile, clear its cells, fill its tables, and load the first layer of outputs.
-  find_place(pooling, plan, place);
-  __syncthreads();
-  const GradientTile<T, Code> tile(pooling, plan, place, memory);
-  const int layers = place.outputs[0];
-  const int end_set = kit::min(place.first_set + plan.repeats, plan.sets);
-  const bool works = threadIdx.x < plan.workers && layers > 0;
-  ReachingOutput outputs[tile_items];
-  LoadedLayer<T, Code> loaded;
-  if (works) {
-#pragma unroll
-    for (int item = 0; item < tile_items; ++item)
-      outputs[item] = tile.describe(threadIdx.x + item * plan.workers);
-    loaded = tile.load(outputs, tile.planes(place.first_set), 0);
-  }
-  __syncthreads();
+  // 1. Locate the tile, load the first step, and clear the ring.
+  const TilePlace place(pooling, plan, blockIdx.x);
+  TileOutputs<T, Decoder> outputs(pooling, plan, place, cells + plan.ring_cells);
+  Segment segment = place.segment_at(place.first_layer);
+  outputs.start_layer(segment, segment.first_output);
+  outputs.load();
+  TileRing<T> ring(pooling, plan, cells);
+  __syncwarp();
 
-  for (int set = place.first_set; set < end_set; ++set) {
-    const PlaneSet planes = tile.planes(set);
-    int written = 0;
-    int in_ring = 0;
-    const auto write_up_to = [&](int end) {
-#pragma unroll 1
-      for (; written < end; ++written, in_ring = in_ring + 1 == plan.ring ? 0 : in_ring + 1) {
-        tile.write(planes, written, in_ring);
-      }
-    };
-    for (int index = 0; index < layers; ++index) {
+  // Where a lane has met an invalid winner, if it has.
+  int bad_segment = -1;
+  int bad_layer = 0;
+  for (;;) {
+    const bool is_last = segment.next == place.end_layer;
+    const Segment next = place.segment_at(is_last ? segment.start : segment.next);
+    ring.start(place.corner<T>(segment), segment.first, segment.end);
+    for (int layer = segment.first_output;; ++layer) {
       // 2. Write the layers that neither these outputs nor later ones reach.
-      write_up_to(tile.layer(index).complete);
+      const bool is_past = layer == segment.end_output;
+      TileHull hull{};
+      if (!is_past) hull = hull_of(pooling.geometry.axes[0], layer, 0);
+      ring.write_up_to(is_past ? segment.end : place.first_reached(layer, hull));
+      if (is_past) break;
+      const auto entry = outputs.describe_layer(hull, ring);
 
-      // 3. Decode the winners into cells and phases.
-      Addend<SumOf<T>> addends[tile_items];
-      if (works) {
-        if (!tile.decode(outputs, tile.layer(index), loaded, addends))
-          atomicOr(&place.has_fault, 1);
-        // The next layer's loads are in flight while this one is added and written.
-        const bool last = index + 1 == layers;
-        if (!last || set + 1 < end_set)
-          loaded = tile.load(outputs, last ? tile.planes(set + 1) : planes, last ? 0 : index + 1);
-      }
+      for (bool has_steps = true; has_steps;) {
+        // 3. Decode the winners into cells.
+        Addend<SumOf<T>> addends[tile_items];
+        const int items = outputs.items();
+        if (!outputs.decode(entry, ring, addends)) bad_segment = segment.start, bad_layer = layer;
 
-      // 4. Add the gradients, one phase at a time.
-      for (int phase = 0; phase < plan.phases; ++phase) {
-        __syncthreads();
-        tile.add(phase, addends);
+        // 4. Load the next step, which may be in the next layer or segment. The last segment is
+        //    followed by itself.
+        has_steps = outputs.advance();
+        if (!has_steps) {
+          const bool stays = layer + 1 < segment.end_output;
+          outputs.start_layer(stays ? segment : next, stays ? layer + 1 : next.first_output);
+        }
+        outputs.load();
+
+        // 5. Add this step's gradients.
+        ring.add(addends, items);
       }
-      __syncthreads();
     }
-    write_up_to(plan.extents[0]);
+    if (is_last) break;
+    segment = next;
   }
 
-  // 5. If a winner was invalid, find it and report it.
-  if (place.has_fault == 0) return;
-  for (int set = place.first_set; set < end_set; ++set)
-    tile.report_winners(tile.planes(set), fault);
+  // 6. If a winner was invalid, find it and report it. Doing so in the loop would cost registers.
+  if (bad_segment >= 0) outputs.report(bad_segment, bad_layer, fault);
 }
 
 }  // namespace
 
 void launch_tiles(const PoolLaunch& launch, const TilePlan& plan) {
   const auto kernel = dispatch(launch.pooling.dtype, [&]<class T>(T) {
-    return launch.pooling.format == WinnerFormat::offsets ? max_backward_tiles<T, std::uint8_t>
-                                                          : max_backward_tiles<T, std::uint64_t>;
+    if constexpr (is_tuned(dtype_of<T>)) {
+      if (plan.masked_offsets > 0) return max_backward_tiles<T, MaskDecoder>;
+    }
+    return launch.pooling.format == WinnerFormat::offsets
+               ? max_backward_tiles<T, DigitDecoder<std::uint8_t>>
+               : max_backward_tiles<T, DigitDecoder<std::uint64_t>>;
   });
-  kit::launch(launch.call.name(), kernel, plan.launch, launch.call.stream().handle, launch.pooling,
-              plan, launch.fault);
+  kit::launch(launch.call.name(), kernel, plan.launch(), launch.call.stream().handle,
+              launch.pooling, plan, launch.fault);
 }
 
 }  // namespace gridstride::detail
