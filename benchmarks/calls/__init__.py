@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from . import indexing, pooling, resampling, sparse
+from . import indexing, pooling, resampling, scans, sparse
 from .call import FLOATS, Call, Choices
 
 # One round of turns in so many needs no gradient, which sends some operators another way.
@@ -50,6 +50,7 @@ FAMILIES: dict[str, list[Callable[[Choices], Call]]] = {
         *(partial(sparse.addmm, name) for name in ("addmm", "addmm_")),
         *(sparse.mv, sparse.sampled_addmm),
     ],
+    "Scans": [partial(scans.scan, name) for name in ("cumprod", "cumprod_", "logcumsumexp")],
 }
 _TURNS = [(family, generator) for family, own in FAMILIES.items() for generator in own]
 

@@ -1,6 +1,6 @@
 """Records what a replacement does for a call, so that the native module can do it again alone.
 
-Most replacements only read their tensors' shapes and strides, make views, allocate with
+Most replacements only read their tensors' shapes and strides, reshape them, allocate with
 `empty_strided`, and `launch`. Those steps then hold for every call with the same shapes, strides,
 types and other arguments. A replacement that does anything else with a tensor is not recorded, and
 always runs in Python. None may depend on global state.
@@ -24,11 +24,8 @@ _METHODS = "__len__", "numel", "stride", "is_contiguous", "is_floating_point", "
 _HARMLESS = frozenset(
     [getattr(torch.Tensor, name).__get__ for name in _PROPERTIES]
     + [getattr(torch.Tensor, name) for name in (*_METHODS, "is_neg")]
-    + [torch.broadcast_tensors]
 )
-_VIEWS = frozenset(
-    getattr(torch.Tensor, name) for name in ("view", "reshape", "expand", "movedim", "as_strided")
-)
+_VIEWS = torch.Tensor.view, torch.Tensor.reshape
 
 # The native module's letters for the types in a schema.
 _LETTERS = {"Tensor": "T", "int": "i", "SymInt": "i", "float": "f", "bool": "b"}
@@ -52,11 +49,6 @@ def _fills_new_tensors() -> bool:
     return bool(is_wanted and torch.are_deterministic_algorithms_enabled())
 
 
-def _starts_like(view: Array, base: Array) -> bool:
-    """`reshape` may have made a copy."""
-    return bool(private.is_alias_of(view, base) and view.storage_offset() == base.storage_offset())
-
-
 class Recorder(torch.overrides.TorchFunctionMode):
     """Calls a replacement once. `steps` is then None, unless they can be replayed."""
 
@@ -71,7 +63,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
         self, function: Any, _: Any, arguments: Sequence[Any] = (), options: Any = None
     ) -> Any:
         result = function(*arguments, **options or {})
-        if function in _VIEWS and _starts_like(result, arguments[0]):
+        if function in _VIEWS and private.is_alias_of(result, arguments[0]):  # and not a copy
             self._views.append((result, arguments[0]))
         else:
             self._used.add(function)
@@ -82,9 +74,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
             result = self._function(*arguments, **options)
         # It sees nothing at all where `__torch_function__` is switched off.
         if log.launches and self._used and self._used <= _HARMLESS and not _fills_new_tensors():
-            values = [*arguments, *options.values()]
-            items = [x for value in values for x in (value if type(value) is list else (value,))]
-            given = [x for x in items if isinstance(x, torch.Tensor)]
+            given = [x for x in (*arguments, *options.values()) if isinstance(x, torch.Tensor)]
             self.steps = self._steps_of(given, log, result if type(result) is tuple else (result,))
         return result
 
@@ -120,7 +110,7 @@ class Kernel(NamedTuple):
 
 
 def _spell(type_name: str) -> str:
-    """A type such as "List[Optional[Tensor]]" is "[?T". It raises KeyError for any other letter."""
+    """A type such as "Optional[List[float]]" is "?[f". It raises KeyError for any other letter."""
     *levels, leaf = type_name.rstrip("]").split("[")
     return "".join(_LEVELS[level] for level in levels) + _LETTERS[leaf]
 
@@ -148,7 +138,9 @@ def add_native_kernel(
         types = [_spell(str(argument.real_type)) for argument in arguments]
     except KeyError:  # such as the `Scalar` of `index_add`
         return
-    if _has_abi():
+    # The ABI moves the tensors out of a list, although the caller may go on to use that list.
+    has_list_of_tensors = any("[" in spelling and "T" in spelling for spelling in types)
+    if not has_list_of_tensors and _has_abi():
         keywords = tuple(argument.name for argument in arguments if argument.kwarg_only)
         recorder = functools.partial(Recorder, function)
         kernel = Kernel(call, function, private.key_set(key), recorder, types, keywords)

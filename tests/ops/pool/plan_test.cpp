@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "ops/pool/arithmetic.hpp"
-#include "ops/pool/cuda/force_strategy.hpp"
 #include "ops/pool/cuda/parts.hpp"
 #include "ops/pool/layouts.hpp"
 #include "ops/pool/windows.hpp"

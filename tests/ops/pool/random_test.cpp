@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "ops/pool/check.hpp"
-#include "ops/pool/cuda/force_strategy.hpp"
+#include "ops/pool/cuda/plan.hpp"
 #include "support/backend.hpp"
 #include "support/code_paths.hpp"
 

@@ -63,11 +63,12 @@ def test_the_drawn_calls_are_right_and_reach_every_replaced_operator(script, mon
         counts = [own for trial in trials for own in trial.check()[1].values()]
     served = without_overload(name for own in counts for name in own.served)
 
-    # Gathers are served only on a GPU, and if they are large. Eager calls are steered round cuDNN's
-    # sampler. Only `out=` reaches the last gradient, and only the CPU has a `max_pool1d` of ours.
-    gathers = {"gather", "index_select"}
-    assert gathers <= {call.name for call in calls}
-    unreached = gathers | {"cudnn_grid_sampler", "cudnn_grid_sampler_backward"}
+    # Gathers and scans are served only on a GPU. Eager calls are steered round cuDNN's sampler.
+    # Only `out=` reaches the last gradient, and only the CPU has a `max_pool1d` of ours.
+    gpu_only = {"gather", "index_select", "cumprod", "cumprod_", "_logcumsumexp"}
+    assert {name.lstrip("_") for name in gpu_only} <= {call.name for call in calls}
+    unreached = {"cudnn_grid_sampler", "cudnn_grid_sampler_backward"}
+    unreached |= gpu_only if device == "cpu" else set()
     unreached |= {"adaptive_avg_pool3d_backward", *["max_pool1d"] * (device == "cuda")}
     replaced = replaced_on("cuda", monkeypatch)
     assert unreached < replaced

@@ -150,7 +150,6 @@ def copied_into_zeros(x):
         (lambda x: copied(x.view(3, 1).reshape(3)), True),
         (lambda x: copied(x).view(3), False),
         (lambda x: copied(x[:]), False),
-        (lambda x: copied(x.expand(2, 3).reshape(6).as_strided([3], [1])), False),
         (lambda x: copied(x) if x.sum() < 1e9 else None, False),
         (lambda x: copied(x) if x.data_ptr() else None, False),
         (copied_into_zeros, False),
@@ -174,13 +173,23 @@ def test_only_a_kernel_that_allocates_and_launches_is_recorded(kernel, is_replay
 
 
 @every_torch_device
-@pytest.mark.parametrize("look_up", [functional.embedding, lambda index, table: table[index]])
-def test_the_gradient_of_a_batch_of_look_ups_is_replayed(device, look_up):
+def test_the_gradient_of_a_batch_of_embeddings_is_replayed(device):
     table, index = draw(device, 9, 4), torch.tensor([[1, 8, 1], [0, 1, 8]], device=device)
-    with recorded(device, lambda: step(partial(look_up, index), table)):
+    with recorded(device, lambda: step(partial(functional.embedding, index), table)):
         table, index = table.flip(0), index.flip(1) // 2
         uses = index.flatten().bincount(minlength=9)
-        assert_same(step(partial(look_up, index), table)[1], 2 * table * uses[:, None] + 0)
+        gradient = step(partial(functional.embedding, index), table)[1]
+        assert_same(gradient, 2 * table * uses[:, None] + 0)
+
+
+@every_torch_device
+def test_a_list_of_indices_outlives_the_call(device):
+    """The gradient of an assignment gives one list to `index_put`, and then to `index`."""
+    x, values = draw(device, 4).requires_grad_(), draw(device, 2).requires_grad_()
+    with gridstride.torch.enabled(device):
+        total = x.index_put((torch.tensor([0, 2], device=device),), values).sum()
+        gradients = torch.autograd.grad(total, (x, values))
+    assert [gradient.tolist() for gradient in gradients] == [[0, 1, 0, 1], [1, 1]]
 
 
 def test_a_call_is_not_replayed_where_new_tensors_would_be_filled():
@@ -193,8 +202,8 @@ def test_no_tensor_is_kept():
     storages = []
 
     def call():
-        x, index = draw("cpu", 4, 2), torch.tensor([1, 1])
-        y = x.index_put((index,), x[:2].clone(), accumulate=True)
+        x, index = draw("cpu", 4), torch.tensor([1, 1])
+        y = x.scatter_add(0, index, x.clone())
         storages.extend(weakref.ref(t.untyped_storage()) for t in (x, index, y))
 
     with recorded("cpu", call):

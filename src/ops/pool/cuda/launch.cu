@@ -1,6 +1,5 @@
 // Runs a pooling on the GPU: cuts it into parts, plans each part, and launches that plan.
 #include "ops/pool/backends.hpp"
-#include "ops/pool/cuda/force_strategy.hpp"
 #include "ops/pool/cuda/kernels.hpp"
 #include "ops/pool/cuda/parts.hpp"
 #include "runtime/cuda.hpp"

@@ -9,6 +9,7 @@
 #include <string>
 #include <variant>
 
+#include "core/scoped_switch.hpp"
 #include "gridstride/kit/launch_plan.hpp"
 #include "ops/pool/cuda/plan_stages.hpp"
 #include "ops/pool/cuda/plan_tiles.hpp"
@@ -30,6 +31,10 @@ enum class PoolStrategy : std::uint8_t {
   claims,
   pointwise
 };
+
+/// While it lives, this thread's poolings use the strategy wherever it can run them, and the usual
+/// one elsewhere. The bits are the same either way.
+using ForcePoolStrategy = ScopedSwitch<struct PoolStrategyTag, std::optional<PoolStrategy>>;
 
 inline constexpr std::array pool_strategies{
     PoolStrategy::sliding, PoolStrategy::staged,   PoolStrategy::direct, PoolStrategy::lines,
