@@ -131,7 +131,7 @@ TEST(ResamplePlans, HugeTensorsStillSweep) {
 
 TEST(ResamplePlans, OnlySmallResizingsAreDirect) {
   const auto is_direct = [](const Request& request) {
-    return std::holds_alternative<detail::DirectPlan>(request.plan());
+    return std::holds_alternative<detail::DirectResizingPlan>(request.plan());
   };
   const Request small{{2, 24, 30, 40}, {60, 80}};
   EXPECT_TRUE(is_direct(small) && is_direct(small.backward()));

@@ -56,7 +56,8 @@ TEST(ScatterPlan, ASmallCallIsOneLaunch) {
   for (const std::int64_t entries : {1, 256, 4096}) {
     for (const std::int64_t width : {1, 3, 64}) {
       const Shapes copying{{1000, width}, 0, {entries, width}, true, false};
-      EXPECT_TRUE(std::get<detail::TilePlan>(plan_scatter(copying.scatter(), h100)).copies_input);
+      EXPECT_TRUE(
+          std::get<detail::ScatterTilePlan>(plan_scatter(copying.scatter(), h100)).copies_input);
       EXPECT_EQ((Shapes{{1 << 24, width}, 0, {entries, width}, true}.strategy()), hashed);
     }
   }

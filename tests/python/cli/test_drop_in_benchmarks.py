@@ -1,27 +1,18 @@
 """The scripts in benchmarks/ that try the drop-in: models, small steps and repeatability."""
 
 import argparse
-import importlib
 import itertools
 import json
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 from dropin import deterministic
 
-SCRIPTS = Path(__file__).parents[3] / "benchmarks"
 CLEAN = {"unseen": [], "would_raise": [], "differs": [], "fell_back": []}
 DIRTY = CLEAN | {"differs": ["mm"]}
 PARTIAL = CLEAN | {"unseen": ["torch.compile"]}
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 """benchmarks/hunt.py: its generators, its checks, its verdicts and its tables."""
 
-import importlib
 import itertools
 import json
 import os
 import sys
 import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,16 +13,9 @@ import gridstride.torch
 from gridstride.torch import _table
 from kinds import every_torch_device, need
 
-SCRIPTS = Path(__file__).parents[3] / "benchmarks"
 TINY = 2**12
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(in beta|invariant checks)")
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import ast
 import graphlib
 import importlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -114,3 +115,23 @@ def test_cpp_includes_point_down_and_no_family_includes_another():
     for source, target in includes:
         assert CPP_LAYERS[target[0]] <= CPP_LAYERS[source[0]], (source, target)
         assert target[0] != "ops" or target[1] == source[1], (source, target)
+
+
+def test_no_two_cpp_files_define_one_name():
+    """The linker would keep one of them, in silence."""
+    definition = re.compile(
+        r"(?:struct|class|enum class|enum) (?:alignas\(.*?\) )?(\w+)(?: :[^;]*)? \{"
+        r"|inline constexpr [\w:<>]+ (\w+) ?[={]"
+    )
+    files = defaultdict(set)
+    for path in [*(ROOT / "src").rglob("*.[ch]*"), *(ROOT / "include").rglob("*.[ch]*")]:
+        spaces = []
+        for line in path.read_text().splitlines():
+            if opened := re.match(r"namespace ?([\w:]*) \{", line):
+                spaces.append(opened[1] or str(path))
+            elif line.startswith("}  // namespace"):
+                del spaces[-1:]
+            elif found := definition.match(line):
+                files["::".join([*spaces, found[1] or found[2]])].add(path.relative_to(ROOT))
+    assert len(files) > 300
+    assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}

@@ -9,7 +9,7 @@
 namespace gridstride::detail {
 namespace {
 
-constexpr int levels = DirectPlan::level_count;
+constexpr int levels = DirectResizingPlan::level_count;
 
 /// The operands of the nest over the results. The source's leaves out the filtered axes. Operand
 /// `along_level + k` is the position along level k.
@@ -20,7 +20,7 @@ struct Direct {
   const T* source;
   T* destination;
   NestMap<along_level + levels> results;
-  DirectPlan plan;
+  DirectResizingPlan plan;
 };
 
 /// A `Band` that shared memory can hold, since it has no initialisers.
@@ -37,11 +37,11 @@ struct Tables {
 };
 
 template <class Real>
-__device__ void write_tables(const DirectPlan& plan, Tables<Real>& tables) {
+__device__ void write_tables(const DirectResizingPlan& plan, Tables<Real>& tables) {
   // The warps take the levels in turn, since a row is a long chain of dependent instructions.
-  constexpr int level_threads = direct_threads / levels;
+  constexpr int level_threads = direct_resizing_threads / levels;
   const auto thread = static_cast<int>(threadIdx.x) % level_threads;
-  const DirectPlan::Level& level = plan.levels[threadIdx.x / level_threads];
+  const DirectResizingPlan::Level& level = plan.levels[threadIdx.x / level_threads];
   const AxisMatrix& matrix = level.matrix;
   const auto rows = static_cast<int>(matrix.rows());
   ShortBand* const bands = tables.bands + level.first_position;
@@ -68,12 +68,12 @@ __device__ void write_tables(const DirectPlan& plan, Tables<Real>& tables) {
 
 /// Filters the source around `at` along the levels up to `Last`, for one row of each.
 template <int Last, class T>
-__device__ kit::Wide<T> filter(const DirectPlan& plan, const Tables<kit::Wide<T>>& tables,
+__device__ kit::Wide<T> filter(const DirectResizingPlan& plan, const Tables<kit::Wide<T>>& tables,
                                const std::int64_t* rows, const T* at) {
   if constexpr (Last < 0) {
     return kit::widen(*at);
   } else {
-    const DirectPlan::Level& level = plan.levels[Last];
+    const DirectResizingPlan::Level& level = plan.levels[Last];
     const auto row = static_cast<int>(rows[Last]);
     const ShortBand band = tables.bands[level.first_position + row];
     const kit::Wide<T>* const weights = tables.weights + level.first_weight + row * level.taps;
@@ -88,15 +88,15 @@ __device__ kit::Wide<T> filter(const DirectPlan& plan, const Tables<kit::Wide<T>
 }
 
 template <class T>
-__global__ void __launch_bounds__(direct_threads)
+__global__ void __launch_bounds__(direct_resizing_threads)
     resize_directly(const __grid_constant__ Direct<T> job) {
   // 1. Write the bands and weights of every filtered axis.
   __shared__ Tables<kit::Wide<T>> tables;
   write_tables(job.plan, tables);
 
   // 2. Compute the results.
-  for (std::int64_t index = blockIdx.x * direct_threads + threadIdx.x; index < job.results.count();
-       index += gridDim.x * direct_threads) {
+  for (std::int64_t index = blockIdx.x * direct_resizing_threads + threadIdx.x;
+       index < job.results.count(); index += gridDim.x * direct_resizing_threads) {
     const auto at = job.results.locate(index);
     const auto sum =
         filter<levels - 1>(job.plan, tables, at.of + along_level, job.source + at.of[in_source]);
@@ -106,7 +106,7 @@ __global__ void __launch_bounds__(direct_threads)
 
 }  // namespace
 
-void launch_direct(const Call& call, const DirectPlan& plan, const Resampling& problem) {
+void launch_direct(const Call& call, const DirectResizingPlan& plan, const Resampling& problem) {
   LoopNest nest{.operands = along_level + levels};
   for (int number = problem.rank - 1; number >= 0; --number) {
     const Resampling::Axis& axis = problem.axes[number];

@@ -8,7 +8,7 @@ namespace gridstride::detail {
 
 void launch_sweep(const Call& call, const PullPlan& plan, const TapTables& tables);
 void launch_sweep(const Call& call, const PushPlan& plan, const TapTables& tables);
-void launch_direct(const Call& call, const DirectPlan& plan, const Resampling& problem);
+void launch_direct(const Call& call, const DirectResizingPlan& plan, const Resampling& problem);
 void launch_pick(const Call& call, const MovePlan& plan, const Resampling& problem);
 void launch_fold(const Call& call, const MovePlan& plan, const Resampling& problem);
 

@@ -8,7 +8,7 @@ void resample_cuda(const Call& call, const Resampling& problem) {
       [&]<class Plan>(const Plan& plan) {
         if constexpr (std::is_same_v<Plan, MovePlan>) {
           (problem.folds() ? launch_fold : launch_pick)(call, plan, problem);
-        } else if constexpr (std::is_same_v<Plan, DirectPlan>) {
+        } else if constexpr (std::is_same_v<Plan, DirectResizingPlan>) {
           launch_direct(call, plan, problem);
         } else if constexpr (std::is_same_v<Plan, PassesPlan>) {
           const Passes passes(problem);

@@ -24,14 +24,15 @@ std::int64_t most_terms(const Resampling& problem) {
 }
 
 /// Empty unless the resizing is small.
-std::optional<DirectPlan> plan_direct(const Resampling& problem, const kit::DeviceLimits& limits) {
-  DirectPlan plan;
+std::optional<DirectResizingPlan> plan_direct(const Resampling& problem,
+                                              const kit::DeviceLimits& limits) {
+  DirectResizingPlan plan;
   const Dims order = problem.order();
   int positions = 0;
   int weights = 0;
   int terms = 1;
-  for (int k = 0; k < DirectPlan::level_count; ++k) {
-    DirectPlan::Level& level = plan.levels[k];
+  for (int k = 0; k < DirectResizingPlan::level_count; ++k) {
+    DirectResizingPlan::Level& level = plan.levels[k];
     if (k < order.size()) {
       level.axis = static_cast<int>(order[k]);
       level.matrix = problem.axes[level.axis].matrix;
@@ -52,9 +53,9 @@ std::optional<DirectPlan> plan_direct(const Resampling& problem, const kit::Devi
       results > resident * direct_work_per_thread / (terms + direct_result_cost)) {
     return {};
   }
-  plan.launch = {.blocks = std::min(kit::ceil_div<std::int64_t>(results, direct_threads),
+  plan.launch = {.blocks = std::min(kit::ceil_div<std::int64_t>(results, direct_resizing_threads),
                                     std::int64_t{limits.multiprocessors} * direct_blocks),
-                 .threads = direct_threads};
+                 .threads = direct_resizing_threads};
   return plan;
 }
 
@@ -82,7 +83,7 @@ ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimit
     return plan_moves(problem);
   }
   if (!AvoidDirectResizing::current()) {
-    if (const std::optional<DirectPlan> plan = plan_direct(problem, limits)) return *plan;
+    if (const std::optional<DirectResizingPlan> plan = plan_direct(problem, limits)) return *plan;
   }
   return problem.is_outermost_first() ? plan_sweeps(problem, limits, plan_push)
                                       : plan_sweeps(problem, limits, plan_pull);

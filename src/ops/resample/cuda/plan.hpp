@@ -100,7 +100,7 @@ struct MovePlan {
 MovePlan plan_moves(const Resampling& problem);
 
 /// For the kernel of direct.cu.
-struct DirectPlan {
+struct DirectResizingPlan {
   /// A filtered axis. The default is an identity of size 1.
   struct Level {
     /// Its number in the problem, or -1.
@@ -127,8 +127,8 @@ using AvoidDirectResizing = ScopedSwitch<struct AvoidDirectResizingTag>;
 /// It filters one axis after another, through scratch memory.
 struct PassesPlan {};
 
-using ResamplingPlan =
-    std::variant<MovePlan, DirectPlan, std::vector<PullPlan>, std::vector<PushPlan>, PassesPlan>;
+using ResamplingPlan = std::variant<MovePlan, DirectResizingPlan, std::vector<PullPlan>,
+                                    std::vector<PushPlan>, PassesPlan>;
 
 ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimits& limits);
 

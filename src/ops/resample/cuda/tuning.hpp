@@ -93,7 +93,7 @@ inline constexpr std::int64_t most_fold_terms = 4096;
 // The direct kernel.
 
 /// A third of them write the tables of each axis.
-inline constexpr int direct_threads = 384;
+inline constexpr int direct_resizing_threads = 384;
 /// The blocks for each multiprocessor. More hide more latency, and each writes the tables again.
 inline constexpr int direct_blocks = 2;
 /// The sizes of the tables, for all axes together. Larger ones take longer to write than a launch.

@@ -6,7 +6,7 @@
 
 namespace gridstride::detail {
 
-void scatter_in_tiles(const Call& call, const Scatter& scatter, const TilePlan& plan,
+void scatter_in_tiles(const Call& call, const Scatter& scatter, const ScatterTilePlan& plan,
                       FunctionRef<void()> copy_input);
 void scatter_by_atomics(const Call& call, const Scatter& scatter, const AtomicPlan& plan,
                         const kit::DeviceLimits& device, FunctionRef<void()> copy_input);

@@ -56,7 +56,7 @@ ScatterPlan plan_scatter(const Scatter& scatter, const kit::DeviceLimits& device
 }
 
 ScatterStrategy strategy_of(const ScatterPlan& plan) {
-  if (const auto* const tiles = std::get_if<TilePlan>(&plan))
+  if (const auto* const tiles = std::get_if<ScatterTilePlan>(&plan))
     return tiles->is_hashed ? hashed : ranges;
   return std::holds_alternative<AtomicPlan>(plan) ? atomics : sort;
 }

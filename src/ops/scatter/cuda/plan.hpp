@@ -30,7 +30,7 @@ using ForceScatterStrategy =
 /// The sort makes its own plan, which depends on the size of an exact total.
 struct UseSort {};
 
-using ScatterPlan = std::variant<TilePlan, AtomicPlan, UseSort>;
+using ScatterPlan = std::variant<ScatterTilePlan, AtomicPlan, UseSort>;
 
 ScatterPlan plan_scatter(const Scatter& scatter, const kit::DeviceLimits& device,
                          std::optional<ScatterStrategy> forced = {});

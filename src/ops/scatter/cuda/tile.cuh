@@ -12,33 +12,33 @@
 namespace gridstride::detail {
 
 /// A point in a tile. `along` is a position for an entry, and an index for a destination.
-struct Point {
+struct TilePoint {
   int outer;
   int along;
   int inner;
 };
 
 /// Numbers the points of a box, with `inner` changing fastest.
-struct Box {
+struct PointBox {
   kit::Divisor<std::uint32_t> along;
   int inner_bits;
 
-  __device__ unsigned number(const Point& point) const {
+  __device__ unsigned number(const TilePoint& point) const {
     return ((point.outer * along.value() + point.along) << inner_bits) + point.inner;
   }
-  __device__ Point point(unsigned number) const {
+  __device__ TilePoint point(unsigned number) const {
     const auto [outer, middle] = along.divmod(number >> inner_bits);
     return {static_cast<int>(outer), static_cast<int>(middle),
             static_cast<int>(number & ((1U << inner_bits) - 1))};
   }
 };
 
-/// A `TilePlan` as a kernel's argument. All its strides are in bytes.
+/// A `ScatterTilePlan` as a kernel's argument. All its strides are in bytes.
 struct Tiling {
   IndexReader indices;
   /// Of the operands. `input` is null for zeros.
   std::byte* data[Scatter::operands];
-  Point strides[Scatter::operands];
+  TilePoint strides[Scatter::operands];
   NestMap<Scatter::operands> rest;
   /// A block's number is split by these in turn, and what remains is a point of `rest`.
   kit::Divisor<std::uint32_t> parts;
@@ -52,8 +52,8 @@ struct Tiling {
   int lane_bits;
   /// These two have no inner axis if the entries are rows. A destination's number is its key. In a
   /// range, the key is also its slot.
-  Box entry_box;
-  Box key_box;
+  PointBox entry_box;
+  PointBox key_box;
   unsigned entries;
   unsigned slots;
   TileLayout layout;
@@ -62,11 +62,11 @@ struct Tiling {
 };
 
 /// Where this block's tile lies.
-struct TilePlace {
+struct ScatterTilePlace {
   /// The addresses of its first point.
   std::byte* origins[Scatter::operands];
   /// How far it reaches before the tensor ends.
-  Point extent;
+  TilePoint extent;
   unsigned part;
   /// The index of its first destination.
   int first;
@@ -87,7 +87,7 @@ struct TilePlace {
     const auto of_rest = tiling.rest.locate(rest);
 #pragma unroll
     for (int k = 0; k < Scatter::operands; ++k) {
-      const Point& strides = tiling.strides[k];
+      const TilePoint& strides = tiling.strides[k];
       const std::int64_t along = k == Scatter::out || k == Scatter::input ? first : 0;
       origins[k] = tiling.data[k] + of_rest.of[k] + outer * strides.outer + along * strides.along +
                    inner * strides.inner;
@@ -98,15 +98,15 @@ struct TilePlace {
 /// This block's tile. Its place is in shared memory, where it takes no registers.
 struct Tile {
   const Tiling& tiling;
-  const TilePlace& place;
+  const ScatterTilePlace& place;
 
-  __device__ bool has_fiber(const Point& point) const {
+  __device__ bool has_fiber(const TilePoint& point) const {
     return point.outer < place.extent.outer && point.inner < place.extent.inner;
   }
 
   template <class T>
-  __device__ T* at(Scatter::Operand operand, const Point& point) const {
-    const Point& strides = tiling.strides[operand];
+  __device__ T* at(Scatter::Operand operand, const TilePoint& point) const {
+    const TilePoint& strides = tiling.strides[operand];
     // A tile spans less than 2 GiB of `source` and `index`, but its destinations may lie far apart.
     const bool is_near = operand == Scatter::source || operand == Scatter::index;
     const int across = point.outer * strides.outer + point.inner * strides.inner;

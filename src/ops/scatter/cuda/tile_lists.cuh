@@ -42,7 +42,7 @@ __device__ void count_entries(const Tile& tile) {
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       // A point that is past the last entry, or past the tensor's end, reads the tile's first.
-      Point point = tiling.entry_box.point(first + item * blockDim.x);
+      TilePoint point = tiling.entry_box.point(first + item * blockDim.x);
       const bool exists = tile.has_fiber(point);
       first_keys[item] = exists ? tiling.key_box.number({point.outer, 0, point.inner}) : no_key;
       if (!exists) point = {};

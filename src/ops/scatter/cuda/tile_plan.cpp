@@ -33,14 +33,14 @@ constexpr int static_shared_bytes = 256;
 constexpr int shared_step = 2048;
 
 /// Work is spread over this many blocks. More would only repeat the grouping more often.
-std::int64_t resident_blocks(const TilePlan& plan, const kit::DeviceLimits& device) {
+std::int64_t resident_blocks(const ScatterTilePlan& plan, const kit::DeviceLimits& device) {
   return std::int64_t{device.multiprocessors} * tile_blocks(plan.has_rows);
 }
 
 int round_up(int value, int step) { return kit::ceil_div(value, step) * step; }
 
 /// Whether the kernel's 32-bit strides and offsets, which count bytes, can reach all of a tile.
-bool has_narrow_offsets(const Scatter& scatter, const TilePlan& plan) {
+bool has_narrow_offsets(const Scatter& scatter, const ScatterTilePlan& plan) {
   for (const int k : {Scatter::source, Scatter::index, Scatter::out, Scatter::input}) {
     const auto reach = [&](const LoopNest::Axis& axis, std::int64_t count) {
       return std::abs(axis.strides[k]) * (std::min(count, axis.size) - 1);
@@ -59,7 +59,7 @@ bool has_narrow_offsets(const Scatter& scatter, const TilePlan& plan) {
 }
 
 /// Sets `inner`, `outer` and `rest`.
-void split_axes(const Scatter& scatter, TilePlan& plan) {
+void split_axes(const Scatter& scatter, ScatterTilePlan& plan) {
   const auto step = [](const LoopNest::Axis& axis) { return std::abs(axis.strides[Scatter::out]); };
   auto axes = scatter.others.axes;
   const int rank = scatter.others.rank;
@@ -73,7 +73,7 @@ void split_axes(const Scatter& scatter, TilePlan& plan) {
 }
 
 /// Completes a plan whose tile has its fibers, and says whether the device can run it.
-bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan& plan) {
+bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTilePlan& plan) {
   // 1. Share out the destinations: so that they fit, and further while threads and blocks are idle.
   const int row_bits = plan.has_rows ? plan.lane_bits : 0;
   const std::int64_t fibers = std::int64_t{plan.tile_outer} << (plan.lane_bits - row_bits);
@@ -121,12 +121,12 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, TilePlan&
 
 }  // namespace
 
-std::optional<TilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
-                                   const kit::DeviceLimits& device) {
+std::optional<ScatterTilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
+                                          const kit::DeviceLimits& device) {
   const std::int64_t positions = scatter.along.size;
   if (positions > max_tile_entries) return std::nullopt;
-  TilePlan plan{.is_hashed = is_hashed,
-                .copies_input = !is_hashed && !scatter.is_in_place && scatter.reaches_all};
+  ScatterTilePlan plan{.is_hashed = is_hashed,
+                       .copies_input = !is_hashed && !scatter.is_in_place && scatter.reaches_all};
   split_axes(scatter, plan);
   plan.has_rows = plan.inner.size > 1 && plan.inner.strides[Scatter::index] == 0;
   const int row_bits =

@@ -47,7 +47,7 @@ struct TileLayout {
   int slots;
 };
 
-struct TilePlan {
+struct ScatterTilePlan {
   /// Whether a destination's slot comes from a hash table, and not from its place in a range.
   bool is_hashed;
   /// Whether the kernel reads `input` and writes all of `out`, so that no copy comes first.
@@ -78,7 +78,7 @@ struct TilePlan {
 };
 
 /// None if a fiber does not fit in a block, or a stride or a count in 32 bits.
-std::optional<TilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
-                                   const kit::DeviceLimits& device);
+std::optional<ScatterTilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
+                                          const kit::DeviceLimits& device);
 
 }  // namespace gridstride::detail

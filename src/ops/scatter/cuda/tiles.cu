@@ -113,7 +113,7 @@ class Destination {
   }
 
  private:
-  __device__ Point column(int j) const {
+  __device__ TilePoint column(int j) const {
     return {point_.outer, point_.along, point_.inner + (j << team_bits(tile_.tiling))};
   }
 
@@ -149,7 +149,7 @@ class Destination {
   }
 
   const Tile& tile_;
-  Point point_;
+  TilePoint point_;
   int length_;
   const std::uint16_t* members_;
 };
@@ -237,7 +237,7 @@ __device__ void sum_heavy_lists(const Tile& tile, const ResultRule<T>& rule) {
 template <class T, bool HasRows>
 __global__ void __launch_bounds__(max_tile_threads, tile_blocks(HasRows))
     tile_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ ResultRule<T> rule) {
-  __shared__ TilePlace place;
+  __shared__ ScatterTilePlace place;
   if (threadIdx.x == 0) place.find(tiling);  // `make_lists` has a barrier before it reads this
   const Tile tile{tiling, place};
   make_lists<T, HasRows>(tile);
@@ -246,7 +246,7 @@ __global__ void __launch_bounds__(max_tile_threads, tile_blocks(HasRows))
   sum_heavy_lists<T, HasRows>(tile, rule);
 }
 
-Tiling tiling_of(const Call& call, const Scatter& scatter, const TilePlan& plan) {
+Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan& plan) {
   const auto divisor = [](std::int64_t value) {
     return kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(value));
   };
@@ -295,7 +295,7 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const TilePlan& plan)
 
 }  // namespace
 
-void scatter_in_tiles(const Call& call, const Scatter& scatter, const TilePlan& plan,
+void scatter_in_tiles(const Call& call, const Scatter& scatter, const ScatterTilePlan& plan,
                       FunctionRef<void()> copy_input) {
   const Tiling tiling = tiling_of(call, scatter, plan);
   dispatch(scatter.dtype, [&]<class T>(T) {
