@@ -21,9 +21,13 @@ def _sum(terms: Array, dtype: torch.dtype, out: Array = None) -> Array:
     return total
 
 
+def _has_class_per_pixel(scores: Array, target: Array) -> bool:
+    return bool(scores.ndim == 4 and target.shape == (scores.shape[0], *scores.shape[2:]))
+
+
 def _unreduced(scores: Array, target: Array, weight: Array, ignore_index: int) -> Array:
     forward = torch.ops.aten.nll_loss2d_forward
-    fits = scores.ndim == 4 and target.shape == (scores.shape[0], *scores.shape[2:])
+    fits = _has_class_per_pixel(scores, target)
     if not (scores.is_cuda and fits):  # PyTorch's error then has the user's shapes
         return forward(scores, target, weight, _NONE, ignore_index)[0]
     # Neighbouring threads of PyTorch's kernel take neighbouring images. Swapping the batch with the
@@ -55,7 +59,7 @@ def _gathered(input: Array, target: Array, weight: Array, ignore_index: int) -> 
     A gather has more loads in flight than PyTorch's unreduced kernel. It returns None for
     arguments that PyTorch may refuse, so that the error is in its words.
     """
-    fits = input.ndim == 4 and target.shape == (input.shape[0], *input.shape[2:])
+    fits = _has_class_per_pixel(input, target)
     if not (fits and target.is_cpu and target.dtype == torch.int64 and input.numel()):
         return None
     own = input.shape[1:2], input.dtype, input.device

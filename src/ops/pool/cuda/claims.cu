@@ -10,9 +10,9 @@
 // chunks. The indices of a max pooling are nearly in order, so few blocks read each chunk.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "runtime/scratch.hpp"
 #include "traverse/bits.hpp"
+#include "traverse/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -49,7 +49,7 @@ class PlaneGroup {
   template <class Visit>
   __device__ void read_chunk(int chunk, Visit visit) const {
     const auto number = [&](int item) {
-      return (chunk * claim_items + item) * kit::warp_size + lane_id();
+      return (chunk * claim_items + item) * kit::warp_size + lane_of_warp();
     };
     const int count = plan_.values.value() * plan_.channels.value();
     const auto* const indices = static_cast<const std::uint64_t*>(pooling_.winners.data);
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(claim_threads)
   });
   for (int lanes = 1; lanes < kit::warp_size; lanes *= 2)
     tiles |= __shfl_xor_sync(all_lanes, tiles, lanes);
-  if (lane_id() == 0) targets[warp] = tiles;
+  if (lane_of_warp() == 0) targets[warp] = tiles;
 }
 
 /// `targets` is null if there was no survey.
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(claim_threads, 2)
   const int chunks = plan.chunks.value();
   std::uint64_t bad_index = 0;
   for (int first = threadIdx.x / kit::warp_size; first < chunks; first += claim_threads) {
-    const int own = first + lane_id() * warps;
+    const int own = first + lane_of_warp() * warps;
     const bool is_wanted =
         own < chunks && (targets == nullptr || (targets[group_number * chunks + own] >> tile & 1));
     for (unsigned wanted = __ballot_sync(all_lanes, is_wanted); wanted != 0; wanted &= wanted - 1) {

@@ -17,24 +17,11 @@
 namespace gridstride::detail {
 namespace {
 
-/// One sum for each item.
-template <class Real, int Items>
-struct ItemSums {
-  Real items[Items] = {};
-
-  __device__ ItemSums operator+(const ItemSums& other) const {
-    ItemSums sum;
+template <class Real, int Items, class Taps, class Scale>
+__device__ void add_taps(ItemPartials<Real, Items>& sums, const Taps& taps, Scale scale) {
 #pragma unroll
-    for (int item = 0; item < Items; ++item) sum.items[item] = items[item] + other.items[item];
-    return sum;
-  }
-
-  template <class Taps, class Scale>
-  __device__ void add(const Taps& taps, Scale scale) {
-#pragma unroll
-    for (int item = 0; item < Items; ++item) items[item] += scale(taps[item]);
-  }
-};
+  for (int item = 0; item < Items; ++item) sums.items[item] += scale(taps[item]);
+}
 
 enum class MeanKind {
   mean,
@@ -115,9 +102,9 @@ class BoxAdder {
   template <class Sum, class Taps, class Divide>
   __device__ static void add(Sum& sum, const Taps& taps, Divide divider) {
     if constexpr (weighted) {
-      sum.add(taps, divider());
+      add_taps(sum, taps, divider());
     } else {
-      sum.add(taps, [](Real value) { return value; });
+      add_taps(sum, taps, [](Real value) { return value; });
     }
   }
 
@@ -129,7 +116,7 @@ class BoxAdder {
   Real reciprocals_[kit::max(Side * Side, 1)];
 };
 
-/// ItemSums one box in each of a thread's planes, and stores it in `rows` rows from the site's on.
+/// Sums one box in each of a thread's planes, and stores it in `rows` rows from the site's on.
 template <class T, ItemKind Kind, int Side, bool Adjacent, MeanKind Mean>
 __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, const Site<int>& site,
                               const Run<int> (&runs)[3], int rows) {
@@ -154,7 +141,8 @@ __device__ void sum_in_planes(const Pooling& pooling, const DirectPlan& plan, co
     // Most loads of 3 x 3 boxes hit the cache, so too few new bytes are in flight to keep memory
     // busy without a prefetch.
     if constexpr (Side == 3) items.template prefetch<T>(source, plan.source, start);
-    const auto sum = box.template sum<ItemSums<Real, item_count>, Adjacent>(source, read, square);
+    const auto sum =
+        box.template sum<ItemPartials<Real, item_count>, Adjacent>(source, read, square);
 
     // 3. Divide, store, and move on to the next planes.
 #pragma unroll 1

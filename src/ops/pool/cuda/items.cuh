@@ -1,4 +1,4 @@
-// Loads and stores for all the items of a thread.
+// Loads, partial results and stores for all the items of a thread.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,19 @@
 #include "traverse/opaque.cuh"
 
 namespace gridstride::detail {
+
+/// One partial result for each item.
+template <class Partial, int Items>
+struct ItemPartials {
+  Partial items[Items] = {};
+
+  __device__ ItemPartials operator+(const ItemPartials& other) const {
+    ItemPartials sum;
+#pragma unroll
+    for (int item = 0; item < Items; ++item) sum.items[item] = items[item] + other.items[item];
+    return sum;
+  }
+};
 
 /// Reads the same tap of every item's window: with one load if the items are packed, and otherwise
 /// with one load each.

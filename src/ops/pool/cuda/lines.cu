@@ -11,25 +11,14 @@
 namespace gridstride::detail {
 namespace {
 
-template <class Partial>
-struct ItemPartials {
-  Partial items[pool_items] = {};
-
-  __device__ ItemPartials operator+(const ItemPartials& other) const {
-    ItemPartials sum;
-#pragma unroll
-    for (int item = 0; item < pool_items; ++item) sum.items[item] = items[item] + other.items[item];
-    return sum;
-  }
-};
-
 /// Reduces `line_columns` leaves from number `first` on.
 template <class Partial, class Reader>
-__device__ ItemPartials<Partial> reduce_columns(const Leaves<int>& leaves, int first,
-                                                const TapSteps<int>& steps, const Reader& read) {
+__device__ ItemPartials<Partial, pool_items> reduce_columns(const Leaves<int>& leaves, int first,
+                                                            const TapSteps<int>& steps,
+                                                            const Reader& read) {
   // A max meets the taps of all the columns in row-major order, and so needs only one result.
   constexpr int separate = Partial::merges_in_any_order ? 1 : line_columns;
-  ItemPartials<Partial> columns[separate];
+  ItemPartials<Partial, pool_items> columns[separate];
 #pragma unroll
   for (int i = 0; i < separate * pool_items; ++i)
     columns[i / pool_items].items[i % pool_items] = Partial::start(first * steps.codes[2]);
@@ -86,14 +75,14 @@ __global__ void __launch_bounds__(line_threads, line_blocks)
     return reduce_columns<Partial>(leaves, number * line_columns, steps, read);
   };
   const int groups = kit::ceil_div(leaves.columns(), line_columns);
-  ItemPartials<Partial> results;
+  ItemPartials<Partial, pool_items> results;
   if constexpr (Partial::merges_in_any_order) {
     for (Partial& result : results.items) result = Partial::none();
 #pragma unroll 1
     for (int number = 0; number < groups; ++number) results = results + group(number);
   } else {
-    results =
-        add_columns<most_line_columns / line_columns, ItemPartials<Partial>>(0, groups, group);
+    results = add_columns<most_line_columns / line_columns, ItemPartials<Partial, pool_items>>(
+        0, groups, group);
   }
 
   // 3. Store the results.

@@ -19,8 +19,8 @@
 #include "ops/pool/cuda/addresses.cuh"
 #include "ops/pool/cuda/check_winner.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "runtime/scratch.hpp"
+#include "traverse/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -74,9 +74,9 @@ __global__ void __launch_bounds__(mark_threads, 4)
     // 3. Neighbours in a row mostly have the same winner. The first of them sets the bits of the
     //    first and the last, which are enough to bound the others.
     const bool is_first =
-        __shfl_up_sync(all_lanes, winner, 1) != winner || lane_id() == 0 || site.w == 0;
+        __shfl_up_sync(all_lanes, winner, 1) != winner || lane_of_warp() == 0 || site.w == 0;
     const unsigned lasts = __ballot_sync(all_lanes, is_first) >> 1 | 1U << (kit::warp_size - 1);
-    const int last = lane_id() + __ffs(static_cast<int>(lasts >> lane_id())) - 1;
+    const int last = lane_of_warp() + __ffs(static_cast<int>(lasts >> lane_of_warp())) - 1;
     const unsigned ends = bits | __shfl_sync(all_lanes, bits, last);
     if (is_first && is_tap) atomicOr(marks + winner, ends);
   }
@@ -167,8 +167,8 @@ class MarkedBox {
   /// takes an aligned group of leaves at a time, which is a subtree.
   __device__ Sum sum(const Pooling& pooling, int team_bits) const {
     const int team = 1 << team_bits;
-    const int member = lane_id() & (team - 1);
-    const unsigned members = (all_lanes >> (kit::warp_size - team)) << (lane_id() - member);
+    const int member = lane_of_warp() & (team - 1);
+    const unsigned members = (all_lanes >> (kit::warp_size - team)) << (lane_of_warp() - member);
     const int last_round = (box_[0].last * height_ + box_[1].last) / leaf_lines;
     SparseTreeSum<Sum> tree;
     int group = 0;

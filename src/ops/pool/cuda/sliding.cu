@@ -15,8 +15,8 @@
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/addresses.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/cuda/max_pair.cuh"
+#include "traverse/lanes.cuh"
 #include "traverse/prefetch.cuh"
 
 namespace gridstride::detail {
@@ -46,7 +46,8 @@ struct Slider {
 
   __device__ explicit Slider(const SlidePlan& plan) {
     const auto [strip, block] = plan.strip_blocks.divmod_small(blockIdx.x);
-    const unsigned first = (block * slide_threads + threadIdx.x - lane_id()) * items + lane_id();
+    const unsigned first =
+        (block * slide_threads + threadIdx.x - lane_of_warp()) * items + lane_of_warp();
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       plan.sites.locate(kit::min(first + item * kit::warp_size, plan.sites.count - 1), sites[item]);
@@ -86,7 +87,7 @@ class ColumnCursor {
   }
 
   /// Neighbouring lanes pick different items, so a warp covers both.
-  __device__ const Value* one_of_both() const { return lane_id() % 2 == 0 ? at_[0] : at_[1]; }
+  __device__ const Value* one_of_both() const { return lane_of_warp() % 2 == 0 ? at_[0] : at_[1]; }
   __device__ int row_step() const { return row_step_; }
 
   /// Calls `load(item, w, address)` for each term that the items have in this row.

@@ -16,9 +16,9 @@
 // results take the place of the box in shared memory, and leave it in aligned 16-byte packs.
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/kernels.hpp"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/cuda/reducers.cuh"
 #include "ops/pool/cuda/stage.cuh"
+#include "traverse/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -66,18 +66,18 @@ class StagedMean {
     unsigned previous = ~0U;
 #pragma unroll 1
     for (int first = 0; first < extent; first += kit::warp_size) {
-      const int i = first + lane_id();
+      const int i = first + lane_of_warp();
       const TermRun run = run_of(axis, kit::min(i, extent - 1), origin, box_origin);
       const unsigned terms = run.first | unsigned{run.count} << 16;
       const unsigned before = __shfl_up_sync(all_lanes, terms, 1);
       const bool is_new =
-          i < extent && (!is_gradient() || terms != (lane_id() == 0 ? previous : before));
+          i < extent && (!is_gradient() || terms != (lane_of_warp() == 0 ? previous : before));
       const unsigned new_lanes = __ballot_sync(all_lanes, is_new);
-      if (is_new) runs(axis)[count + __popc(new_lanes & ((1U << lane_id()) - 1))] = run;
+      if (is_new) runs(axis)[count + __popc(new_lanes & ((1U << lane_of_warp()) - 1))] = run;
       count += __popc(new_lanes);
       previous = __shfl_sync(all_lanes, terms, kit::warp_size - 1);
     }
-    if (lane_id() != 0) return;
+    if (lane_of_warp() != 0) return;
     runs(axis)[count].result = extent;
     run_counts_[axis] = count;
   }

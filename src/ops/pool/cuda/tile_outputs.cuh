@@ -18,7 +18,7 @@ static __device__ __noinline__ int search_reach(const AxisRule& rule, int positi
 /// adds nothing, so that the sweep needs no special case.
 /// Every lane must call it.
 __device__ inline Run<int> outputs_reaching(const AxisRule& rule, int first, int end) {
-  const int found = search_reach(rule, lane_id() == 0 ? first : end - 1, lane_id() != 0);
+  const int found = search_reach(rule, lane_of_warp() == 0 ? first : end - 1, lane_of_warp() != 0);
   const int begin = kit::min(__shfl_sync(all_lanes, found, 0), static_cast<int>(rule.output) - 1);
   return {begin, kit::max(__shfl_sync(all_lanes, found, 1) - begin, 1)};
 }
@@ -137,7 +137,7 @@ class TileOutputs {
         decoder_(pooling, plan, held(0, 0), columns_ + plan.table_columns) {
     const auto fill = [&](int axis, Run<int> outputs, Entry* table) {
 #pragma unroll 1
-      for (int i = lane_id(); i < outputs.count; i += kit::warp_size) {
+      for (int i = lane_of_warp(); i < outputs.count; i += kit::warp_size) {
         const TileHull hull =
             hull_of(pooling.geometry.axes[axis], outputs.first + i, place.origins[axis]);
         table[i] = decoder_.describe(axis, hull, held(0, 0));
@@ -147,7 +147,7 @@ class TileOutputs {
     fill(2, place.columns, columns_);
 #pragma unroll
     for (int item = 0; item < tile_items; ++item)
-      items_[item] = describe(item * kit::warp_size + lane_id());
+      items_[item] = describe(item * kit::warp_size + lane_of_warp());
   }
 
   /// The items that hold an output of the loaded step in any lane.

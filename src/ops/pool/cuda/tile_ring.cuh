@@ -5,8 +5,8 @@
 #include "gridstride/kit/pack.cuh"
 #include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/box.cuh"
-#include "ops/pool/cuda/lanes.cuh"
 #include "ops/pool/cuda/plan_tiles.hpp"
+#include "traverse/lanes.cuh"
 
 namespace gridstride::detail {
 
@@ -28,7 +28,7 @@ class TileRing {
  public:
   __device__ TileRing(const Pooling& pooling, const TilePlan& plan, Sum* cells)
       : pooling_(pooling), plan_(plan), cells_(cells) {
-    for (int i = lane_id() * width; i < plan.ring_cells; i += kit::warp_size * width)
+    for (int i = lane_of_warp() * width; i < plan.ring_cells; i += kit::warp_size * width)
       *reinterpret_cast<uint4*>(cells + i) = {};
   }
 
@@ -66,7 +66,7 @@ class TileRing {
 #pragma unroll 1
     for (; first_layer_ < kit::min(end, end_layer_); ++first_layer_) {
       for_each_pack<width>(
-          plan_.layer, corner_, lane_id(),
+          plan_.layer, corner_, lane_of_warp(),
           [&](T* address, int offset) {
             auto& pack = *reinterpret_cast<uint4*>(&sum_in(cell_at(offset * cell_bytes)));
             const auto sums = kit::bit_cast<Sums>(uint4(pack));
@@ -100,13 +100,14 @@ class TileRing {
 #pragma unroll 4
       for (int neighbour = neighbours; neighbour > 0; --neighbour) {
         const int lanes = neighbour * plan_.neighbour_lanes;
-        const bool shares = (__shfl_up_sync(all_lanes, cell, lanes) == cell) & (lane_id() >= lanes);
+        const bool shares =
+            (__shfl_up_sync(all_lanes, cell, lanes) == cell) & (lane_of_warp() >= lanes);
         const Sum earlier = __shfl_up_sync(all_lanes, value, lanes);
         if (shares) sum += earlier;
         followed |= __ballot_sync(all_lanes, shares) >> lanes;
       }
       if (neighbours > 0) __syncwarp();
-      if (cell >= 0 && (followed & 1U << lane_id()) == 0) sum_in(cell) = sum + value;
+      if (cell >= 0 && (followed & 1U << lane_of_warp()) == 0) sum_in(cell) = sum + value;
       __syncwarp();
     }
   }

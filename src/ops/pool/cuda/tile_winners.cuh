@@ -110,7 +110,7 @@ class MaskDecoder {
                static_cast<int>(pooling.geometry.axes[2].span)},
         offsets_(opaque_shared(static_cast<Entry*>(table) + 1)) {
 #pragma unroll 1
-    for (int code = lane_id() + idle; code <= plan.masked_offsets; code += kit::warp_size) {
+    for (int code = lane_of_warp() + idle; code <= plan.masked_offsets; code += kit::warp_size) {
       const auto [rest, w] = plan.digit_w.radix.divmod(kit::max(code, 0));
       const auto [d, h] = plan.digit_h.radix.divmod(rest);
       const unsigned bits = code == plan.masked_offsets

@@ -6,6 +6,7 @@
 // once, and shares the list out among its lanes. After each round of steps it writes their sums
 // over what the threads have stored.
 #include "ops/resample/cuda/moves.cuh"
+#include "traverse/lanes.cuh"
 
 namespace gridstride::detail {
 namespace {
@@ -242,7 +243,6 @@ __global__ void __launch_bounds__(move_threads)
   using Own = OwnPack<T, Width, FoldRule<int>>;
   constexpr int words = Own::words;
   constexpr int round = move_round(sizeof(T) * Width, true);
-  constexpr unsigned all_lanes = 0xffffffff;
   __shared__ int lists[move_threads / kit::warp_size]
                       [sizeof(FoldTerms<int>) / sizeof(int) * kit::warp_size * words];
   auto* const listed = reinterpret_cast<FoldTerms<int>*>(lists[threadIdx.x / kit::warp_size]);

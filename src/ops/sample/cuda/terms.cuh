@@ -16,13 +16,11 @@
 #include "gridstride/kit/pack.cuh"
 #include "ops/sample/cuda/plan.hpp"
 #include "traverse/bits.hpp"
+#include "traverse/lanes.cuh"
 #include "traverse/opaque.cuh"
 
 namespace gridstride::detail::sample {
 
-inline constexpr unsigned all_lanes = 0xffffffff;
-
-__device__ inline int lane_of_warp() { return static_cast<int>(threadIdx.x % kit::warp_size); }
 __device__ inline int warp_of_block() { return static_cast<int>(threadIdx.x / kit::warp_size); }
 
 /// The source's row at `offset`, times `weight`.

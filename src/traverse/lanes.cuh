@@ -7,6 +7,6 @@ namespace gridstride::detail {
 
 inline constexpr unsigned all_lanes = ~0U;
 
-__device__ inline int lane_id() { return static_cast<int>(threadIdx.x % kit::warp_size); }
+__device__ inline int lane_of_warp() { return static_cast<int>(threadIdx.x % kit::warp_size); }
 
 }  // namespace gridstride::detail
