@@ -14,6 +14,9 @@ from .._frameworks.torch.memory import launch, stored
 from ._results import layout, result
 from ._table import Refusal, replaces
 
+# For each indexed axis: its number, its size, and its step along the axis that is scattered to.
+Axes = Sequence[tuple[int, int, int]]
+
 
 def _by_axis(input: Array, indices: Sequence[Array]) -> dict[int, Array]:
     """An integer index for each axis that has one. A mask gives one for each of its axes."""
@@ -62,11 +65,11 @@ def _put(
     target: Array,
     axis: int,
     indices: Sequence[Array],
-    axes: Sequence[tuple[int, int, int]],
+    axes: Axes,
     common: tuple[int, ...],
     values: Array,
 ) -> None:
-    """`axes` has, for each index, its axis, that axis's size, and its step along `target`'s."""
+    """If there are more `axes` than indices, the last index is flat, and counts through the rest."""
     if len(common) > MAX_RANK:
         indices, common = (
             [index.expand(common).flatten() for index in indices],
@@ -85,8 +88,18 @@ def _add_slices(input: Array, axis: int, index: Array, values: Array) -> None:
     _put(input, axis, [index], axes, tuple(index.shape), _expanded(values, shape))
 
 
-def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element: bool) -> None:
+def _span(input: Array, indexed: Sequence[int], others: Sequence[int]) -> tuple[Array, Axes]:
     """The indexed axes become one axis through the memory that they span, and the others a row."""
+    steps = {axis: input.stride(axis) * (input.shape[axis] > 1) for axis in indexed}
+    unit = math.gcd(*steps.values()) or 1
+    axes = [(axis, input.shape[axis], step // unit) for axis, step in steps.items()]
+    span = 1 + sum((size - 1) * step for _, size, step in axes)
+    row = [input.shape[axis] for axis in others]
+    return input.as_strided((span, *row), (unit, *map(input.stride, others))), axes
+
+
+def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element: bool) -> None:
+    """For several indices, or one with several axes."""
     others = [axis for axis in range(input.ndim) if axis not in by_axis]
     row = [input.shape[axis] for axis in others]
     try:
@@ -107,11 +120,7 @@ def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element
             by_axis = {own: index[..., None] for own, index in by_axis.items()}
             by_axis[axis] = torch.arange(input.shape[axis], device=input.device)
         common, others, row = (*common, *row), [], []
-    steps = {axis: input.stride(axis) * (input.shape[axis] > 1) for axis in by_axis}
-    unit = math.gcd(*steps.values()) or 1
-    axes = [(axis, input.shape[axis], step // unit) for axis, step in steps.items()]
-    span = 1 + sum((size - 1) * step for _, size, step in axes)
-    rows = input.as_strided((span, *row), (unit, *map(input.stride, others)))
+    rows, axes = _span(input, list(by_axis), others)
     _put(rows, 0, list(by_axis.values()), axes, common, values.reshape(math.prod(common), *row))
 
 
@@ -145,6 +154,12 @@ def _put_flat(input: Array, index: Array, source: Array, accumulate: bool = Fals
         raise Refusal("expected a value for each index, and an input that is not empty")
     if _may_overlap_itself(input):
         raise Refusal("expected an input that does not overlap itself")
-    dense = input.contiguous()
-    _add_slices(dense.view(-1), 0, index.reshape(-1), source.reshape(-1))
-    return input if dense is input else input.copy_(dense)
+    if input.ndim > MAX_RANK and not input.is_contiguous():
+        return input.copy_(_put_flat(input.contiguous(), index, source, accumulate))
+    index, source = index.reshape(-1), source.reshape(-1)
+    if input.is_contiguous():
+        _add_slices(input.view(-1), 0, index, source)
+    else:
+        rows, axes = _span(input, range(input.ndim), [])
+        _put(rows, 0, [index], [(0, size, step) for _, size, step in axes], (len(index),), source)
+    return input

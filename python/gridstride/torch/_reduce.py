@@ -1,6 +1,6 @@
 """`scatter_reduce` and `index_reduce`, where they add: an exact sum, and for a mean a division."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,15 +8,24 @@ import torch
 
 from .._core.primitive import Array
 from .._frameworks.torch.memory import stored
-from ._scatter import NEW, Out, add_in_place_form, index_add, ones_for, scatter_add, target_of
+from ._scatter import NEW, Out, add_in_place_form, index_add, scatter_add, target_of
 from ._table import Refusal, differentiates, replaces
 
 # Their counts are soon rounded, and float16's sums soon overflow, so a mean uses float32.
 _NARROW_TYPES = torch.float16, torch.bfloat16
 
 
-def _scatter_counts(input: Array, dim: int, index: Array) -> Array:
-    """How many terms each element gets. It has size 1 along an axis where `index` is expanded."""
+def _new_counts(index: Array, shape: Sequence[int], first: int) -> Array:
+    dtype = torch.int32 if index.numel() < torch.iinfo(torch.int32).max else torch.int64
+    return index.new_full(shape, first, dtype=dtype)
+
+
+def _ones(counts: Array, shape: Sequence[int]) -> Array:
+    return counts.new_ones(()).expand(shape)
+
+
+def _scatter_counts(input: Array, dim: int, index: Array, first: int) -> Array:
+    """`first` plus the terms that each element gets. It has size 1 where `index` is expanded."""
     index = torch.atleast_1d(index)
     if index.ndim != input.ndim:
         raise Refusal("expected index to have the axes of input")
@@ -25,20 +34,20 @@ def _scatter_counts(input: Array, dim: int, index: Array) -> Array:
         if axis != dim and index.shape[axis] == shape[axis]:
             shape[axis] = read[axis] = size
     index = index.as_strided(read, index.stride())
-    counts = index.new_zeros(shape, dtype=torch.int64)
-    return scatter_add(counts, dim, index, ones_for(index), out=(counts,))
+    counts = _new_counts(index, shape, first)
+    return scatter_add(counts, dim, index, _ones(counts, read), out=(counts,))
 
 
-def _slice_counts(input: Array, dim: int, index: Array) -> Array:
-    """How many terms each slice gets, in a shape that broadcasts to that of `input`."""
-    counts = index.new_zeros(input.shape[dim], dtype=torch.int64)
-    index_add(counts, 0, index, ones_for(index).reshape(-1), out=(counts,))
+def _slice_counts(input: Array, dim: int, index: Array, first: int) -> Array:
+    """The same for each slice, in a shape that broadcasts to that of `input`."""
+    counts = _new_counts(index, (input.shape[dim],), first)
+    index_add(counts, 0, index, _ones(counts, (index.numel(),)), out=(counts,))
     return counts.view(-1, *[1] * (input.ndim - dim - 1))
 
 
 def _reduce(
     add: Callable[..., Any],
-    count: Callable[[Array, int, Array], Array],
+    count: Callable[[Array, int, Array, int], Array],
     input: Array,
     dim: int,
     index: Array,
@@ -60,7 +69,7 @@ def _reduce(
 
     # 1. Count the terms, and drop the old values that they replace.
     whole = torch.atleast_1d(input)
-    counts = count(whole, dim % whole.ndim, index)
+    counts = count(whole, dim % whole.ndim, index, int(include_self))
     if input.ndim == 0:
         counts = counts.view(())
     if not include_self:
@@ -76,7 +85,8 @@ def _reduce(
         return target
 
     # 3. Divide, by 1 where there were none.
-    counts = counts.add_(1) if include_self else counts.clamp_(min=1)
+    if not include_self:
+        counts.clamp_(min=1)
     rounding = None if total.is_floating_point() else "floor"
     return torch.div(total, counts, rounding_mode=rounding, out=target)
 

@@ -85,11 +85,6 @@ def scatter_add(input: Array, dim: int, index: Array, source: Array, *, out: Out
     return target
 
 
-def ones_for(index: Array) -> Array:
-    """The terms that count how often it names each place."""
-    return index.new_ones((), dtype=torch.int64).expand(index.shape)
-
-
 def add_in_place_form(name: str, function: Any) -> None:
     replaces(name)(lambda input, *rest, **options: function(input, *rest, **options, out=(input,)))
 

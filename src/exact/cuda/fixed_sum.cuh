@@ -85,6 +85,9 @@ class SharedSum {
     return sum_.take_leading();
   }
 
+  /// The sum, once all additions have finished.
+  __device__ const Sum& sum() const { return sum_; }
+
   __device__ void add(Sum& other) {
     other.carry();
     Sum::template for_each<Sum::words_in_all>([&](int word) {

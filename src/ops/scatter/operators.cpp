@@ -77,9 +77,10 @@ struct ScatterAdd {
 ///
 /// There is an "index" for each indexed axis, whose negative values count from the back. "axes" and
 /// "sizes" hold each one's axis and size as the user knows them, and "steps" what a step along it
-/// adds to the position along "dim". The indices broadcast to the shape of "positions", which is
-/// dense scratch, and may stay unwritten. The slices that they can reach must not overlap each
-/// other, which is not checked.
+/// adds to the position along "dim". If there are more sizes and steps than indices, the last index
+/// is flat: it counts through all the remaining axes in row-major order. The indices broadcast to
+/// the shape of "positions", which is dense scratch, and may stay unwritten. The slices that they
+/// can reach must not overlap each other, which is not checked.
 struct IndexPut {
   static constexpr Signature signature{
       .name = "index_put",
@@ -95,6 +96,11 @@ struct IndexPut {
     const View& positions = in.output("positions");
     const View& input = in.output("input");
     const int axis = in.axis("dim", input.rank());
+    const std::size_t axes = in.get<Integers>("sizes").size();
+    const std::size_t indices = in.inputs.size() - 1;
+    if (axes < indices || axes >= indices + max_rank || in.get<Integers>("axes").size() != axes ||
+        in.get<Integers>("steps").size() != axes)
+      fail<ValueError>(in.where, "expected an axis, a size and a step for each indexed axis");
     check_shape(in.where, in.input("values"),
                 shape_of_slices(in.where, input.shape(), axis, {positions.count()}));
     return {{positions.shape(), DType::int64}, {input.shape(), in.input("values").view.dtype()}};
@@ -124,11 +130,13 @@ struct IndexPut {
     // 1. Combine the indices into one position each. A bad index makes its position -1.
     for (std::size_t k = 0; k < indexed.size(); ++k) {
       const LoopNest nest = make_loop_nest(std::array{&positions, indexed[k].view});
+      const LoopNest axes = axes_of(in, k);
+      const std::int64_t size = axes.count();
       detail::run(call,
                   PositionPass{NestMap<2>(nest), reinterpret_cast<std::int64_t*>(nest.data[0]),
                                nest.data[1], indexed[k].view->dtype(),
-                               static_cast<int>(in.get<Integers>("axes")[k]),
-                               in.get<Integers>("sizes")[k], in.get<Integers>("steps")[k], k == 0});
+                               static_cast<int>(in.get<Integers>("axes")[k]), size,
+                               size > 0 ? NestMap<1>(axes) : NestMap<1>(), k == 0});
     }
     // 2. Add the slices at those positions. It is the same call, so a bad index is reported once.
     const ConstView flat(positions.data(), DType::int64, {positions.count()}, {1}, call.device());
@@ -136,11 +144,20 @@ struct IndexPut {
   }
 
  private:
+  /// The axes that index k counts through, with their steps as strides.
+  static LoopNest axes_of(const Arguments& in, std::size_t k) {
+    const auto& sizes = in.get<Integers>("sizes");
+    LoopNest nest;
+    for (std::size_t axis = k + 2 == in.inputs.size() ? sizes.size() : k + 1; axis-- > k;)
+      nest.add_axis({sizes[axis], {in.get<Integers>("steps")[axis]}});
+    return nest;
+  }
+
   /// The index as a vector, if it is the only one, and its values are positions along an axis of
   /// `size`.
   static std::optional<ConstView> single_index(const Arguments& in, std::int64_t size) {
-    if (in.inputs.size() != 2 || size == 0 || in.get<Integers>("sizes")[0] != size ||
-        in.get<Integers>("steps")[0] != 1)
+    if (in.get<Integers>("sizes").size() != 1 || size == 0 ||
+        in.get<Integers>("sizes")[0] != size || in.get<Integers>("steps")[0] != 1)
       return std::nullopt;
     const ConstView& index = *in.inputs[1].view;
     if (index.shape() != in.output("positions").shape()) return std::nullopt;

@@ -18,7 +18,8 @@ struct PositionPass {
   DType index_dtype;
   int axis;
   std::int64_t size;
-  std::int64_t step;
+  /// From an index to its share of the position. A flat index counts through several axes.
+  NestMap<1> steps;
   /// Whether the positions hold nothing yet.
   bool is_first;
 
@@ -33,8 +34,9 @@ struct PositionPass {
     const bool is_valid = value >= -size && value < size;
     if (!is_valid) report(BadData{value, -size, size, axis});
     const std::int64_t earlier = is_first ? 0 : positions[at.of[0]];
-    positions[at.of[0]] =
-        is_valid && earlier >= 0 ? earlier + (value < 0 ? value + size : value) * step : -1;
+    positions[at.of[0]] = is_valid && earlier >= 0
+                              ? earlier + steps.locate(value < 0 ? value + size : value).of[0]
+                              : -1;
   }
 };
 

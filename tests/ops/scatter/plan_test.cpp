@@ -1,7 +1,7 @@
 // The GPU's plans for scatters, at sizes that could not be allocated too.
 #include <gtest/gtest.h>
 
-#include "ops/scatter/cuda/sort_plan.hpp"
+#include "ops/scatter/cuda/list_plan.hpp"
 #include "ops/scatter/strategies.hpp"
 #include "support/numbers.hpp"
 
@@ -71,9 +71,13 @@ TEST(ScatterPlan, EachKindOfShapeGetsItsStrategy) {
   EXPECT_EQ((Shapes{{100000, 3}, 0, {1 << 22, 3}, true}.strategy()), atomics);
   EXPECT_EQ((Shapes{{1 << 16, 64}, 0, {1 << 20, 64}}.strategy()), atomics);
   EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 20}, true, true, DType::int32}.strategy()), atomics);
-  EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 20}}.strategy()), sort);
-  EXPECT_EQ((Shapes{{1 << 20}, 0, {1 << 25}, true, true, DType::float64}.strategy()), sort);
-  EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), sort);
+  EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 20}}.strategy()), counting);
+  EXPECT_EQ((Shapes{{1 << 28}, 0, {1 << 24}}.strategy()), sort);
+  EXPECT_EQ((Shapes{{1 << 23}, 0, {1 << 23}}.strategy()), buckets);
+  EXPECT_EQ((Shapes{{2317, 128}, 0, {16219, 128}}.strategy()), atomics);
+  EXPECT_EQ((Shapes{{1 << 20}, 0, {1 << 25}, true, true, DType::float64}.strategy()), buckets);
+  EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), counting);
+  EXPECT_EQ((Shapes{{1 << 19, 16}, 0, {1 << 23, 16}, true}.strategy()), sort);
 }
 
 TEST(ScatterPlan, OnlyALargeTableTakesSeveralSweeps) {
@@ -82,7 +86,7 @@ TEST(ScatterPlan, OnlyALargeTableTakesSeveralSweeps) {
   };
   EXPECT_EQ(sweep_of({{1 << 20}, 0, {1 << 25}}), 1 << 20);
   EXPECT_EQ(sweep_of({{8, 1 << 20}, 1, {8, 1 << 22}}), 1 << 20);
-  const Shapes large{{4'500'001}, 0, {9'000'002}};
+  const Shapes large{{4'500'001}, 0, {45'000'010}};
   EXPECT_EQ(large.strategy(), atomics);
   EXPECT_EQ(sweep_of(large), 1'500'001);
 }
@@ -144,28 +148,81 @@ TEST(ScatterPlan, DigitsCannotOverflowAndTheirScratchKeepsItsPromise) {
   EXPECT_GT(planned, 500);
 }
 
-TEST(ScatterPlan, TheSortsScratchKeepsItsPromiseAtAnySize) {
-  Random random(2);
+TEST(ScatterPlan, EveryKeyHasASlotOfItsOwnInABucketThatFitsTheDevice) {
+  Random random(5);
+  int planned = 0;
   for (int round = 0; round < 2000; ++round) {
+    const std::int64_t entries = random.any_size(27);
+    const std::int64_t keys = random.any_size(27);
+    const int payload_bytes = random.one_in(2) ? 4 : 8;
+    const kit::DeviceLimits device = random.one_in(2) ? h100 : kit::DeviceLimits{3};
+    const auto plan = plan_buckets(Shapes{{keys}, 0, {entries}}.scatter(), payload_bytes, device);
+    if (!plan) continue;
+    ++planned;
+    SCOPED_TRACE("round " + std::to_string(round));
+    for (const std::int64_t key : {std::int64_t{0}, random.integer(0, keys - 1), keys - 1}) {
+      const std::uint32_t bucket = plan->map.bucket_of(key);
+      const std::uint32_t slot = plan->map.slot_of(key);
+      ASSERT_LT(bucket, static_cast<std::uint32_t>(plan->count()));
+      ASSERT_LT(slot, static_cast<std::uint32_t>(std::min(plan->slots, 0xffff)));
+      ASSERT_EQ(plan->map.key_of(bucket, slot), key);
+    }
+    ASSERT_GT(plan->capacity, 0);
+    ASSERT_GE(plan->dealing.blocks * plan->chunk(), entries);
+    for (const kit::LaunchPlan& launch : {plan->histogram, plan->dealing, plan->grouping})
+      ASSERT_LT(launch.shared_bytes, static_cast<std::size_t>(device.shared_bytes_per_block));
+  }
+  EXPECT_GT(planned, 1500);
+}
+
+TEST(ScatterPlan, NeitherAClusterOfKeysNorAStrideCrowdsABucket) {
+  const std::int64_t entries = 1 << 21;
+  const detail::BucketPlan plan = plan_buckets(Shapes{{1 << 24}, 0, {entries}}.scatter(), 4, h100)
+                                      .value_or(detail::BucketPlan{});
+  ASSERT_GE(plan.count(), 256);
+  for (int stride_bits = 0; stride_bits <= 16; ++stride_bits) {
+    const std::uint32_t keys = std::min(1 << 16, 1 << (24 - stride_bits));
+    std::vector<std::uint32_t> sizes(plan.count());
+    for (std::uint32_t key = 0; key < keys; ++key) ++sizes[plan.map.bucket_of(key << stride_bits)];
+    EXPECT_LE(std::ranges::max(sizes), keys / 64) << "a stride of 2^" << stride_bits;
+  }
+}
+
+TEST(ScatterPlan, ListsHaveRoomForTheirRecordsAndKeepThePromiseOnScratch) {
+  Random random(2);
+  for (int round = 0; round < 4000; ++round) {
     const std::int64_t entries = random.any_size(34);
     const std::int64_t columns = random.any_size(16);
-    const std::int64_t keys = random.any_size(34);
-    detail::Scatter scatter{.repeats = entries == 1 ? random.any_size(40) : 1,
+    const std::int64_t repeats = random.one_in(4) ? random.any_size(12) : 1;
+    const std::int64_t keys = repeats > 1 ? entries * random.any_size(4) : random.any_size(34);
+    detail::Scatter scatter{.repeats = repeats,
                             .dtype = random.one_in(2) ? DType::float32 : DType::float64};
     scatter.entries.add_axis({entries, {columns, 0, 1}});
     scatter.columns.add_axis({columns, {1, 1}});
     scatter.keys.add_axis({keys, {0, columns}});
     const int total_bytes = scatter.dtype == DType::float32 ? 184 : 1096;
-    const detail::SortPlan plan = plan_sort(scatter, total_bytes, {132, 2048});
-    const __int128_t sorted = __int128_t{entries} * plan.sorted_bytes();
-    const __int128_t totals = __int128_t{plan.cuts / 2} * columns * total_bytes;
-    const __int128_t promised = 32 * (entries + __int128_t{keys} * columns) + (4 << 20);
-    // The sort's own workspace is left a byte an entry and half a mebibyte.
-    ASSERT_TRUE(sorted + totals + __int128_t{16} * plan.pieces + entries + (1 << 19) < promised)
-        << entries << " entries, " << columns << " columns, " << keys << " keys";
+    const auto method = static_cast<detail::GroupingMethod>(random.integer(0, 2));
+    if (!can_group(method, scatter, h100)) continue;
+    const bool counts = method == detail::GroupingMethod::counting;
+    const detail::ListPlan plan = plan_lists(method, scatter, total_bytes, h100);
+    SCOPED_TRACE("round " + std::to_string(round));
+    const std::int64_t divided = plan.most_lists[detail::divided_tier];
+    // The sort's own workspace is left half a mebibyte more.
+    ASSERT_TRUE(plan.grouping_bytes() + __int128_t{divided} * columns * total_bytes + (1 << 19) <
+                32 * (entries + __int128_t{keys} * columns) + (4 << 20));
     ASSERT_EQ(plan.payload_bytes == 8, plan.payload == detail::Payload::term
                                            ? scatter.dtype == DType::float64
                                            : (entries - 1) * columns > UINT32_MAX);
+    ASSERT_EQ(plan.slots > 0, counts);
+    ASSERT_TRUE(!counts || plan.slots >= (plan.is_hashed ? entries + 1 : keys));
+    ASSERT_LT(plan.slots, UINT32_MAX);
+
+    // As many lists as there can be of one length must fit their tier.
+    const std::int64_t length = repeats > 1 ? 1 : std::min(random.any_size(20), entries);
+    const int tier = plan.rule.tier_of(length);
+    ASSERT_GE(plan.most_lists[tier], std::min(keys, entries / length));
+    ASSERT_LT(divided + (entries * repeats >> plan.rule.piece_row_bits), 1 << 28);
+    ASSERT_LE(plan.rule.longest_whole / repeats, UINT32_MAX);
   }
 }
 

@@ -169,7 +169,8 @@ TEST_P(Scatter, LongSegments) {
              {{3, 3}, 0, {5000, 3}},
              {{2, 8}, 0, {4100, 8}, {}, Skew::one},
              {{2, 128}, 0, {600, 128}, {}, Skew::one},
-             {{2, 130}, 0, {300, 130}}});
+             {{2, 130}, 0, {300, 130}},
+             {{3, 5}, 0, {13001, 5}}});
 }
 
 TEST_P(Scatter, MixedSegments) {
@@ -290,10 +291,14 @@ TEST_P(Scatter, ATableLargerThanTheCache) {
       indices[i] = i % run == 0 ? static_cast<int>(random.integer(0, bins - 1)) : indices[i - 1];
       wanted[indices[i]] += terms[i] = static_cast<float>(i % 1000);
     }
-    Tensor out({bins}, DType::float32, device());
-    fill(out, 0);
-    index_add(out, 0, Tensor::from(indices, device()), Tensor::from(terms, device()), 1, out);
-    EXPECT_TRUE(out.to_vector<float>() == wanted) << "runs of " << run;
+    const Tensor index = Tensor::from(indices, device());
+    const Tensor source = Tensor::from(terms, device());
+    with_every_strategy(device(), [&] {
+      Tensor out({bins}, DType::float32, device());
+      fill(out, 0);
+      index_add(out, 0, index, source, 1, out);
+      EXPECT_TRUE(out.to_vector<float>() == wanted) << "runs of " << run;
+    });
   }
 }
 

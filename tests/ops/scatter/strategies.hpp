@@ -9,8 +9,9 @@
 namespace gridstride::test {
 
 inline constexpr std::array all_scatter_strategies{
-    detail::ScatterStrategy::ranges, detail::ScatterStrategy::hashed,
-    detail::ScatterStrategy::atomics, detail::ScatterStrategy::sort};
+    detail::ScatterStrategy::ranges,  detail::ScatterStrategy::hashed,
+    detail::ScatterStrategy::atomics, detail::ScatterStrategy::counting,
+    detail::ScatterStrategy::buckets, detail::ScatterStrategy::sort};
 
 /// Calls `check()` once on the CPU. On a GPU it does so with each strategy forced.
 template <class Check>

@@ -14,8 +14,17 @@ namespace {
 /// cache; fewer even out the multiprocessors, whose atomics are not equally fast.
 constexpr std::int64_t tiles_per_block = 16;
 
-/// The cells that one sweep adds to. Their words take 16 MiB, and an H100 keeps two copies of them.
-constexpr std::int64_t sweep_cells = 1 << 21;
+/// The terms are read in the order of the source, so only the fibers that lie inside the scatter's
+/// own axis there are added to at one time. Each of their words may take a sector of its own.
+std::int64_t live_cells_per_index(const Scatter& scatter) {
+  constexpr std::int64_t words_per_sector = 4;
+  std::int64_t cells = words_per_sector;
+  for (const LoopNest::Axis& axis : scatter.others.axes) {
+    if (std::abs(axis.strides[Scatter::source]) <= std::abs(scatter.along.strides[Scatter::source]))
+      cells *= axis.size;
+  }
+  return std::min(cells, std::abs(scatter.along.strides[Scatter::out]));
+}
 
 /// Sets `terms` and `reached`.
 void list_axes(const Scatter& scatter, AtomicPlan& plan) {
@@ -74,8 +83,8 @@ std::optional<AtomicPlan> plan_atomics(const Scatter& scatter) {
     // The kernels shift the digits' boundaries by up to one digit.
     const int range = format.ceiling_exponent() - format.lowest_exponent();
     plan.planes = kit::ceil_div(range + plan.digit_bits - 1, plan.digit_bits);
-    const std::int64_t live = std::min(
-        scatter.limit * std::abs(scatter.along.strides[Scatter::out]), plan.reached.count());
+    const std::int64_t live =
+        std::min(scatter.limit * live_cells_per_index(scatter), plan.reached.count());
     plan.sweep_indices = kit::ceil_div(scatter.limit, (live - 1) / sweep_cells + 1);
   }
   if (plan.cells >= UINT32_MAX / std::max(plan.planes, 1)) return std::nullopt;

@@ -21,6 +21,9 @@ inline constexpr int atomic_blocks = 2;
 /// The terms that a thread loads before it adds. More hide more latency, and take more registers.
 inline constexpr int atomic_items = 4;
 
+/// The cells that one sweep adds to. Their words take 16 MiB, and an H100 keeps two copies of them.
+inline constexpr std::int64_t sweep_cells = 1 << 21;
+
 struct AtomicPlan {
   /// From a term to its place in `source` and `index`, and to the place in `out` for index 0. It
   /// has its operands' addresses.

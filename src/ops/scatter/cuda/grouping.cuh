@@ -1,127 +1,99 @@
-// The first half of a scatter on the GPU: sorting its rows by key, and cutting them into pieces.
-// sort_plan.hpp defines segments, cuts and pieces.
+// The first half of a scatter by lists: the ways to group its entries by key, and how they read the
+// entries.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
-#include "gridstride/kit/divisor.hpp"
-#include "ops/scatter/cuda/sort_plan.hpp"
-#include "runtime/scratch.hpp"
+#include "ops/scatter/cuda/indices.cuh"
+#include "ops/scatter/cuda/lists.cuh"
+#include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
 
-/// The result of the sort. Each entry stands for `repeats` consecutive rows.
-struct SortedRows {
-  /// One key and one payload for each entry. Keys are relative to the first key of this sort.
-  const std::uint32_t* keys;
-  const void* payload;
-  kit::Divisor<std::int64_t> repeats;
-  std::int64_t rows;
-  std::int64_t cuts;
-  int cut_bits;
-
-  __device__ std::uint32_t key(std::int64_t row) const {
-    return keys[repeats.value() == 1 ? row : repeats.divmod_small(row).quotient];
-  }
-
-  /// Whether `row` is the first of its segment. It is also true for every row past the end.
-  __device__ bool starts_segment(std::int64_t row) const {
-    const std::int64_t inside = kit::min(row, rows - 1);
-    const bool differs = key(kit::max<std::int64_t>(inside - 1, 0)) != key(inside);
-    return differs || row == 0 || row >= rows;
-  }
-
-  /// The number of rows in the segment of a key, which must not be `dropped_key`.
-  __device__ std::int64_t length_of(std::uint32_t segment) const {
-    return first_not_below(segment + 1, rows, 0) - first_not_below(segment, rows, 0);
-  }
-
-  /// By binary search: the first i below `end` for which row i * 2^bits has a key of at least
-  /// `least`, or else `end`.
-  __device__ std::int64_t first_not_below(std::uint32_t least, std::int64_t end, int bits) const {
-    std::int64_t first = 0;
-    while (first < end) {
-      const std::int64_t middle = (first + end) / 2;
-      if (key(middle << bits) < least) {
-        first = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
-    return first;
-  }
-
-  __device__ std::uint32_t key_at_cut(std::int64_t cut) const { return key(cut << cut_bits); }
-
-  /// Whether one segment spans this cut and the next.
-  __device__ bool spans(std::int64_t cut) const {
-    return cut >= 0 && cut + 1 < cuts && key_at_cut(cut) == key_at_cut(cut + 1);
-  }
-
-  /// Whether a segment is divided at this row, which must be below `rows`.
-  __device__ bool is_cut(std::int64_t row) const {
-    const std::int64_t cut = row >> cut_bits;
-    return row == cut << cut_bits && (spans(cut - 1) || spans(cut));
-  }
-
-  /// The index of the total for the divided segment that has a piece starting at `row`. It is half
-  /// the index of the segment's first cut. That is unique, because every divided segment contains
-  /// at least two cuts.
-  __device__ std::int64_t total_of(std::int64_t row) const {
-    return first_not_below(key(row), ((row - 1) >> cut_bits) + 1, cut_bits) / 2;
-  }
-
-  /// The inverse: the first cut of the segment that owns this total, or -1 if none does.
-  __device__ std::int64_t cut_of(std::int64_t total) const {
-    for (std::int64_t cut = 2 * total; cut < 2 * total + 2; ++cut) {
-      if (spans(cut) && !spans(cut - 1)) return cut;
-    }
-    return -1;
-  }
-};
-
-/// Sorted rows from `first` up to `end`.
-struct alignas(16) RowRange {
-  std::int64_t first;
-  std::int64_t end;
-};
-
-/// The list of pieces. Its order varies between runs, though neighbouring pieces mostly stay
-/// together.
-struct Pieces {
-  SortedRows sorted;
-  RowRange* ranges;
-  std::int64_t* count;
-};
-
-/// The scratch memory and the launches that make the pieces.
-class Grouping {
+/// The scratch memory and the launches that make the lists.
+class ListMaker {
  public:
-  Grouping(const Call& call, const Scatter& scatter, const SortPlan& plan);
+  virtual ~ListMaker() = default;
 
-  void place(ScratchLayout& layout);
+  virtual void place(ScratchLayout& layout) = 0;
 
-  /// Queues the work for the `keys_per_sort` keys from `first_key` on. It reports bad indices,
-  /// and gives their entries `dropped_key`.
-  Pieces run(std::int64_t first_key);
+  /// Queues the work for the `keys_per_grouping` keys from `first_key` on, and returns the address
+  /// of the lists' payloads. It reports bad indices, and leaves their entries out.
+  virtual const void* run(const ListRecords& records, std::int64_t first_key) = 0;
+};
+
+std::unique_ptr<ListMaker> group_by_counting(const Call& call, const Scatter& scatter,
+                                             const ListPlan& plan);
+std::unique_ptr<ListMaker> group_in_buckets(const Call& call, const Scatter& scatter,
+                                            const ListPlan& plan);
+std::unique_ptr<ListMaker> group_by_sorting(const Call& call, const Scatter& scatter,
+                                            const ListPlan& plan);
+
+/// Gives each entry's key and payload. Loads are separate steps, so that a thread can have several
+/// in flight.
+class EntryReader {
+ public:
+  using Place = NestMap<4>::Offsets;
+
+  EntryReader(const Call& call, const Scatter& scatter, const ListPlan& plan,
+              std::int64_t first_key)
+      : entries_(scatter.entries),
+        indices_(call, scatter),
+        source_(scatter.source_data),
+        key_step_(scatter.key_step),
+        first_key_(first_key),
+        lowest_offset_(plan.lowest_offset),
+        term_bytes_(plan.payload == Payload::term ? size_of(scatter.dtype) : 0),
+        payload_bytes_(plan.payload_bytes) {}
+
+  __device__ std::int64_t count() const { return entries_.count(); }
+
+  /// An entry past the end reads the last one.
+  __device__ Place locate(std::int64_t entry) const {
+    return entries_.locate(kit::min(entry, count() - 1));
+  }
+
+  __device__ std::uint64_t load_index(const Place& at) const {
+    return indices_.load(at.of[Scatter::index]);
+  }
+
+  /// A bad index is kept in `bad`, for `report`.
+  __device__ std::uint32_t key(const Place& at, std::uint64_t loaded, std::int64_t& bad) const {
+    const std::int64_t index = indices_.resolve(loaded, bad);
+    const auto key =
+        static_cast<std::uint64_t>(at.of[Scatter::key] + index * key_step_ - first_key_);
+    return index != IndexReader::dropped ? kit::min(key, std::uint64_t{dropped_key}) : dropped_key;
+  }
+
+  __device__ void report(std::int64_t bad) const { indices_.report(bad); }
+
+  __device__ std::uint64_t load_payload(const Place& at) const {
+    const std::int64_t offset = at.of[Scatter::source];
+    if (term_bytes_ == 2) return static_cast<const std::uint16_t*>(source_)[offset];
+    if (term_bytes_ == 4) return static_cast<const std::uint32_t*>(source_)[offset];
+    if (term_bytes_ == 8) return static_cast<const std::uint64_t*>(source_)[offset];
+    return offset - lowest_offset_;
+  }
+
+  __device__ void store_payload(void* payloads, std::int64_t i, std::uint64_t payload) const {
+    if (payload_bytes_ == 4) {
+      static_cast<std::uint32_t*>(payloads)[i] = static_cast<std::uint32_t>(payload);
+    } else {
+      static_cast<std::uint64_t*>(payloads)[i] = payload;
+    }
+  }
 
  private:
-  /// As in CUB, a call with a null workspace only computes the size that it needs.
-  SortedRows sort(void* workspace, std::size_t& bytes) const;
-  void list_entries(std::int64_t first_key) const;
-  void separate_dropped(const SortedRows& sorted) const;
-
-  const Call& call_;
-  const Scatter& scatter_;
-  const SortPlan& plan_;
-  std::uint32_t* keys_[2] = {};
-  std::byte* payload_[2] = {};
-  RowRange* ranges_ = nullptr;
-  std::int64_t* piece_count_ = nullptr;
-  /// Null unless the plan `separates_dropped`.
-  unsigned* any_dropped_ = nullptr;
-  std::byte* workspace_ = nullptr;
-  std::size_t workspace_bytes_ = 0;
+  NestMap<4> entries_;
+  IndexReader indices_;
+  const void* source_;
+  std::int64_t key_step_;
+  std::int64_t first_key_;
+  std::int64_t lowest_offset_;
+  /// 0 if the payloads are offsets.
+  int term_bytes_;
+  int payload_bytes_;
 };
 
 }  // namespace gridstride::detail

@@ -12,7 +12,7 @@ void scatter_cuda(const Call& call, const Scatter& scatter, FunctionRef<void()> 
     return scatter_in_tiles(call, scatter, *tiles, copy_input);
   if (const auto* const atomics = std::get_if<AtomicPlan>(&plan))
     return scatter_by_atomics(call, scatter, *atomics, device, copy_input);
-  scatter_by_sorting(call, scatter, device, copy_input);
+  scatter_by_lists(call, scatter, std::get<GroupingMethod>(plan), device, copy_input);
 }
 
 }  // namespace gridstride::detail

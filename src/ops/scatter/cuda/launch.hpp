@@ -10,7 +10,7 @@ void scatter_in_tiles(const Call& call, const Scatter& scatter, const ScatterTil
                       FunctionRef<void()> copy_input);
 void scatter_by_atomics(const Call& call, const Scatter& scatter, const AtomicPlan& plan,
                         const kit::DeviceLimits& device, FunctionRef<void()> copy_input);
-void scatter_by_sorting(const Call& call, const Scatter& scatter, const kit::DeviceLimits& device,
-                        FunctionRef<void()> copy_input);
+void scatter_by_lists(const Call& call, const Scatter& scatter, GroupingMethod method,
+                      const kit::DeviceLimits& device, FunctionRef<void()> copy_input);
 
 }  // namespace gridstride::detail

@@ -1,44 +1,78 @@
 #include "ops/scatter/cuda/plan.hpp"
 
+#include <cstdlib>
+
 namespace gridstride::detail {
 namespace {
 
 using enum ScatterStrategy;
 
-/// Up to this many elements, launches cost more than memory does. Beyond it, the sort's 16-byte
-/// accesses to long rows, and a separate copy of the input, pay for theirs.
-constexpr std::int64_t small_elements = 1 << 22;
-
-/// Rows of up to this many columns are too short to pay for sorting their entries.
+/// Rows of up to this many columns are so short that grouping their entries is most of the work.
 constexpr std::int64_t short_row = 8;
 
-/// With more cells than this, atomics need so many sweeps and so much scratch that the sort is
-/// better.
-constexpr std::int64_t most_cached_cells = 1 << 23;
+/// With more destinations than this for each position, hashing costs less than scanning a slot for
+/// each.
+constexpr std::int64_t sparse_destinations = 16;
 
-/// With more destinations than this for each position, hashing costs less than visiting them all.
-/// Rows share the cost of hashing among their columns.
-constexpr std::int64_t sparse_destinations(bool has_rows) { return has_rows ? 4 : 8; }
+/// A tile has room for only a few fibers that are longer than this. If they interleave in memory,
+/// it then uses little of each sector that it reads, which matters beyond so many terms.
+constexpr std::int64_t long_fiber = 4096;
+constexpr std::int64_t many_interleaved_terms = 1 << 19;
+
+/// Float atomics pay for clearing and rounding their words if the cells are few, or if each gets
+/// this many terms. A table that takes several sweeps needs twice as many, and one with very many
+/// cells never pays.
+constexpr std::int64_t few_cells = 1 << 18;
+constexpr std::int64_t dense_terms = 4;
+constexpr std::int64_t most_cells = 1 << 23;
+
+/// Buckets pay beyond this many entries. They scan a slot for each key, so the keys must not be far
+/// more than the entries. With very few, they would leave most of the GPU idle.
+constexpr std::int64_t least_bucket_entries = 1 << 17;
+constexpr std::int64_t most_bucket_keys_per_entry = 12;
+constexpr std::int64_t least_bucket_keys = 128;
+
+/// Counting has the least latency, but scatters its accesses. It beats the radix sort up to so many
+/// entries. Long rows get more, since their keys are usually fewer.
+constexpr std::int64_t most_counted_entries(bool has_long_rows) {
+  return has_long_rows ? 1 << 22 : 1 << 20;
+}
 
 std::optional<ScatterPlan> try_plan(ScatterStrategy strategy, const Scatter& scatter,
                                     const kit::DeviceLimits& device) {
-  if (strategy == sort) return UseSort{};
+  if (strategy == ranges || strategy == hashed)
+    return plan_tiles(scatter, strategy == hashed, device);
   if (strategy == atomics) return plan_atomics(scatter);
-  return plan_tiles(scatter, strategy == hashed, device);
+  const GroupingMethod method = strategy == counting  ? GroupingMethod::counting
+                                : strategy == buckets ? GroupingMethod::buckets
+                                                      : GroupingMethod::sort;
+  return can_group(method, scatter, device) ? std::optional(method) : std::nullopt;
 }
 
 bool suits(ScatterStrategy strategy, const Scatter& scatter) {
+  const std::int64_t entries = scatter.entries.count();
   const std::int64_t columns = scatter.columns.count();
-  const std::int64_t terms = scatter.entries.count() * scatter.repeats * columns;
+  const std::int64_t terms = entries * scatter.repeats * columns;
+  const std::int64_t keys = scatter.keys.count();
+  const std::int64_t cells = keys * columns;
+  const bool is_short = columns <= short_row;
   if (strategy == atomics) {
-    return columns <= short_row &&
-           (!is_float(scatter.dtype) || scatter.keys.count() * columns <= most_cached_cells);
+    const bool is_dense = cells <= terms / (cells > sweep_cells ? 2 * dense_terms : dense_terms);
+    return is_short &&
+           (!is_float(scatter.dtype) || cells <= few_cells || (is_dense && cells <= most_cells));
   }
-  if (columns > short_row && terms > small_elements) return false;
+  if (strategy == buckets) {
+    return is_short && entries > least_bucket_entries && keys >= least_bucket_keys &&
+           keys / most_bucket_keys_per_entry <= entries;
+  }
+  if (strategy == counting) return entries <= most_counted_entries(!is_short);
+
+  if (!is_short && terms > small_elements) return false;
+  const bool interleaves = columns == 1 && std::abs(scatter.along.strides[Scatter::source]) > 1;
+  if (interleaves && scatter.along.size > long_fiber && terms > many_interleaved_terms)
+    return false;
   if (strategy == hashed) return true;
-  const bool is_dense = scatter.limit / sparse_destinations(columns > 1) <= scatter.along.size;
-  const bool saves_copy = !scatter.is_in_place && scatter.reaches_all;
-  return is_dense || (saves_copy && scatter.keys.count() * columns <= small_elements);
+  return scatter.limit / sparse_destinations <= scatter.along.size || saves_copy(scatter);
 }
 
 }  // namespace
@@ -48,17 +82,21 @@ ScatterPlan plan_scatter(const Scatter& scatter, const kit::DeviceLimits& device
   if (forced) {
     if (const auto plan = try_plan(*forced, scatter, device)) return *plan;
   }
-  for (const ScatterStrategy strategy : {ranges, hashed, atomics}) {
+  for (const ScatterStrategy strategy : {ranges, hashed, atomics, buckets, counting}) {
     if (!suits(strategy, scatter)) continue;
     if (const auto plan = try_plan(strategy, scatter, device)) return *plan;
   }
-  return UseSort{};
+  return GroupingMethod::sort;
 }
 
 ScatterStrategy strategy_of(const ScatterPlan& plan) {
   if (const auto* const tiles = std::get_if<ScatterTilePlan>(&plan))
     return tiles->is_hashed ? hashed : ranges;
-  return std::holds_alternative<AtomicPlan>(plan) ? atomics : sort;
+  const auto* const method = std::get_if<GroupingMethod>(&plan);
+  if (method == nullptr) return atomics;
+  return *method == GroupingMethod::counting  ? counting
+         : *method == GroupingMethod::buckets ? buckets
+                                              : sort;
 }
 
 }  // namespace gridstride::detail

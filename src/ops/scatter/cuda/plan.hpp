@@ -7,6 +7,7 @@
 
 #include "core/scoped_switch.hpp"
 #include "ops/scatter/cuda/atomic_plan.hpp"
+#include "ops/scatter/cuda/list_plan.hpp"
 #include "ops/scatter/cuda/tile_plan.hpp"
 
 namespace gridstride::detail {
@@ -18,7 +19,11 @@ enum class ScatterStrategy : std::uint8_t {
   hashed,
   /// Terms are added in fixed point, by integer atomics (atomics.cu).
   atomics,
-  /// The entries are sorted by destination (sums.cu). It can run every scatter.
+  /// The entries are grouped by a counting sort (counting.cu), and each list is summed (sums.cu).
+  counting,
+  /// The same in two steps, the second in shared memory (buckets.cu).
+  buckets,
+  /// The same with a radix sort (sorting.cu). It can run every scatter.
   sort,
 };
 
@@ -27,10 +32,8 @@ enum class ScatterStrategy : std::uint8_t {
 using ForceScatterStrategy =
     ScopedSwitch<struct ScatterStrategyTag, std::optional<ScatterStrategy>>;
 
-/// The sort makes its own plan, which depends on the size of an exact total.
-struct UseSort {};
-
-using ScatterPlan = std::variant<ScatterTilePlan, AtomicPlan, UseSort>;
+/// With a grouping, sums.cu makes its own plan, which depends on the size of an exact total.
+using ScatterPlan = std::variant<ScatterTilePlan, AtomicPlan, GroupingMethod>;
 
 ScatterPlan plan_scatter(const Scatter& scatter, const kit::DeviceLimits& device,
                          std::optional<ScatterStrategy> forced = {});

@@ -28,18 +28,21 @@ struct ResultRule {
   bool averages;
   bool force_exact;
 
+  ResultRule() = default;
   ResultRule(const Call& call, const Scatter& scatter)
       : alpha(checked_scalar<T>(call.name(), "alpha", scatter.alpha)),
         averages(scatter.averages),
         force_exact(scatter.force_exact) {}
 
   /// Sets `result` if the bounds on a sum of `count` terms decide it, and says whether they do.
-  template <class Bounds>
+  /// A kernel that rarely has means saves instructions by leaving them to its exact pass.
+  template <bool DecidesMeans = true, class Bounds>
   __device__ bool decide(const Bounds& sum, std::int64_t count, T& result) const {
-    const Verdict verdict = kit::is_float16<T> && averages ? sum.verdict({dtype_of<kit::Wide<T>>})
-                                                           : sum.verdict({dtype_of<T>});
-    if (kit::is_float<T> && (!verdict.decided || force_exact)) return false;
-    result = finish(verdict.bits, count);
+    const bool is_mean = DecidesMeans && averages;
+    const Verdict verdict = kit::is_float16<T> && is_mean ? sum.verdict({dtype_of<kit::Wide<T>>})
+                                                          : sum.verdict({dtype_of<T>});
+    if (kit::is_float<T> && (!verdict.decided || force_exact || averages != is_mean)) return false;
+    result = is_mean ? finish(verdict.bits, count) : from_bits<T>(verdict.bits);
     return true;
   }
 

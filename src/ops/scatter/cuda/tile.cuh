@@ -8,6 +8,7 @@
 #include "ops/scatter/cuda/indices.cuh"
 #include "ops/scatter/cuda/tile_plan.hpp"
 #include "traverse/nest_map.hpp"
+#include "traverse/opaque.cuh"
 
 namespace gridstride::detail {
 
@@ -33,6 +34,29 @@ struct PointBox {
   }
 };
 
+/// How a block's threads walk a box: 2^inner_bits of them lie along `inner`, 2^along_bits such
+/// groups along `along`, and the rest take different "strips". A strip is the fibers of one such
+/// group, and each value of `outer` has 2^strip_bits of them.
+struct BoxWalk {
+  int inner_bits;
+  int along_bits;
+  int strip_bits;
+
+  __device__ int first_strip() const {
+    return static_cast<int>(threadIdx.x) >> (inner_bits + along_bits);
+  }
+  __device__ int strip_step() const {
+    return static_cast<int>(blockDim.x) >> (inner_bits + along_bits);
+  }
+  /// This thread's first point in a strip.
+  __device__ TilePoint point(int strip) const {
+    const auto low = [](int value, int bits) { return value & ((1 << bits) - 1); };
+    const auto thread = static_cast<int>(threadIdx.x);
+    return {strip >> strip_bits, low(thread >> inner_bits, along_bits),
+            low(strip, strip_bits) << inner_bits | low(thread, inner_bits)};
+  }
+};
+
 /// A `ScatterTilePlan` as a kernel's argument. All its strides are in bytes.
 struct Tiling {
   IndexReader indices;
@@ -54,6 +78,7 @@ struct Tiling {
   /// range, the key is also its slot.
   PointBox entry_box;
   PointBox key_box;
+  BoxWalk entry_walk;
   unsigned entries;
   unsigned slots;
   TileLayout layout;
@@ -95,68 +120,83 @@ struct ScatterTilePlace {
   }
 };
 
-/// This block's tile. Its place is in shared memory, where it takes no registers.
-struct Tile {
-  const Tiling& tiling;
-  const ScatterTilePlace& place;
-
-  __device__ bool has_fiber(const TilePoint& point) const {
-    return point.outer < place.extent.outer && point.inner < place.extent.inner;
-  }
-
-  template <class T>
-  __device__ T* at(Scatter::Operand operand, const TilePoint& point) const {
-    const TilePoint& strides = tiling.strides[operand];
-    // A tile spans less than 2 GiB of `source` and `index`, but its destinations may lie far apart.
-    const bool is_near = operand == Scatter::source || operand == Scatter::index;
-    const int across = point.outer * strides.outer + point.inner * strides.inner;
-    std::byte* const address =
-        place.origins[operand] + (is_near ? across + point.along * strides.along
-                                          : across + std::int64_t{point.along} * strides.along);
-    __builtin_assume(__isGlobal(address));
-    return reinterpret_cast<T*>(address);
-  }
-};
-
 /// A block's shared memory.
-struct TileMemory {
+class TileMemory {
+ public:
   struct Counts {
-    unsigned members;
-    unsigned used;
+    /// The number of members in the high half, and that of used slots in the low.
+    unsigned listed;
     unsigned heavy;
     std::uint16_t heavy_slots[max_heavy_lists];
   };
 
-  const TileLayout& layout;
+  /// The compiler would otherwise work out the base address again before each access.
+  __device__ explicit TileMemory(const TileLayout& layout) : layout_(layout) {
+    extern __shared__ uint4 tile_bytes[];
+    base_ = opaque(static_cast<int>(__cvta_generic_to_shared(tile_bytes)));
+  }
 
   __device__ static Counts& counts() {
     __shared__ Counts own;
     return own;
   }
   /// For each slot: its list's length in the low half and, once placed, its end in the high half.
-  __device__ static unsigned* lists() { return at<unsigned>(0); }
-  /// For a hash table: each slot's key, and the slots that have one.
-  __device__ unsigned* keys() const { return at<unsigned>(layout.keys); }
-  __device__ std::uint16_t* used() const { return at<std::uint16_t>(layout.used); }
+  __device__ unsigned* lists() const { return at<unsigned>(0); }
+  /// For a hash table: each slot's key.
+  __device__ unsigned* keys() const { return at<unsigned>(layout_.keys); }
+  /// Unless the tile copies its input: the slots that have a list.
+  __device__ std::uint16_t* used() const { return at<std::uint16_t>(layout_.used); }
   /// The lists, end to end. A member is the position of a row, or else the number of an entry.
-  __device__ std::uint16_t* members() const { return at<std::uint16_t>(layout.members); }
+  __device__ std::uint16_t* members() const { return at<std::uint16_t>(layout_.members); }
   /// Each entry's term, unless the entries are rows.
   template <class T>
   __device__ T* terms() const {
-    return at<T>(layout.terms);
+    return at<T>(layout_.terms);
   }
   /// Each entry's slot. Once the entries are placed, the warps post their sums here.
-  __device__ std::uint16_t* slots() const { return at<std::uint16_t>(layout.slots); }
+  __device__ std::uint16_t* slots() const { return at<std::uint16_t>(layout_.slots); }
   template <class Sum>
   __device__ Sum* posted() const {
-    return at<Sum>(layout.slots);
+    return at<Sum>(layout_.slots);
   }
 
  private:
   template <class T>
-  __device__ static T* at(int offset) {
-    extern __shared__ uint4 tile_bytes[];
-    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(tile_bytes) + offset);
+  __device__ T* at(int offset) const {
+    return static_cast<T*>(__cvta_shared_to_generic(static_cast<unsigned>(base_ + offset)));
+  }
+
+  const TileLayout& layout_;
+  int base_;
+};
+
+/// This block's tile. Its place is in shared memory, where it takes no registers.
+struct Tile {
+  const Tiling& tiling;
+  const ScatterTilePlace& place;
+  TileMemory memory;
+
+  __device__ bool has_fiber(const TilePoint& point) const {
+    return point.outer < place.extent.outer && point.inner < place.extent.inner;
+  }
+
+  /// The address of a fiber's first position or destination.
+  __device__ std::byte* fiber(Scatter::Operand operand, const TilePoint& point) const {
+    const TilePoint& strides = tiling.strides[operand];
+    return opaque(place.origins[operand] +
+                  (point.outer * strides.outer + point.inner * strides.inner));
+  }
+
+  template <class T>
+  __device__ T* at(Scatter::Operand operand, std::byte* fiber, int along) const {
+    // Left to itself, the compiler widens the stride once, and then multiplies in 64 bits.
+    std::int64_t offset = 0;
+    asm("mul.wide.s32 %0, %1, %2;" : "=l"(offset) : "r"(along), "r"(tiling.strides[operand].along));
+    return reinterpret_cast<T*>(fiber + offset);
+  }
+
+  __device__ std::byte* destination(Scatter::Operand operand, const TilePoint& point) const {
+    return at<std::byte>(operand, fiber(operand, point), point.along);
   }
 };
 

@@ -1,95 +1,98 @@
 // The first half of a tile's work: a counting sort of its entries by slot, in shared memory.
 #pragma once
 
-#include <cooperative_groups.h>
-#include <cooperative_groups/scan.h>
-
+#include "ops/scatter/cuda/key_table.cuh"
+#include "ops/scatter/cuda/places.cuh"
 #include "ops/scatter/cuda/tile.cuh"
 
 namespace gridstride::detail {
 
 inline constexpr std::uint16_t no_slot = 0xffff;
-inline constexpr std::uint32_t no_key = 0xffffffff;
+
+__device__ inline KeyTable keys_of(const Tile& tile) {
+  return {tile.memory.keys(), tile.tiling.slots};
+}
 
 /// The slot of a key in the hash table, which gives it one if it has none, or `no_slot` if another
 /// block owns the key.
 __device__ inline unsigned hashed_slot(const Tile& tile, unsigned key) {
-  // Fibonacci hashing. The leading bits choose the part, and the following ones the slot.
-  const std::uint64_t hash = std::uint64_t{key * 0x9e3779b9U} * tile.tiling.parts.value();
+  // The hash's leading bits choose the part, and the following ones the slot.
+  const std::uint64_t hash = std::uint64_t{hash_of(key)} * tile.tiling.parts.value();
   if (hash >> 32 != tile.place.part) return no_slot;
-  const TileMemory memory{tile.tiling.layout};
-  unsigned slot = __umulhi(static_cast<unsigned>(hash), tile.tiling.slots);
-  unsigned owner = atomicCAS(&memory.keys()[slot], no_key, key);
-  while (owner != no_key && owner != key) {
-    if (++slot == tile.tiling.slots) slot = 0;
-    owner = atomicCAS(&memory.keys()[slot], no_key, key);
-  }
-  if (owner == no_key) memory.used()[atomicAdd(&memory.counts().used, 1)] = slot;
-  return slot;
+  return keys_of(tile).claim(key, static_cast<std::uint32_t>(hash)).slot;
 }
 
 /// Reads the entries, and counts them in their slots.
-template <class T, bool HasRows>
+template <class T, bool HasRows, bool IsHashed>
 __device__ void count_entries(const Tile& tile) {
   constexpr int items = 4;  // more hide more latency, and take more registers
   const Tiling& tiling = tile.tiling;
-  const TileMemory memory{tiling.layout};
+  const TileMemory& memory = tile.memory;
+  const auto positions = static_cast<int>(tiling.entry_box.along.value());
+  const BoxWalk& walk = tiling.entry_walk;
+  const int step = 1 << walk.along_bits;
+  const int inner_bits = tiling.entry_box.inner_bits;
+  const int first_index = tile.place.first;
   std::int64_t bad = 0;
-  for (unsigned first = threadIdx.x; first < tiling.entries; first += items * blockDim.x) {
-    unsigned first_keys[items];
-    std::uint64_t indices[items];
-    [[maybe_unused]] T terms[items];
+  for (int strip = walk.first_strip(); strip < tiling.tile_outer << walk.strip_bits;
+       strip += walk.strip_step()) {
+    const TilePoint point = walk.point(strip);
+    // A fiber past the tensor's end reads the tile's first, and has no destinations.
+    const bool exists = tile.has_fiber(point);
+    const unsigned destinations = exists ? tile.place.extent.along : 0;
+    std::byte* const index = tile.fiber(Scatter::index, exists ? point : TilePoint{});
+    [[maybe_unused]] std::byte* const source =
+        HasRows ? nullptr : tile.fiber(Scatter::source, exists ? point : TilePoint{});
+    const unsigned first_key = tiling.key_box.number({point.outer, 0, point.inner});
+    const unsigned first_entry = tiling.entry_box.number({point.outer, 0, point.inner});
+    for (int first = point.along; first < positions; first += items * step) {
+      std::uint64_t indices[items];
+      [[maybe_unused]] T terms[items];
 #pragma unroll
-    for (int item = 0; item < items; ++item) {
-      // A point that is past the last entry, or past the tensor's end, reads the tile's first.
-      TilePoint point = tiling.entry_box.point(first + item * blockDim.x);
-      const bool exists = tile.has_fiber(point);
-      first_keys[item] = exists ? tiling.key_box.number({point.outer, 0, point.inner}) : no_key;
-      if (!exists) point = {};
-      indices[item] = tiling.indices.load_at(tile.at<void>(Scatter::index, point));
-      if constexpr (!HasRows) terms[item] = *tile.at<T>(Scatter::source, point);
-    }
-#pragma unroll
-    for (int item = 0; item < items; ++item) {
-      const unsigned entry = first + item * blockDim.x;
-      if (entry >= tiling.entries) break;
-      const auto along =
-          static_cast<unsigned>(tiling.indices.resolve(indices[item], bad) - tile.place.first);
-      unsigned slot = no_slot;
-      if (first_keys[item] != no_key && along < static_cast<unsigned>(tile.place.extent.along)) {
-        slot = first_keys[item] + (along << tiling.key_box.inner_bits);
-        if (tiling.is_hashed) slot = hashed_slot(tile, slot);
+      for (int item = 0; item < items; ++item) {
+        const int position = kit::min(first + item * step, positions - 1);
+        indices[item] = tiling.indices.load_at(tile.at<void>(Scatter::index, index, position));
+        if constexpr (!HasRows) terms[item] = *tile.at<T>(Scatter::source, source, position);
       }
-      if (slot != no_slot) atomicAdd(&memory.lists()[slot], 1);
-      memory.slots()[entry] = slot;
-      if constexpr (!HasRows) memory.terms<T>()[entry] = terms[item];
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        const int position = first + item * step;
+        if (position >= positions) break;
+        const auto along =
+            static_cast<unsigned>(tiling.indices.resolve(indices[item], bad) - first_index);
+        unsigned slot = along < destinations ? first_key + (along << inner_bits) : no_slot;
+        if (IsHashed && along < destinations) slot = hashed_slot(tile, slot);
+        if (slot != no_slot) atomicAdd(&memory.lists()[slot], 1);
+        const unsigned entry = first_entry + (position << inner_bits);
+        memory.slots()[entry] = slot;
+        if constexpr (!HasRows) memory.terms<T>()[entry] = terms[item];
+      }
     }
   }
   if (tile.place.part == 0) tiling.indices.report(bad);
 }
 
-/// Gives each list its start, with a prefix sum over four slots a lane. The warps' runs of lists
-/// follow each other in any order.
-__device__ inline void start_lists(const Tiling& tiling) {
-  namespace cg = cooperative_groups;
-  const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
-  const unsigned quads = kit::ceil_div(tiling.slots, 4U);
-  auto* const lists = reinterpret_cast<uint4*>(TileMemory::lists());
-  for (unsigned quad = threadIdx.x; quad - warp.thread_rank() < quads; quad += blockDim.x) {
+/// Gives each list its start, and notes the used slots, with one prefix sum over four slots a lane.
+__device__ inline void start_lists(const Tile& tile) {
+  const unsigned quads = kit::ceil_div(tile.tiling.slots, 4U);
+  auto* const lists = reinterpret_cast<uint4*>(tile.memory.lists());
+  for (unsigned quad = threadIdx.x; quad - lane_of_warp() < quads; quad += blockDim.x) {
     const uint4 own = quad < quads ? lists[quad] : uint4{};
-    const unsigned length = own.x + own.y + own.z + own.w;
-    if (!warp.any(length != 0)) continue;
-    const unsigned up_to_own = cg::inclusive_scan(warp, length);
-    unsigned start = 0;
-    if (warp.thread_rank() == kit::warp_size - 1)
-      start = atomicAdd(&TileMemory::counts().members, up_to_own);
-    start = warp.shfl(start, kit::warp_size - 1) + up_to_own - length;
-    const auto started = [&](unsigned list) {
-      start += list;
-      return (start - list) << 16 | list;
+    const auto listed_by = [](unsigned length) { return length << 16 | kit::min(length, 1U); };
+    const unsigned listed =
+        listed_by(own.x) + listed_by(own.y) + listed_by(own.z) + listed_by(own.w);
+    if (!__any_sync(all_lanes, listed != 0)) continue;
+    unsigned before = take_places(&TileMemory::counts().listed, listed);
+    const auto start = [&](unsigned slot, unsigned length) {
+      if (length > 0 && !tile.tiling.copies_input) tile.memory.used()[before % 0x10000] = slot;
+      const unsigned list = (before & 0xffff0000) | length;
+      before += listed_by(length);
+      return list;
     };
-    if (quad < quads)
-      lists[quad] = {started(own.x), started(own.y), started(own.z), started(own.w)};
+    if (listed != 0) {
+      lists[quad] = {start(4 * quad, own.x), start(4 * quad + 1, own.y), start(4 * quad + 2, own.z),
+                     start(4 * quad + 3, own.w)};
+    }
   }
 }
 
@@ -97,21 +100,20 @@ __device__ inline void start_lists(const Tiling& tiling) {
 template <class T, bool HasRows>
 __device__ void make_lists(const Tile& tile) {
   const Tiling& tiling = tile.tiling;
-  const TileMemory memory{tiling.layout};
+  const TileMemory& memory = tile.memory;
 
   // 1. Empty the slots, four at a time.
   for (unsigned quad = threadIdx.x; 4 * quad < tiling.slots; quad += blockDim.x) {
     reinterpret_cast<uint4*>(memory.lists())[quad] = {};
-    if (tiling.is_hashed)
-      reinterpret_cast<uint4*>(memory.keys())[quad] = {no_key, no_key, no_key, no_key};
+    if (tiling.is_hashed) reinterpret_cast<uint4*>(memory.keys())[quad] = {};
   }
-  if (threadIdx.x == 0) memory.counts().members = memory.counts().used = memory.counts().heavy = 0;
+  if (threadIdx.x == 0) memory.counts().listed = memory.counts().heavy = 0;
   __syncthreads();
 
   // 2. Count, and find where each list starts.
-  count_entries<T, HasRows>(tile);
+  tiling.is_hashed ? count_entries<T, HasRows, true>(tile) : count_entries<T, HasRows, false>(tile);
   __syncthreads();
-  start_lists(tiling);
+  start_lists(tile);
   __syncthreads();
 
   // 3. Place each entry in its list.

@@ -72,6 +72,24 @@ void split_axes(const Scatter& scatter, ScatterTilePlan& plan) {
   plan.rest.simplify();
 }
 
+/// The base-2 logarithm of the threads to put along fibers of this length, where 2^inner_bits
+/// others lie beside each.
+int choose_position_bits(const ScatterTilePlan& plan, int inner_bits, std::int64_t length) {
+  constexpr int least_neighbour_bits = 3;  // so many neighbouring threads fill a sector
+  constexpr int fiber_cost = 2;            // of finding a fiber, in steps along it
+  const int most = std::min(plan.thread_bits() - inner_bits, kit::bit_width(length - 1));
+  if (most <= 0) return 0;
+  const auto cost = [&](int bits) {
+    return kit::ceil_div(plan.tile_outer, plan.launch.threads >> (inner_bits + bits)) *
+           (fiber_cost + kit::ceil_div(length, std::int64_t{1} << bits));
+  };
+  int best = most;
+  for (int bits = most - 1; bits >= std::max(least_neighbour_bits - inner_bits, 0); --bits) {
+    if (cost(bits) < cost(best)) best = bits;
+  }
+  return best;
+}
+
 /// Completes a plan whose tile has its fibers, and says whether the device can run it.
 bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTilePlan& plan) {
   // 1. Share out the destinations: so that they fit, and further while threads and blocks are idle.
@@ -103,13 +121,14 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTi
   plan.launch.blocks = tiles * plan.parts;
   const bool has_many_tiles = plan.launch.blocks > wanted_blocks && entries <= usual_tile_size;
   plan.launch.threads = has_many_tiles ? max_tile_threads / 2 : max_tile_threads;
+  plan.position_bits = choose_position_bits(plan, plan.lane_bits - row_bits, scatter.along.size);
 
   // 2. Lay out shared memory.
   int bytes = 0;
   const auto place = [&](int size) { return std::exchange(bytes, bytes + round_up(size, 16)); };
   place(4 * plan.slots);
   plan.layout.keys = place(plan.is_hashed ? 4 * plan.slots : 0);
-  plan.layout.used = place(plan.is_hashed ? 2 * plan.entries : 0);
+  plan.layout.used = place(plan.copies_input ? 0 : 2 * std::min(plan.entries, plan.slots));
   plan.layout.members = place(2 * plan.entries);
   plan.layout.terms = place(plan.has_rows ? 0 : size_of(scatter.dtype) * plan.entries);
   const int posted = (plan.launch.threads / kit::warp_size) << row_bits;
@@ -121,12 +140,18 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTi
 
 }  // namespace
 
+bool saves_copy(const Scatter& scatter) {
+  // A separate copy is faster than a tile at the destinations that get no term.
+  const bool is_small = scatter.keys.count() * scatter.columns.count() <= small_elements;
+  return !scatter.is_in_place && scatter.reaches_all &&
+         (is_small || scatter.limit / 2 <= scatter.along.size);
+}
+
 std::optional<ScatterTilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,
                                           const kit::DeviceLimits& device) {
   const std::int64_t positions = scatter.along.size;
   if (positions > max_tile_entries) return std::nullopt;
-  ScatterTilePlan plan{.is_hashed = is_hashed,
-                       .copies_input = !is_hashed && !scatter.is_in_place && scatter.reaches_all};
+  ScatterTilePlan plan{.is_hashed = is_hashed, .copies_input = !is_hashed && saves_copy(scatter)};
   split_axes(scatter, plan);
   plan.has_rows = plan.inner.size > 1 && plan.inner.strides[Scatter::index] == 0;
   const int row_bits =

@@ -16,6 +16,10 @@
 
 namespace gridstride::detail {
 
+/// Up to this many elements, launches cost more than memory does. Beyond it, 16-byte accesses to
+/// long rows, and a separate copy of the input, pay for theirs.
+inline constexpr std::int64_t small_elements = 1 << 22;
+
 /// A block has at most this many threads. More shorten a small call; fewer let the phases of
 /// different tiles overlap.
 inline constexpr int max_tile_threads = 512;
@@ -68,14 +72,22 @@ struct ScatterTilePlan {
   std::int64_t parts;
   int range;
 
+  /// A thread reads one fiber while it can, since its addresses then only advance. 2 to this
+  /// power of threads lie along a fiber's positions.
+  int position_bits;
+
   /// Of a full tile.
   int entries;
   int slots;
   TileLayout layout;
   kit::LaunchPlan launch;
 
+  int thread_bits() const { return kit::bit_width(launch.threads - 1); }
   int tile_inner() const { return (has_rows ? tile_columns : 1) << lane_bits; }
 };
+
+/// Whether a tile with a range of destinations should copy the input as it goes.
+bool saves_copy(const Scatter& scatter);
 
 /// None if a fiber does not fit in a block, or a stride or a count in 32 bits.
 std::optional<ScatterTilePlan> plan_tiles(const Scatter& scatter, bool is_hashed,

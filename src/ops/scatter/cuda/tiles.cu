@@ -58,79 +58,87 @@ class Destination {
     return threadIdx.x & ((1U << team_bits(tiling)) - 1);
   }
 
-  __device__ Destination(const Tile& tile, unsigned slot) : tile_(tile) {
+  /// What is found once for each destination.
+  struct Place {
+    TilePoint point;
+    unsigned list;
+    std::byte* out;
+  };
+
+  __device__ static Place place_of(const Tile& tile, unsigned slot) {
     const Tiling& tiling = tile.tiling;
-    const TileMemory memory{tiling.layout};
-    point_ = tiling.key_box.point(tiling.is_hashed ? memory.keys()[slot] : slot);
-    if constexpr (HasRows) point_.inner = static_cast<int>(lane(tiling));
-    const unsigned list = memory.lists()[slot];
-    length_ = static_cast<int>(list % 0x10000);
-    members_ = memory.members() + (list >> 16) - length_;
+    TilePoint point = tiling.key_box.point(tiling.is_hashed ? keys_of(tile).key_in(slot) : slot);
+    if constexpr (HasRows) point.inner = static_cast<int>(lane(tiling));
+    return {point, tile.memory.lists()[slot], tile.destination(Scatter::out, point)};
   }
 
-  __device__ int length() const { return length_; }
+  __device__ Destination(const Tile& tile, const Place& place)
+      : tile_(tile), point_(place.point), list_(place.list), out_(place.out) {}
+  __device__ Destination(const Tile& tile, unsigned slot)
+      : Destination(tile, place_of(tile, slot)) {}
 
-  /// Whether this thread has any result to write.
-  __device__ bool is_written() const {
-    return length_ > 0 ? has_column(0)
-                       : tile_.tiling.copies_input && tile_.has_fiber(point_) &&
-                             point_.along < tile_.place.extent.along;
+  __device__ int length() const { return static_cast<int>(list_ % 0x10000); }
+
+  /// For a slot with no list: whether it is past the tensor's end.
+  __device__ bool is_outside() const {
+    return !tile_.has_fiber(point_) || point_.along >= tile_.place.extent.along;
   }
 
   __device__ bool has_column(int j) const {
-    return !HasRows || column(j).inner < tile_.place.extent.inner;
+    return !HasRows || point_.inner + (j << team_bits(tile_.tiling)) < tile_.place.extent.inner;
   }
 
   __device__ T old_value(int j) const {
-    if (tile_.tiling.data[Scatter::input] == nullptr || !has_column(j)) return T{};
-    return *tile_.at<T>(Scatter::input, column(j));
+    if (!has_column(j)) return T{};
+    if (!tile_.tiling.copies_input) return column(Scatter::out, out_, j);
+    if (tile_.tiling.data[Scatter::input] == nullptr) return T{};
+    return column(Scatter::input, tile_.destination(Scatter::input, point_), j);
   }
 
-  /// Adds alpha times the terms first, first + stride, ...
+  /// Adds alpha times the terms first, first + stride, ..., with `Items` of each column in flight.
+  template <int Items>
   __device__ void add_terms(Sum (&sums)[width], kit::Wide<T> alpha, int first, int stride) const {
-    constexpr int items = 4;  // terms of each column in flight, in a long list
+    if constexpr (Items > 1) {
 #pragma unroll 1
-    for (; first + (items - 1) * stride < length_; first += items * stride)
-      add_batch<items>(sums, alpha, first, stride);
+      for (; first + (Items - 1) * stride < length(); first += Items * stride)
+        add_batch<Items>(sums, alpha, first, stride);
+    }
 #pragma unroll 1
-    for (; first < length_; first += stride) add_batch<1>(sums, alpha, first, stride);
+    for (; first < length(); first += stride) add_batch<1>(sums, alpha, first, stride);
   }
 
   /// The result in column j, given bounds on the sum of its terms. Returns whether they decide it.
   __device__ bool decide(const ResultRule<T>& rule, Sum sum, T& value) const {
     sum.add(kit::widen(value));
-    return length_ == 0 || rule.decide(sum, length_, value);
+    return length() == 0 || rule.template decide<HasRows>(sum, length(), value);
   }
 
-  __device__ void store(int j, T result) const { *tile_.at<T>(Scatter::out, column(j)) = result; }
+  __device__ void store(int j, T result) const { column(Scatter::out, out_, j) = result; }
 
   __device__ void store_carefully(const ResultRule<T>& rule, int j) const {
     if constexpr (kit::is_float<T>) {
-      const List list{members_, length_, terms(j),
+      const List list{members(), length(), reinterpret_cast<const std::byte*>(&term(0, j)),
                       HasRows ? tile_.tiling.strides[Scatter::source].along : int{sizeof(T)}};
       store(j, sum_carefully(rule, list, old_value(j)));
     }
   }
 
  private:
-  __device__ TilePoint column(int j) const {
-    return {point_.outer, point_.along, point_.inner + (j << team_bits(tile_.tiling))};
+  __device__ T& column(Scatter::Operand operand, std::byte* first, int j) const {
+    const int across = (j << team_bits(tile_.tiling)) * tile_.tiling.strides[operand].inner;
+    return *reinterpret_cast<T*>(first + across);
   }
 
-  __device__ const std::byte* terms(int j) const {
-    if constexpr (HasRows) {
-      return tile_.at<std::byte>(Scatter::source, {point_.outer, 0, column(j).inner});
-    } else {
-      return TileMemory{tile_.tiling.layout}.terms<std::byte>();
-    }
+  __device__ const std::uint16_t* members() const {
+    return tile_.memory.members() + (static_cast<int>(list_ >> 16) - length());
   }
 
-  __device__ T term(int member, int j) const {
+  __device__ const T& term(int member, int j) const {
     if constexpr (HasRows) {
-      if (!has_column(j)) return T{};
-      return *tile_.at<T>(Scatter::source, {point_.outer, member, column(j).inner});
+      std::byte* const fiber = tile_.fiber(Scatter::source, point_);
+      return column(Scatter::source, tile_.at<std::byte>(Scatter::source, fiber, member), j);
     } else {
-      return TileMemory{tile_.tiling.layout}.terms<T>()[member];
+      return tile_.memory.terms<T>()[member];
     }
   }
 
@@ -139,9 +147,9 @@ class Destination {
     T loaded[Items][width];
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
-      const int member = members_[first + item * stride];
+      const int member = members()[first + item * stride];
 #pragma unroll
-      for (int j = 0; j < width; ++j) loaded[item][j] = term(member, j);
+      for (int j = 0; j < width; ++j) loaded[item][j] = has_column(j) ? term(member, j) : T{};
     }
 #pragma unroll
     for (int i = 0; i < Items * width; ++i)
@@ -150,45 +158,81 @@ class Destination {
 
   const Tile& tile_;
   TilePoint point_;
-  int length_;
-  const std::uint16_t* members_;
+  unsigned list_;
+  std::byte* out_;
 };
+
+/// The rows of a list that a thread has in flight. More hide more latency, and take more registers.
+constexpr int rows_in_flight = 4;
 
 /// A team takes each destination. It only notes those with heavy lists.
 template <class T, bool HasRows>
 __device__ void sum_light_lists(const Tile& tile, const ResultRule<T>& rule) {
   using Own = Destination<T, HasRows>;
+  // Single terms are in shared memory, so several destinations must hide the old values' latency.
+  constexpr int items = HasRows ? 1 : 4;
   const Tiling& tiling = tile.tiling;
-  const TileMemory memory{tiling.layout};
-  const unsigned count = tiling.is_hashed ? memory.counts().used : tiling.slots;
-  const auto heavy_square = static_cast<int>(heavy_list_cost * memory.counts().members);
-  const int team_bits = Own::team_bits(tiling);
-  for (unsigned i = threadIdx.x >> team_bits; i < count; i += blockDim.x >> team_bits) {
-    const unsigned slot = tiling.is_hashed ? memory.used()[i] : i;
-    const Own destination(tile, slot);
-    if (!destination.is_written()) continue;
-    if (destination.length() * destination.length() > heavy_square) {
-      if (Own::lane(tiling) == 0)
-        memory.counts().heavy_slots[atomicAdd(&memory.counts().heavy, 1)] = slot;
-      continue;
+  const unsigned listed = TileMemory::counts().listed;
+  const unsigned count = tiling.copies_input ? tiling.slots : listed % 0x10000;
+  const auto longest =
+      static_cast<int>(sqrtf(static_cast<float>(heavy_list_cost * (listed >> 16))));
+  const unsigned teams = blockDim.x >> Own::team_bits(tiling);
+  for (unsigned first = threadIdx.x >> Own::team_bits(tiling); first < count;
+       first += items * teams) {
+    const auto slot_of = [&](int item) -> unsigned {
+      const unsigned i = kit::min(first + item * teams, count - 1);
+      return tiling.copies_input ? i : tile.memory.used()[i];
+    };
+
+    // 1. Load the old values.
+    typename Own::Place places[items];
+    T values[items][Own::width];
+    bool is_written[items];
+#pragma unroll
+    for (int item = 0; item < items; ++item) {
+      places[item] = Own::place_of(tile, slot_of(item));
+      const Own destination(tile, places[item]);
+      is_written[item] =
+          first + item * teams < count && (!tiling.copies_input || !destination.is_outside());
+#pragma unroll
+      for (int j = 0; j < Own::width; ++j)
+        values[item][j] = is_written[item] ? destination.old_value(j) : T{};
     }
-    T values[Own::width];
+
+    // 2. Sum the lists, and store the results that their bounds decide.
+    unsigned left = 0;
 #pragma unroll
-    for (int j = 0; j < Own::width; ++j) values[j] = destination.old_value(j);
-    typename Own::Sum sums[Own::width] = {};
-    destination.add_terms(sums, rule.alpha, 0, 1);
-    unsigned undecided = 0;
+    for (int item = 0; item < items; ++item) {
+      const Own destination(tile, places[item]);
+      if (!is_written[item]) continue;
+      if (destination.length() > longest) {
+        left |= 1U << item * Own::width;
+        continue;
+      }
+      typename Own::Sum sums[Own::width] = {};
+      destination.template add_terms<HasRows ? rows_in_flight : 1>(sums, rule.alpha, 0, 1);
 #pragma unroll
-    for (int j = 0; j < Own::width; ++j) {
-      if (!destination.has_column(j)) break;
-      if (destination.decide(rule, sums[j], values[j])) {
-        destination.store(j, values[j]);
-      } else {
-        undecided |= 1U << j;
+      for (int j = 0; j < Own::width; ++j) {
+        if (!destination.has_column(j)) break;
+        if (destination.decide(rule, sums[j], values[item][j])) {
+          destination.store(j, values[item][j]);
+        } else {
+          left |= 1U << (item * Own::width + j);
+        }
       }
     }
-    for (; undecided != 0; undecided &= undecided - 1)
-      destination.store_carefully(rule, __ffs(static_cast<int>(undecided)) - 1);
+
+    // 3. See to the rest, which is rare.
+    for (; left != 0; left &= left - 1) {
+      const int bit = __ffs(static_cast<int>(left)) - 1;
+      const unsigned slot = slot_of(bit / Own::width);
+      const Own destination(tile, slot);
+      if (destination.length() <= longest) {
+        destination.store_carefully(rule, bit % Own::width);
+      } else if (Own::lane(tiling) == 0) {
+        TileMemory::counts().heavy_slots[atomicAdd(&TileMemory::counts().heavy, 1)] = slot;
+      }
+    }
   }
 }
 
@@ -200,15 +244,16 @@ __device__ void sum_heavy_lists(const Tile& tile, const ResultRule<T>& rule) {
   using Sum = typename Own::Sum;
   static_assert(sizeof(Sum) <= (std::is_same_v<T, double> ? 32 : 16), "see `bounds_bytes`");
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
-  const TileMemory memory{tile.tiling.layout};
+  const TileMemory& memory = tile.memory;
   Sum* const posted = memory.posted<Sum>();
   const int team_bits = Own::team_bits(tile.tiling);
   const unsigned team = 1U << team_bits;
   for (unsigned i = 0; i < memory.counts().heavy; ++i) {
     const Own destination(tile, memory.counts().heavy_slots[i]);
     Sum sums[Own::width] = {};
-    destination.add_terms(sums, rule.alpha, static_cast<int>(threadIdx.x >> team_bits),
-                          static_cast<int>(blockDim.x >> team_bits));
+    destination.template add_terms<rows_in_flight>(sums, rule.alpha,
+                                                   static_cast<int>(threadIdx.x >> team_bits),
+                                                   static_cast<int>(blockDim.x >> team_bits));
 #pragma unroll 1
     for (int j = 0; j < Own::width; ++j) {
       // Combine the teams' bounds within each warp, and then in the first team.
@@ -239,7 +284,7 @@ __global__ void __launch_bounds__(max_tile_threads, tile_blocks(HasRows))
     tile_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ ResultRule<T> rule) {
   __shared__ ScatterTilePlace place;
   if (threadIdx.x == 0) place.find(tiling);  // `make_lists` has a barrier before it reads this
-  const Tile tile{tiling, place};
+  const Tile tile{tiling, place, TileMemory(tiling.layout)};
   make_lists<T, HasRows>(tile);
   sum_light_lists<T, HasRows>(tile, rule);
   __syncthreads();
@@ -251,8 +296,6 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan
     return kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(value));
   };
   const auto in_bytes = [&](LoopNest::Axis axis) {
-    // After a copy, the old values are those in `out`.
-    if (!plan.copies_input) axis.strides[Scatter::input] = axis.strides[Scatter::out];
     for (int k = 0; k < Scatter::operands; ++k)
       axis.strides[k] *= size_of(k == Scatter::index ? scatter.index_dtype : scatter.dtype);
     return axis;
@@ -260,6 +303,7 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan
   LoopNest rest = plan.rest;
   for (int axis = 0; axis < rest.rank; ++axis) rest.axes[axis] = in_bytes(rest.axes[axis]);
   const int inner_bits = plan.has_rows ? 0 : plan.lane_bits;
+  const int strip_inner_bits = std::min(inner_bits, plan.thread_bits());
   Tiling tiling{
       .indices = IndexReader(call, scatter),
       .rest = NestMap<Scatter::operands>(rest),
@@ -274,6 +318,7 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan
       .lane_bits = plan.lane_bits,
       .entry_box = {divisor(scatter.along.size), inner_bits},
       .key_box = {divisor(plan.is_hashed ? scatter.limit : plan.range), inner_bits},
+      .entry_walk = {strip_inner_bits, plan.position_bits, inner_bits - strip_inner_bits},
       .entries = static_cast<unsigned>(plan.entries),
       .slots = static_cast<unsigned>(plan.slots),
       .layout = plan.layout,
@@ -288,7 +333,7 @@ Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan
   };
   set(Scatter::source, scatter.source_data);
   set(Scatter::index, scatter.index_data);
-  set(Scatter::input, plan.copies_input ? scatter.input_data : scatter.out_data);
+  set(Scatter::input, scatter.input_data);
   set(Scatter::out, scatter.out_data);
   return tiling;
 }

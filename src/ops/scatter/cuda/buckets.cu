@@ -1,0 +1,494 @@
+// Groups a scatter's entries by a counting sort in two steps: first by bucket, and then by slot
+// within each. Every scattered access of both goes to shared memory.
+//
+//   keys               7 2 9 2 3 7 2      here the even keys are one bucket, and the odd another
+//   histogram_kernel   3 | 4              the size of each bucket
+//   deal_kernel        2 2 2|7 9 3 7      a block sorts its chunk, and appends a run to each bucket
+//   group_kernel      [2 2 2|3|7 7|9]     a block groups each bucket
+//
+// Where the payloads are single terms, `group_kernel` also sums the short lists, which it has at
+// hand. Only long and undecided ones then get a record. bucket_plan.hpp defines buckets, slots and
+// chunks.
+#include <cub/block/block_scan.cuh>
+#include <type_traits>
+
+#include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/range.hpp"
+#include "ops/scatter/cuda/grouping.cuh"
+#include "ops/scatter/cuda/places.cuh"
+#include "ops/scatter/cuda/results.cuh"
+
+namespace gridstride::detail {
+namespace {
+
+/// A thread of `group_kernel` sums lists of up to this length. Its warp waits for the longest.
+constexpr std::uint32_t longest_summed = 64;
+
+static_assert(dropped_key == no_counter);
+
+/// A `NestMap` for a nest that `plan_buckets` accepts, with far fewer instructions.
+template <int Operands>
+class NearMap {
+ public:
+  struct Offsets {
+    int of[Operands];
+  };
+
+  explicit NearMap(const LoopNest& nest) : is_flat_(nest.rank == 1) {
+    for (int axis = 0; axis < max_bucket_rank; ++axis) {
+      sizes_[axis] = kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(nest.axes[axis].size));
+      for (int k = 0; k < Operands; ++k)
+        strides_[axis][k] = static_cast<int>(nest.axes[axis].strides[k]);
+    }
+  }
+
+  __device__ Offsets locate(std::uint32_t index) const {
+    Offsets offsets{};
+#pragma unroll
+    for (int axis = 0; axis < max_bucket_rank; ++axis) {
+      const bool is_last = is_flat_ || axis == max_bucket_rank - 1;
+      const auto split =
+          is_last ? kit::DivMod<std::uint32_t>{0, index} : sizes_[axis].divmod(index);
+#pragma unroll
+      for (int k = 0; k < Operands; ++k)
+        offsets.of[k] += static_cast<int>(split.remainder) * strides_[axis][k];
+      if (is_last) break;
+      index = split.quotient;
+    }
+    return offsets;
+  }
+
+ private:
+  bool is_flat_;
+  kit::Divisor<std::uint32_t> sizes_[max_bucket_rank];
+  int strides_[max_bucket_rank][Operands] = {};
+};
+
+/// An `EntryReader` in 32 bits.
+struct NearEntries {
+  NearMap<4> map;
+  IndexReader indices;
+  const void* source;
+  std::uint32_t count;
+  std::uint32_t key_step;
+  std::uint32_t lowest_offset;
+  /// 0 if the payloads are offsets.
+  int term_bytes;
+
+  /// The keys of the entries `first`, `first + blockDim.x`, ..., and their offsets in the source.
+  /// A bad index is kept in `bad`.
+  __device__ void load_keys(std::uint32_t first, std::uint32_t (&keys)[bucket_items],
+                            int (&offsets)[bucket_items], std::int64_t& bad) const {
+    int index_offsets[bucket_items];
+#pragma unroll
+    for (int item = 0; item < bucket_items; ++item) {
+      const auto at = map.locate(kit::min(first + item * blockDim.x, count - 1));
+      keys[item] = at.of[Scatter::key];
+      offsets[item] = at.of[Scatter::source];
+      index_offsets[item] = at.of[Scatter::index];
+    }
+    std::uint64_t loaded[bucket_items];
+    indices.load_all(index_offsets, loaded);
+#pragma unroll
+    for (int item = 0; item < bucket_items; ++item) {
+      const auto index = static_cast<int>(indices.resolve(loaded[item], bad));
+      const bool is_added = index != IndexReader::dropped && first + item * blockDim.x < count;
+      keys[item] = is_added ? keys[item] + index * key_step : dropped_key;
+    }
+  }
+
+  template <class Word>
+  __device__ void load_payloads(const int (&offsets)[bucket_items],
+                                Word (&payloads)[bucket_items]) const {
+    const auto fill = [&](auto payload_at) {
+#pragma unroll
+      for (int item = 0; item < bucket_items; ++item) payloads[item] = payload_at(offsets[item]);
+    };
+    if (term_bytes == sizeof(Word)) {
+      fill([&](int offset) { return static_cast<const Word*>(source)[offset]; });
+    } else if (term_bytes == 2) {
+      fill([&](int offset) { return static_cast<const std::uint16_t*>(source)[offset]; });
+    } else {
+      fill([&](int offset) { return offset - lowest_offset; });
+    }
+  }
+};
+
+struct BucketMemory {
+  /// These two start as zeros: each bucket's size, and the blocks that have added to the sizes.
+  std::uint32_t* sizes;
+  std::uint32_t* finished;
+  /// Where each bucket's next run goes in the arrays below. In the end, that is where it ends.
+  std::uint32_t* cursors;
+  std::uint16_t* slots;
+  std::byte* dealt_payloads;
+  std::byte* grouped_payloads;
+};
+
+template <class T>
+__device__ T* shared_array() {
+  extern __shared__ uint4 bucket_bytes[];
+  return reinterpret_cast<T*>(bucket_bytes);
+}
+
+/// Calls `visit(bucket, exists)` with all lanes of a warp, until every bucket has had a thread.
+template <class Visit>
+__device__ void for_each_bucket(const BucketPlan& plan, Visit visit) {
+  for (int bucket = static_cast<int>(threadIdx.x); bucket - lane_of_warp() < plan.count();
+       bucket += static_cast<int>(blockDim.x))
+    visit(bucket, bucket < plan.count());
+}
+
+__global__ void __launch_bounds__(bucket_threads, 2)
+    histogram_kernel(const __grid_constant__ NearEntries entries, BucketPlan plan,
+                     BucketMemory memory, const __grid_constant__ ListRecords records) {
+  auto* const sizes = shared_array<std::uint32_t>();
+  __shared__ std::uint32_t placed;
+  records.clear();
+  if (threadIdx.x == 0) placed = 0;
+  for (const int bucket : kit::block_stride(plan.count())) sizes[bucket] = 0;
+  __syncthreads();
+
+  // 1. Count this block's entries for each bucket, and add that to the others' counts.
+  std::int64_t bad = 0;
+  constexpr std::uint32_t batch = bucket_items * bucket_threads;
+  for (std::uint32_t first = blockIdx.x * batch + threadIdx.x; first < entries.count;
+       first += gridDim.x * batch) {
+    std::uint32_t keys[bucket_items];
+    int offsets[bucket_items];
+    entries.load_keys(first, keys, offsets, bad);
+#pragma unroll
+    for (const std::uint32_t key : keys) {
+      if (key != dropped_key) atomicAdd(&sizes[plan.map.bucket_of(key)], 1);
+    }
+  }
+  __syncthreads();
+  for (const int bucket : kit::block_stride(plan.count())) {
+    if (sizes[bucket] > 0) atomicAdd(&memory.sizes[bucket], sizes[bucket]);
+  }
+  entries.indices.report(bad);
+
+  // 2. The last block to finish gives each bucket its place.
+  __threadfence();
+  __syncthreads();
+  const bool is_last = threadIdx.x == 0 && atomicAdd(memory.finished, 1) == gridDim.x - 1;
+  if (__syncthreads_or(is_last) == 0) return;
+  __threadfence();
+  for (const int bucket : kit::block_stride(plan.count()))
+    sizes[bucket] = __ldcg(&memory.sizes[bucket]);
+  for_each_bucket(plan, [&](int bucket, bool exists) {
+    const std::uint32_t start = take_places(&placed, exists ? sizes[bucket] : 0);
+    if (exists) memory.cursors[bucket] = start;
+  });
+}
+
+/// One block for each chunk. `Word` is the payloads' type.
+template <class Word>
+__global__ void __launch_bounds__(kit::max_block_threads)
+    deal_kernel(const __grid_constant__ NearEntries entries, BucketPlan plan, BucketMemory memory) {
+  // The chunk, sorted: each entry's payload, and its bucket and slot in the halves of a "label".
+  Word* const payloads = shared_array<Word>();
+  auto* const labels = reinterpret_cast<std::uint32_t*>(payloads + plan.chunk());
+  // For each bucket: the length of its run and then its start, and how far it moves to its place in
+  // memory.
+  std::uint32_t* const runs = labels + plan.chunk();
+  std::uint32_t* const targets = runs + plan.count();
+  __shared__ std::uint32_t placed;
+  if (threadIdx.x == 0) placed = 0;
+  for (const int bucket : kit::block_stride(plan.count())) runs[bucket] = 0;
+
+  // 1. Load the chunk, and rank each entry in its run. `histogram_kernel` has reported bad indices.
+  std::uint32_t own[bucket_items];
+  int offsets[bucket_items];
+  Word loaded[bucket_items];
+  std::uint32_t ranks[bucket_items];
+  std::int64_t bad = 0;
+  entries.load_keys(blockIdx.x * plan.chunk() + threadIdx.x, own, offsets, bad);
+  entries.load_payloads(offsets, loaded);
+  __syncthreads();
+#pragma unroll
+  for (int item = 0; item < bucket_items; ++item) {
+    const std::uint32_t key = own[item];
+    const std::uint32_t bucket = key != dropped_key ? plan.map.bucket_of(key) : no_counter;
+    ranks[item] = take_place(runs, bucket);
+    own[item] = key != dropped_key ? bucket << 16 | plan.map.slot_of(key) : key;
+  }
+  __syncthreads();
+
+  // 2. Give each run its place, in the chunk and in its bucket.
+  for_each_bucket(plan, [&](int bucket, bool exists) {
+    const std::uint32_t length = exists ? runs[bucket] : 0;
+    if (!__any_sync(all_lanes, length > 0)) return;
+    const std::uint32_t target = length > 0 ? atomicAdd(&memory.cursors[bucket], length) : 0;
+    const std::uint32_t start = take_places(&placed, length);
+    if (length == 0) return;
+    runs[bucket] = start;
+    targets[bucket] = target - start;
+  });
+  __syncthreads();
+
+  // 3. Sort the chunk.
+#pragma unroll
+  for (int item = 0; item < bucket_items; ++item) {
+    if (own[item] == dropped_key) continue;
+    const std::uint32_t place = runs[own[item] >> 16] + ranks[item];
+    labels[place] = own[item];
+    payloads[place] = loaded[item];
+  }
+  __syncthreads();
+
+  // 4. Write the runs.
+#pragma unroll
+  for (int item = 0; item < bucket_items; ++item) {
+    const std::uint32_t place = item * blockDim.x + threadIdx.x;
+    if (place >= placed) break;
+    const std::uint32_t target = targets[labels[place] >> 16] + place;
+    memory.slots[target] = static_cast<std::uint16_t>(labels[place]);
+    reinterpret_cast<Word*>(memory.dealt_payloads)[target] = payloads[place];
+  }
+}
+
+template <class T>
+struct GroupArguments {
+  BucketPlan plan;
+  BucketMemory memory;
+  ListRecords records;
+  /// Null unless the payloads are the terms.
+  T* out;
+  NearMap<2> keys;
+  ResultRule<T> rule;
+};
+
+/// One bucket's lists, as a block groups them.
+template <class Word>
+struct Bucket {
+  std::uint32_t start;
+  std::uint32_t size;
+  /// For each slot: its list's length, then its start, and at last its end.
+  std::uint32_t* ends;
+  /// The slots that have a list.
+  std::uint16_t* used;
+  std::uint32_t used_count;
+  /// In shared memory if they fit.
+  Word* payloads;
+
+  /// Every thread of the block must construct it.
+  __device__ Bucket(const BucketPlan& plan, const BucketMemory& memory)
+      : start(memory.cursors[blockIdx.x] - memory.sizes[blockIdx.x]),
+        size(memory.sizes[blockIdx.x]),
+        ends(shared_array<std::uint32_t>()),
+        used(reinterpret_cast<std::uint16_t*>(ends + plan.slots)),
+        payloads(size <= static_cast<std::uint32_t>(plan.capacity)
+                     ? reinterpret_cast<Word*>(used + plan.slots)
+                     : reinterpret_cast<Word*>(memory.grouped_payloads) + start) {
+    const std::uint16_t* const slots = memory.slots + start;
+    const Word* const dealt = reinterpret_cast<const Word*>(memory.dealt_payloads) + start;
+    const auto slot_of = [&](std::uint32_t i) { return i < size ? slots[i] : dropped_key; };
+    constexpr int items = bucket_items;
+
+    // 1. Count.
+    for (const int quad : kit::block_stride(plan.slots / 4))
+      reinterpret_cast<uint4*>(ends)[quad] = {};
+    __syncthreads();
+    for (std::uint32_t first = threadIdx.x; first < size; first += items * bucket_threads) {
+      std::uint32_t own[items];
+#pragma unroll
+      for (int item = 0; item < items; ++item) own[item] = slot_of(first + item * bucket_threads);
+#pragma unroll
+      for (const std::uint32_t slot : own) {
+        if (slot != dropped_key) atomicAdd(&ends[slot], 1);
+      }
+    }
+    __syncthreads();
+
+    // 2. Find where each list starts.
+    start_lists(plan.slots / 4);
+    __syncthreads();
+
+    // 3. Place each payload in its list. A warp stays in the loop as a whole.
+    const std::uint32_t warp_end = size + lane_of_warp();
+    for (std::uint32_t first = threadIdx.x; first < warp_end; first += items * bucket_threads) {
+      std::uint32_t own[items];
+      Word loaded[items];
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        own[item] = slot_of(first + item * bucket_threads);
+        loaded[item] = dealt[kit::min(first + item * bucket_threads, size - 1)];
+      }
+#pragma unroll
+      for (int item = 0; item < items; ++item) {
+        if (first + item * bucket_threads >= warp_end) break;
+        const std::uint32_t place = take_place(ends, own[item]);
+        if (own[item] != dropped_key) payloads[place] = loaded[item];
+      }
+    }
+    __syncthreads();
+  }
+
+ private:
+  /// Turns the lengths into starts, and fills `used`. A thread takes consecutive slots.
+  __device__ void start_lists(int quads) {
+    using PairScan = cub::BlockScan<std::uint64_t, bucket_threads, cub::BLOCK_SCAN_WARP_SCANS>;
+    __shared__ PairScan::TempStorage scan_storage;
+    const int per_thread = kit::ceil_div(quads, bucket_threads);
+    const int first = static_cast<int>(threadIdx.x) * per_thread;
+    const int end = kit::min(first + per_thread, quads);
+    auto* const lists = reinterpret_cast<uint4*>(ends);
+    std::uint32_t entries = 0;
+    std::uint32_t count = 0;
+    for (int quad = first; quad < end; ++quad) {
+      const uint4 own = lists[quad];
+      entries += own.x + own.y + own.z + own.w;
+      count +=
+          kit::min(own.x, 1U) + kit::min(own.y, 1U) + kit::min(own.z, 1U) + kit::min(own.w, 1U);
+    }
+    std::uint64_t before = 0;
+    std::uint64_t total = 0;
+    PairScan(scan_storage).ExclusiveSum(std::uint64_t{entries} << 32 | count, before, total);
+    used_count = static_cast<std::uint32_t>(total);
+    entries = static_cast<std::uint32_t>(before >> 32);
+    count = static_cast<std::uint32_t>(before);
+    const auto started = [&](int slot, std::uint32_t length) {
+      if (length > 0) used[count++] = static_cast<std::uint16_t>(slot);
+      entries += length;
+      return entries - length;
+    };
+    for (int quad = first; quad < end; ++quad) {
+      const uint4 own = lists[quad];
+      lists[quad] = {started(4 * quad, own.x), started(4 * quad + 1, own.y),
+                     started(4 * quad + 2, own.z), started(4 * quad + 3, own.w)};
+    }
+  }
+};
+
+/// Sums those of a thread's lists that are short, and whose bounds decide them, and takes them out
+/// of `found`. The lists' places count from `payloads`.
+template <class T, class Word>
+__device__ void sum_short_lists(const GroupArguments<T>& args, const Word* payloads,
+                                FoundList (&found)[found_items]) {
+  T* out[found_items];
+  T values[found_items];
+#pragma unroll
+  for (int item = 0; item < found_items; ++item) {
+    out[item] = args.out + args.keys.locate(found[item].key).of[Scatter::out];
+    values[item] = found[item].entries > 0 ? *out[item] : T{};
+  }
+#pragma unroll
+  for (int item = 0; item < found_items; ++item) {
+    const auto length = static_cast<std::uint32_t>(found[item].entries);
+    if (length == 0 || length > longest_summed) continue;
+    const Word* const terms = payloads + found[item].first;
+    GuardedBoundsOf<T> sum{};
+#pragma unroll 1
+    for (std::uint32_t i = 0; i < length; ++i)
+      sum.add(args.rule.alpha, kit::widen(from_bits<T>(terms[i])));
+    sum.add(kit::widen(values[item]));
+    if (!args.rule.template decide<false>(sum, length, values[item])) continue;
+    *out[item] = values[item];
+    found[item].entries = 0;
+  }
+}
+
+/// One block for each bucket. If the payloads are offsets, T is the integer type of their size.
+template <class T>
+__global__ void __launch_bounds__(bucket_threads, 2)
+    group_kernel(const __grid_constant__ GroupArguments<T> args) {
+  using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+  // 1. Group the entries.
+  const Bucket<Word> bucket(args.plan, args.memory);
+
+  // 2. Sum each list, or else record it.
+  bool has_records = false;
+  for (std::uint32_t first = 0; first < bucket.used_count; first += found_items * bucket_threads) {
+    FoundList found[found_items];
+#pragma unroll
+    for (int item = 0; item < found_items; ++item) {
+      const std::uint32_t i = first + item * bucket_threads + threadIdx.x;
+      const std::uint32_t slot = bucket.used[kit::min(i, bucket.used_count - 1)];
+      const std::uint32_t place = slot > 0 ? bucket.ends[slot - 1] : 0;
+      found[item] = {place, i < bucket.used_count ? bucket.ends[slot] - place : 0,
+                     args.plan.map.key_of(blockIdx.x, slot)};
+    }
+    if (args.out != nullptr) sum_short_lists(args, bucket.payloads, found);
+    bool is_left = false;
+#pragma unroll
+    for (FoundList& list : found) {
+      list.first += bucket.start;
+      is_left |= list.entries > 0;
+    }
+    if (__syncthreads_or(is_left) == 0) continue;
+    args.records.append(found);
+    has_records = true;
+  }
+
+  // 3. Recorded lists need their payloads in global memory.
+  Word* const grouped = reinterpret_cast<Word*>(args.memory.grouped_payloads) + bucket.start;
+  if (has_records && bucket.payloads != grouped) {
+    for (const std::uint32_t i : kit::block_stride(bucket.size)) grouped[i] = bucket.payloads[i];
+  }
+}
+
+class BucketSort : public ListMaker {
+ public:
+  BucketSort(const Call& call, const Scatter& scatter, const ListPlan& plan)
+      : call_(call), scatter_(scatter), plan_(plan) {}
+
+  void place(ScratchLayout& layout) override {
+    const std::size_t before = layout.bytes();
+    layout.place(memory_.sizes, plan_.buckets.count());
+    layout.place(memory_.finished, 1);
+    cleared_bytes_ = layout.bytes() - before;
+    layout.place(memory_.cursors, plan_.buckets.count());
+    layout.place(memory_.slots, plan_.entries);
+    layout.place(memory_.dealt_payloads, plan_.entries * plan_.payload_bytes);
+    layout.place(memory_.grouped_payloads, plan_.entries * plan_.payload_bytes);
+  }
+
+  /// Buckets have so few keys that the first is always 0.
+  const void* run(const ListRecords& records, std::int64_t) override {
+    const BucketPlan& buckets = plan_.buckets;
+    const auto launch = [&](auto kernel, const kit::LaunchPlan& plan, const auto&... arguments) {
+      kit::launch(call_.name(), kernel, plan, call_.stream().handle, arguments...);
+    };
+    const bool is_wide = plan_.payload_bytes == 8;
+    const bool sums = plan_.sums_in_buckets();
+    const NearEntries entries{NearMap<4>(scatter_.entries),
+                              IndexReader(call_, scatter_),
+                              scatter_.source_data,
+                              static_cast<std::uint32_t>(plan_.entries),
+                              static_cast<std::uint32_t>(scatter_.key_step),
+                              static_cast<std::uint32_t>(plan_.lowest_offset),
+                              sums ? size_of(scatter_.dtype) : 0};
+    cuda::clear(memory_.sizes, cleared_bytes_, call_);
+    launch(histogram_kernel, buckets.histogram, entries, buckets, memory_, records);
+    launch(is_wide ? deal_kernel<std::uint64_t> : deal_kernel<std::uint32_t>, buckets.dealing,
+           entries, buckets, memory_);
+    dispatch(sums      ? scatter_.dtype
+             : is_wide ? DType::int64
+                       : DType::int32,
+             [&]<class T>(T) {
+               launch(group_kernel<T>, buckets.grouping,
+                      GroupArguments<T>{buckets, memory_, records,
+                                        sums ? static_cast<T*>(scatter_.out_data) : nullptr,
+                                        NearMap<2>(scatter_.keys),
+                                        sums ? ResultRule<T>(call_, scatter_) : ResultRule<T>()});
+             });
+    return memory_.grouped_payloads;
+  }
+
+ private:
+  const Call& call_;
+  const Scatter& scatter_;
+  const ListPlan& plan_;
+  BucketMemory memory_{};
+  std::size_t cleared_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ListMaker> group_in_buckets(const Call& call, const Scatter& scatter,
+                                            const ListPlan& plan) {
+  return std::make_unique<BucketSort>(call, scatter, plan);
+}
+
+}  // namespace gridstride::detail
