@@ -11,7 +11,19 @@ from torch.nn import functional
 import gridstride as gs
 import gridstride.torch
 
-from .call import BACKWARD, FORWARD, STEP, Call, Operand, Shape, Tensor, fit, values, with_size
+from .call import (
+    BACKWARD,
+    FORWARD,
+    STEP,
+    Call,
+    Operand,
+    Shape,
+    Tensor,
+    fit,
+    shape_text,
+    values,
+    with_size,
+)
 from .indexing import indices, loss_operands, method, spread
 from .pooling import fractional_call, unpool_call
 
@@ -175,7 +187,36 @@ def _poolings(most: int) -> Iterator[tuple[str, Call]]:
     yield sliding("avg", (16, 1, 352, 352), 31, "float64", FORWARD)
 
 
+def _small_terms(most: int) -> Iterator[Cliff]:
+    """On the CPU, PyTorch takes only a few cycles for each term of these."""
+
+    def gather(whole: Shape, axis: int, dtype: str, terms: int = 0) -> Cliff:
+        used = with_size(whole, axis, terms or whole[axis])
+        shape = fit(whole, most)
+        index = indices(fit(used, most), axis, shape[axis], "uniform")
+        operands, options = (values(shape), index), {"dim": axis}
+        call = Call("gather", method("gather"), dtype, operands, options, passes=[BACKWARD])
+        return Cliff(f"`gather` of {shape_text(used)} from {shape_text(whole)}", call)
+
+    def loss(dtype: str, timed: str) -> Cliff:
+        operands = loss_operands(fit((8, 2, 388, 388), most), is_weighted=True)
+        call = Call("nll_loss", functional.nll_loss, dtype, operands, passes=[timed])
+        return Cliff("Weighted per-pixel loss of 8x2x388x388", call)
+
+    yield gather((2**20, 4), 1, "float32")
+    yield gather((65536, 51), 1, "float64")
+    yield gather((2**20,), 0, "float32")
+    yield gather((169343,), 0, "float64", terms=2370802)
+    yield loss("float32", FORWARD)
+    yield loss("float16", BACKWARD)
+
+
 def cliffs(most_elements: int) -> list[Cliff]:
     """The titles hold only if `most_elements` is too large to shrink any tensor."""
     poolings = (Cliff(title, call, allowed=1) for title, call in _poolings(most_elements))
-    return [*_scatters(most_elements), *_float64(most_elements), *poolings]
+    return [
+        *_scatters(most_elements),
+        *_float64(most_elements),
+        *poolings,
+        *_small_terms(most_elements),
+    ]

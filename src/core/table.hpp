@@ -20,6 +20,7 @@ Operators elementwise_operators();
 Operators gather_operators();
 Operators grid_sample_operators();
 Operators index_operators();
+Operators loss_operators();
 Operators padding_operators();
 Operators partial_sum_operators();
 Operators pool_operators();
@@ -33,7 +34,7 @@ inline Operators all_operators() {
   Operators all;
   for (const auto family :
        {elementwise_operators, gather_operators, grid_sample_operators, index_operators,
-        padding_operators, partial_sum_operators, pool_operators, reduce_operators,
+        loss_operators, padding_operators, partial_sum_operators, pool_operators, reduce_operators,
         resizing_operators, roi_align_operators, scatter_operators, sparse_operators}) {
     for (const Operator* const entry : family()) all.push_back(entry);
   }

@@ -19,6 +19,7 @@ std::vector<Row> index_rows();
 std::vector<Row> reduce_rows();
 std::vector<Row> scatter_rows();
 std::vector<Row> gather_rows();
+std::vector<Row> loss_rows();
 std::vector<Row> pool_rows();
 std::vector<Row> resample_rows();
 std::vector<Row> sample_rows();
@@ -26,7 +27,7 @@ std::vector<Row> sample_rows();
 inline std::vector<Row> all_rows() {
   std::vector<Row> rows;
   for (const auto family : {elementwise_rows, index_rows, reduce_rows, scatter_rows, gather_rows,
-                            pool_rows, resample_rows, sample_rows}) {
+                            loss_rows, pool_rows, resample_rows, sample_rows}) {
     for (const Row& row : family()) rows.push_back(row);
   }
   return rows;

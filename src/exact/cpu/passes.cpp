@@ -93,25 +93,6 @@ void add_term_by_term(const Summation& summation, const void* first, const void*
   });
 }
 
-void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
-                      ExactSum& total) {
-  const DType dtype = summation.factors.dtype;
-  if (!summation.force_exact && count >= 2 * max_double_lanes) {
-    // 16 parts are enough for any products of float32 or narrower. Float64 terms can span so many
-    // exponents that it is faster to give up after 8, and add them one by one.
-    double parts[16];
-    FloatFlags::clear();
-    const int made =
-        distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
-    if (made >= 0 && !FloatFlags::underflow()) {
-      const double scale = summation.scale.real;
-      for (const double part : std::span(parts, made)) total.add(term_of(scale, part));
-      return;
-    }
-  }
-  add_term_by_term(summation, a, b, count, total);
-}
-
 void run_exactly(const Sums& sums) {
   const Summation& summation = sums.summation;
   for (std::int64_t done = 0; done < sums.outputs.count; done += exact_outputs) {
@@ -162,6 +143,25 @@ void run_by(Method method, const Sums& sums) {
 }
 
 }  // namespace
+
+void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
+                      ExactSum& total) {
+  const DType dtype = summation.factors.dtype;
+  if (!summation.force_exact && count >= 2 * max_double_lanes) {
+    // 16 parts are enough for any products of float32 or narrower. Float64 terms can span so many
+    // exponents that it is faster to give up after 8, and add them one by one.
+    double parts[16];
+    FloatFlags::clear();
+    const int made =
+        distill(dtype, a, b, count, std::span(parts, dtype == DType::float64 ? 8 : 16));
+    if (made >= 0 && !FloatFlags::underflow()) {
+      const double scale = summation.scale.real;
+      for (const double part : std::span(parts, made)) total.add(term_of(scale, part));
+      return;
+    }
+  }
+  add_term_by_term(summation, a, b, count, total);
+}
 
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms) {
   if (outputs.count < max_double_lanes) return terms.count > outputs.count;

@@ -34,6 +34,11 @@ struct Sums {
   void add_exactly(std::span<ExactSum> totals) const;
 };
 
+/// The exact pass over one line of up to `distilled_length` contiguous terms, in the default float
+/// environment. `b` is null in a sum without products. It leaves the carries to the caller.
+void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
+                      ExactSum& total);
+
 /// Whether vectors should run along the terms of each sum, rather than across the sums.
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms);
 

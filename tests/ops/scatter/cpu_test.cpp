@@ -20,15 +20,18 @@ using ScatterTable = OnEveryBackend;
 INSTANTIATE_TEST_SUITE_P(, ScatterTable, testing::ValuesIn(instruction_sets()),
                          testing::PrintToStringParamName());
 
-/// The index has the shape of `out`. One destination in `rarity` gets terms of the kind `data`.
+/// The index has the shape of `out`, but for an axis that is `thinning` times shorter. One
+/// destination in `rarity` gets terms of the kind `data`.
 void check(const Layout& layout, int axis, DType dtype, Data data, int rarity, bool into_zeros,
-           Random& random) {
+           Random& random, int thinning = 1) {
   const Dims& shape = layout.shape;
+  Dims used = shape;
+  used[axis] /= thinning;
   SCOPED_TRACE(to_string(dtype) + " " + to_string(data) + ", axis " + std::to_string(axis) +
                " of " + to_string(layout) + (into_zeros ? " into zeros" : ""));
-  Values indices(count_of(shape));
+  Values indices(count_of(used));
   for (Bits& index : indices) index = random.integer(0, shape[axis] - 1);
-  const auto destinations = destinations_of(indices, shape, axis, shape);
+  const auto destinations = destinations_of(indices, used, axis, shape);
   Values input = random.bits(count_of(shape), dtype);
   if (into_zeros) {
     for (Bits& old : input) old = encode(random.one_in(4) ? -0.0 : 0.0, dtype);
@@ -48,8 +51,8 @@ void check(const Layout& layout, int axis, DType dtype, Data data, int rarity, b
 
   const Device cpu = Device::cpu();
   Array out(layout, dtype, cpu, input);
-  scatter_add(out, axis, Array(dense(shape), DType::int64, cpu, indices),
-              Array(dense(shape), dtype, cpu, terms), out);
+  scatter_add(out, axis, Array(dense(used), DType::int64, cpu, indices),
+              Array(dense(used), dtype, cpu, terms), out);
   const Values got = out.read();
   ASSERT_TRUE(same_values(got, exact_scatter(input, destinations, terms, 1, dtype), dtype));
   for (std::size_t i = 0; i < got.size(); ++i)
@@ -61,6 +64,7 @@ TEST_P(ScatterTable, EverySlabIsRightWhateverTheLastOneLeft) {
   const std::pair<Layout, int> cases[] = {
       {dense({5, 1027}), 1},           // a fiber in several parts
       {dense({70, 61}), 1},            // fibers that are one run, and a narrow last slab
+      {dense({700, 3}), 1},            // fibers that are shorter than a vector, but one run
       {{{40, 67}, {70, 1}}, 1},        // a run for each fiber
       {dense({3, 9, 150}), 1},         // interleaved fibers, whose runs end inside a slab
       {dense({300, 11}), 0},           // interleaved fibers that are one run
@@ -77,6 +81,60 @@ TEST_P(ScatterTable, EverySlabIsRightWhateverTheLastOneLeft) {
           check(layout, axis, dtype, data, random.pick(std::array{1, 1000}), into_zeros, random);
       }
     }
+  }
+}
+
+TEST_P(ScatterTable, EveryWindowGetsItsOwnTerms) {
+  struct Case {
+    Layout layout;
+    int axis;
+    int thinning;
+    int threads;
+  };
+  const Case cases[] = {
+      {dense({20011}), 0, 1, 3},     // a window for each thread, and a shorter last one
+      {dense({2, 9001}), 1, 1, 4},   // several slabs, each with windows
+      {dense({700, 19}), 0, 1, 3},   // interleaved fibers, and a narrow last slab
+      {{{10007}, {-2}}, 0, 1, 2},    // destinations that run backwards, with gaps
+      {dense({140001}), 0, 15, 1},   // windows that one thread takes in turn
+      {dense({200001}), 0, 24, 2}};  // few enough terms for a hash table, but for the idle thread
+  for (const auto& [layout, axis, thinning, threads] : cases) {
+    for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+      for (const Data data : {Data::ordinary, Data::cancelling}) {
+        if (!takes_next()) continue;
+        Random random = case_random();
+        set_num_threads(threads);
+        check(layout, axis, dtype, data, 100, random.one_in(2), random, thinning);
+      }
+    }
+  }
+}
+
+// A float64 term is added as two halves, and either may be zero or cancel alone.
+TEST_P(ScatterTable, BothHalvesOfAFloat64TermCount) {
+  constexpr DType dtype = DType::float64;
+  const std::array<std::array<double, 3>, 6> sums{{{-0x1p-1074, -0.0, -0.0},
+                                                   {-0.0, -0.0, -0.0},
+                                                   {1 + 0x1p-52, -1, 0},
+                                                   {1 + 0x1p-52, 1, 0x1p-24},
+                                                   {2 - 0x1p-52, 2 - 0x1p-52, 2 - 0x1p-51},
+                                                   {INFINITY, 1, 1}}};
+  constexpr int count = 19;
+  const Device cpu = Device::cpu();
+  for (const auto& own : sums) {
+    Values indices;
+    Values terms;
+    for (int i = 0; i < 3 * count; ++i) {
+      indices.push_back(i % count);
+      terms.push_back(encode(own[i / count], dtype));
+    }
+    const Values input(count, encode(-0.0, dtype));
+    const Layout flat = dense({std::ssize(terms)});
+    Array out(dense({count}), dtype, cpu, input);
+    scatter_add(out, 0, Array(flat, DType::int64, cpu, indices), Array(flat, dtype, cpu, terms),
+                out);
+    const std::vector<std::int64_t> destinations(indices.begin(), indices.end());
+    EXPECT_EQ(out.read(), exact_scatter(input, destinations, terms, 1, dtype)) << own[0];
   }
 }
 

@@ -129,7 +129,7 @@ def test_the_fixed_list_runs_and_fills_its_table(script, hunt, tmp_path):
     page.write_text("<!-- begin cliffs, cpu -->\n<!-- end -->\n")
     assert "Failed: 0." in hunt("--cliffs", "--json", results)[1]
     rows = json.loads(results.read_text())["rows"]
-    assert [row["number"] for row in rows] == list(range(25))
+    assert [row["number"] for row in rows] == list(range(31))
     assert all(row["times"][who]["device"] > 0 for row in rows for who in ("PyTorch", "gridstride"))
     lines = script("update_docs").generated(tmp_path)[page].splitlines()[4:-2]
     assert [not line.endswith("|  |") for line in lines] == ["cancels" in line for line in lines]

@@ -322,7 +322,7 @@ def test_the_drop_in_agrees_with_pytorch(device, name):
 
 
 # Their kernels all take a `Scalar`, a string or a list of tensors, or use PyTorch's operators.
-STAY_IN_PYTHON = {"bincount", "index_reduce", "nll_loss", "put and take", "sparse product"}
+STAY_IN_PYTHON = {"bincount", "index_reduce", "put and take", "sparse product"}
 STAY_IN_PYTHON |= {"index_add", "scatter_reduce", "scatter_reduce, mean", "aliased arguments"}
 STAY_IN_PYTHON |= {"index_put", "indexing"}
 

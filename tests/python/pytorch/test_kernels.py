@@ -1,7 +1,6 @@
 """Each replaced overload and route, beside PyTorch's own kernel."""
 
 import math
-from fractions import Fraction
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ from dropin import (
 )
 from gridstride.distributed import round_sum
 from gridstride.torch import _pooling
-from kinds import assert_same, every_torch_device, need
+from kinds import assert_same, every_torch_device
 
 aten = torch.ops.aten
 FAMILIES = ["max", "avg", "adaptive_max", "adaptive_avg", "fractional_max", "unpool"]
@@ -244,59 +243,8 @@ def test_a_gradient_of_none_passes_through_the_global_mean():
     assert x.grad is None
 
 
-@every_torch_device
-@pytest.mark.parametrize("weight", [None, [3000, 500]])
-def test_a_float16_mean_loss_keeps_its_gradient_when_the_weights_overflow(device, weight):
-    side = 300 if weight is None else 30
-    scores = draw(device, 1, 2, side, side, dtype=torch.float16)
-    target = (draw(device, 1, side, side, seed=1) > 0).long()
-
-    def run(x):
-        x = x.detach().requires_grad_()
-        loss = functional.nll_loss(x, target, weight and x.new_tensor(weight))
-        return loss, *torch.autograd.grad(loss, x, x.new_tensor(3))
-
-    wanted = [result.half() for result in run(scores.double())]
-    with replaced(device):
-        ours = run(scores)
-    assert wanted[1].count_nonzero() == side**2
-    torch.testing.assert_close(ours, wanted, rtol=1e-3, atol=0)
-
-
 def test_an_undecided_partial_sum_is_not_swallowed_by_the_next_kernel(monkeypatch):
     """On a GPU, that kernel is what raises it."""
     monkeypatch.setattr(_pooling, "launch", lambda *_: round_sum(torch.arange(280), float))
     with replaced("cpu"), pytest.raises(ValueError, match="round_sum"):
         functional.avg_pool2d(torch.ones(1, 2, 2), 2)
-
-
-@every_torch_device
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_the_loss_is_an_exact_sum(device, dtype):
-    scores = (draw(device, 2, 3, 4, 5, 6) * 30).exp2().to(dtype) * draw(device, 6).sign().to(dtype)
-    target = (draw(device, 2, 4, 5, 6, seed=1).abs() * 9).long() % 3
-    options = {"weight": scores.new_tensor([0.3, 1, 7]), "ignore_index": 1}
-    terms = functional.nll_loss(scores, target, reduction="none", **options)
-    exact = sum(map(Fraction, terms.flatten().tolist()))
-    weight = sum(map(Fraction, options["weight"][target[target != 1]].tolist()))
-    with replaced(device), deterministic():
-        total = functional.nll_loss(scores, target, reduction="sum", **options)
-        mean = functional.nll_loss(scores, target, **options)
-        flat = scores.flatten(-2), target.flatten(-2), options["weight"], 1, 1
-        written = write(aten.nll_loss2d_forward.output, flat, [scores.new_empty(()) for _ in "ab"])
-    assert_same(total, scores.new_tensor(float(exact)))
-    assert_same(mean, scores.new_tensor(float(exact) / float(weight)))
-    assert_same(torch.stack(written), scores.new_tensor([mean.item(), float(weight)]))
-
-
-@every_torch_device
-def test_the_loss_of_nothing_and_of_many_halves(device):
-    need(device)
-    scores = torch.full((1, 2, 200, 200), -4.0, dtype=torch.float16, device=device)
-    target = torch.zeros(1, 200, 200, dtype=torch.int64, device=device)
-    with replaced(device):
-        assert functional.nll_loss(scores, target).item() == 4
-        assert functional.nll_loss(scores.repeat(2, 1, 1, 1), target.repeat(2, 1, 1)).item() == 4
-        assert functional.nll_loss(scores, target, ignore_index=0).isnan()
-        assert functional.nll_loss(scores[:0], target[:0]).isnan()
-        assert functional.nll_loss(scores[:0], target[:0], reduction="sum") == 0

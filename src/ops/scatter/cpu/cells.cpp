@@ -26,6 +26,20 @@ constexpr std::int64_t min_interleaved_fibers = 16;
 /// scatters, and take more scratch memory.
 constexpr std::int64_t spare_cells = 32768;
 
+/// With fewer terms for each cell, a table for each thread would cost more to clear and merge than
+/// it saves. The threads then take windows of the destinations, and each reads all the indices.
+constexpr std::int64_t min_shared_terms_per_cell = 4;
+
+/// A hashed table cannot be cut into windows. So each thread that it would leave idle, up to this
+/// many, raises `max_dense_cells_per_term` by its own share. More make dense tables scan more of
+/// the output, until the memory's bandwidth limits them.
+constexpr std::int64_t max_threads_against_hashing = 4;
+
+/// A table with few terms is cut into windows of at least this many cells, and this many for each
+/// term. Smaller windows stay in a nearer cache, and each costs another pass over the indices.
+constexpr std::int64_t min_window_cells = std::int64_t{1} << 17;
+constexpr std::int64_t window_cells_per_term = 2;
+
 /// About the memory traffic for one term or one cell, from which the thread count follows.
 constexpr double bytes_per_item = 32;
 
@@ -33,10 +47,16 @@ constexpr double bytes_per_item = 32;
 struct SlabPlan {
   explicit SlabPlan(const Fibers& fibers) {
     const Scatter& scatter = fibers.scatter;
-    const std::int64_t count = fibers.nest.count();
+    const std::int64_t count = fibers.count;
     const std::int64_t positions = fibers.positions.size;
-    hashed = scatter.limit / max_dense_cells_per_term > positions;
-    const std::int64_t cells_per_fiber = hashed ? 2 * positions : scatter.limit;
+    const std::int64_t limit = scatter.limit;
+    const std::int64_t threads = useful_threads(static_cast<double>(count) *
+                                                static_cast<double>(positions) * bytes_per_item);
+
+    // 1. Cut the fibers into slabs.
+    const auto idle = std::clamp<std::int64_t>(threads / count, 1, max_threads_against_hashing);
+    hashed = limit / (max_dense_cells_per_term * idle) > positions;
+    const std::int64_t cells_per_fiber = hashed ? 2 * positions : limit;
     const std::int64_t fitting = cached_cells / cells_per_fiber;
     const std::int64_t wanted = fibers.interleaved()
                                     ? std::max(fitting, min_interleaved_fibers)
@@ -44,17 +64,26 @@ struct SlabPlan {
     width = static_cast<int>(
         std::clamp<std::int64_t>(wanted, 1, std::min<std::int64_t>(count, Slab::max_fibers)));
     slabs = kit::ceil_div<std::int64_t>(count, width);
-    cells = cells_per_fiber * width;
+    const std::int64_t full_slabs = count / width;
 
-    // With few slabs, threads share the positions of each. Every thread then needs its own table,
-    // so their number is limited to what 12 bytes for each entry pay for.
-    const std::int64_t threads = useful_threads(static_cast<double>(count) *
-                                                static_cast<double>(positions) * bytes_per_item);
+    // 2. Cut large tables with few terms into windows, for the cache and for idle threads.
+    window = limit;
+    if (!hashed && limit * width > cached_cells && positions / min_shared_terms_per_cell < limit) {
+      const std::int64_t cached =
+          std::max(min_window_cells / width, window_cells_per_term * positions);
+      const std::int64_t sharers = std::max<std::int64_t>(threads / full_slabs, 1);
+      window = kit::ceil_div(limit, kit::ceil_div(limit, cached * sharers) * sharers);
+    }
+    windows = kit::ceil_div(limit, window);
+    cells = (hashed ? cells_per_fiber : window) * width;
+
+    // 3. With few slabs, threads share the positions of each. Every thread then needs its own
+    // table, so their number is limited to what 12 bytes for each entry pay for.
     const std::int64_t entries = scatter.entries.count();
     const std::int64_t affordable =
         1 + (std::min(entries, positions * width) / 2 + spare_cells) / cells;
-    threads_per_slab = hashed ? 1 : std::min({threads, affordable, positions});
-    workers = std::min(threads, count / width);
+    threads_per_slab = hashed || windows > 1 ? 1 : std::min({threads, affordable, positions});
+    workers = std::min(threads, full_slabs * windows);
     (workers >= threads_per_slab ? threads_per_slab : workers) = 1;
     exact_bytes = std::min<std::int64_t>(8 * cells + (16 * entries + (2 << 20)) / workers, 1 << 30);
   }
@@ -63,10 +92,13 @@ struct SlabPlan {
   /// The fibers in a slab.
   int width;
   std::int64_t slabs;
+  /// The indices in a window, and the windows of a slab.
+  std::int64_t window;
+  std::int64_t windows;
   /// The cells in a table.
   std::int64_t cells;
-  /// Either each of `workers` threads takes its own slabs, or `threads_per_slab` threads share each
-  /// slab. The other count is 1.
+  /// Either each of `workers` threads takes its own slabs or windows, or `threads_per_slab` threads
+  /// share each slab. The other count is 1.
   std::int64_t workers;
   std::int64_t threads_per_slab;
   /// The memory that each worker may use for the fixed-point sums of its exact pass.
@@ -140,16 +172,19 @@ void scatter_cells(const Scatter& scatter, const Summation& summation,
   workers.reserve(plan.workers);
   for (std::int64_t i = 0; i < plan.workers; ++i) workers.emplace_back(summation, plan);
   copy_input();
+  const std::int64_t tasks = plan.slabs * plan.windows;
+  const auto run_task = [&](SlabWorker& worker, std::int64_t task) {
+    const std::int64_t fiber = task % plan.slabs * plan.width;
+    const std::int64_t index = task / plan.slabs * plan.window;
+    const auto width = static_cast<int>(std::min<std::int64_t>(plan.width, fibers.count - fiber));
+    const Slab slab(fibers, fiber, width, {index, std::min(plan.window, scatter.limit - index)});
+    worker.run(slab, fibers.positions.size, plan.workers == 1);
+  };
   parallel_for(plan.workers, static_cast<double>(plan.workers * bytes_per_thread),
                [&](std::int64_t begin, std::int64_t end) {
-                 const std::int64_t last = part_start(plan.slabs, plan.workers, end);
-                 for (std::int64_t i = part_start(plan.slabs, plan.workers, begin); i < last; ++i) {
-                   const std::int64_t first = i * plan.width;
-                   const auto width =
-                       std::min<std::int64_t>(plan.width, fibers.nest.count() - first);
-                   workers[begin].run(Slab(fibers, first, static_cast<int>(width)),
-                                      fibers.positions.size, plan.workers == 1);
-                 }
+                 const std::int64_t last = part_start(tasks, plan.workers, end);
+                 for (std::int64_t i = part_start(tasks, plan.workers, begin); i < last; ++i)
+                   run_task(workers[begin], i);
                });
 }
 

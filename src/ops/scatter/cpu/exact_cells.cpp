@@ -87,33 +87,64 @@ HWY_INLINE void store_rounded(Vector totals, hn::Mask<Doubles> chosen, T* out) {
   }
 }
 
+HWY_INLINE hn::Mask<Doubles> are_touched(Vector heads) {
+  const auto untouched = hn::BitCast(Words(), hn::Set(Doubles(), untouched_head));
+  return hn::RebindMask(Doubles(), hn::Ne(hn::BitCast(Words(), heads), untouched));
+}
+
+/// A short loop for the usual gradient, whose cells have only `plain_parts`. It writes whole
+/// vectors for as long as the old values are zero and no total overflows, and returns how far it
+/// got.
 template <class T>
-bool write_cells(Estimates cells, bool has_tails, void* out, int count) {
+HWY_INLINE int write_over_zeros(Estimates cells, T* out, int count) {
+  const Doubles tag;
+  const Vector largest = hn::Set(tag, std::numeric_limits<kit::Wide<T>>::max());
+  std::int64_t at = 0;
+  for (; at + lanes() <= count; at += lanes()) {
+    prefetch(out + at, prefetch_distance, 1);
+    const Vector head = hn::LoadU(tag, cells.head + at);
+    Vector total = head;
+    if constexpr (std::is_same_v<T, double>) total = hn::Add(head, hn::LoadU(tag, cells.tail + at));
+    const Vector old = FloatLoops<T, false, Method::tracked>::load(out + at, 0);
+    if (!hn::AllTrue(tag, hn::And(hn::Eq(old, hn::Zero(tag)), hn::Lt(hn::Abs(total), largest))))
+      break;
+    store_rounded(total, are_touched(head), out + at);
+    hn::StoreU(hn::Set(tag, untouched_head), tag, cells.head + at);
+  }
+  return static_cast<int>(at);
+}
+
+template <class T>
+bool write_cells(Estimates cells, CellParts parts, void* out, int count) {
   const Doubles tag;
   const Vector zero = hn::Zero(tag);
   const Vector untouched = hn::Set(tag, untouched_head);
   const Vector largest = hn::Set(tag, std::numeric_limits<kit::Wide<T>>::max());
+  const bool has_tails = parts >= CellParts::tails;
   auto any_left = hn::FirstN(tag, 0);
+  int done = parts == plain_parts<T> ? write_over_zeros(cells, static_cast<T*>(out), count) : 0;
   // The last vector overlaps the one before it, whose written cells are untouched by then.
-  for (int done = 0; done < count; done += lanes()) {
+  for (; done < count; done += lanes()) {
     const int at = std::min(done, count - lanes());
     prefetch(out, at * std::int64_t{sizeof(T)} + prefetch_distance, 1);
     const Vector head = hn::LoadU(tag, cells.head + at);
-    const auto is_touched = hn::Not(
-        hn::RebindMask(tag, hn::Eq(hn::BitCast(Words(), head), hn::BitCast(Words(), untouched))));
+    const auto is_touched = are_touched(head);
 
-    // 1. Add the tail and the old value, which for a gradient is usually zero. The sum is then
-    // total + rest, unless something is lost on the way.
+    // 1. Add the tail and the old value. The sum is then total + rest, unless something is lost on
+    // the way.
     const Vector old = FloatLoops<T, false, Method::tracked>::load(out, at);
     Vector total = head;
     auto chosen = is_touched;
-    if (has_tails || !hn::AllTrue(tag, hn::Eq(old, zero))) {
-      Vector rest = two_sum(total, old);
-      if (has_tails) {
-        const Vector lost = hn::Abs(two_sum(rest, hn::LoadU(tag, cells.tail + at)));
-        chosen = hn::And(chosen, hn::Eq(hn::Add(lost, hn::LoadU(tag, cells.error + at)), zero));
-        rest = two_sum(total, rest);
+    if (parts == CellParts::errors)
+      chosen = hn::And(chosen, hn::Eq(hn::LoadU(tag, cells.error + at), zero));
+    const bool has_old = !hn::AllTrue(tag, hn::Eq(old, zero));
+    if (has_tails || has_old) {
+      Vector rest = has_tails ? hn::LoadU(tag, cells.tail + at) : old;
+      if (has_tails && has_old) {
+        const Vector lost = two_sum(rest, two_sum(total, old));
+        chosen = hn::And(chosen, hn::Eq(lost, zero));
       }
+      rest = two_sum(total, rest);
       chosen = hn::And(chosen, hn::Eq(rest, rest));
       if constexpr (!std::is_same_v<T, double>) total = round_to_odd(total, rest);
     }

@@ -11,44 +11,41 @@ namespace gridstride::detail::cpu {
 
 Fibers::Fibers(const Scatter& scatter)
     : scatter(scatter),
-      keys(scatter.keys.offset_map<std::uint64_t, 2>()),
-      positions{scatter.repeats, {scatter.repeat_stride}} {
-  for (const LoopNest::Axis& axis : scatter.entries.axes) {
-    if (axis.size == 1) continue;
-    if (axis.strides[Scatter::key] == 0) {
-      positions = axis;
-    } else {
-      nest.add_axis(axis);
-    }
-  }
-  for (const LoopNest::Axis& axis : scatter.columns.axes) {
-    if (axis.size > 1) nest.add_axis(axis);
-  }
-  nest.simplify();
-  map = nest.offset_map<std::uint64_t, 4>();
-  if (scatter.limit > 1) out_step = keys.locate(scatter.key_step).offsets[Scatter::out];
-}
+      count(scatter.others.count()),
+      starts(scatter.others, {Scatter::source, Scatter::index, Scatter::out}),
+      positions(scatter.along),
+      out_step(scatter.along.strides[Scatter::out]) {}
 
 bool Fibers::interleaved() const {
   const int leader = positions.strides[Scatter::source] != 0 ? Scatter::source : Scatter::index;
-  return nest.count() > 1 &&
-         std::abs(nest.axes[0].strides[leader]) < std::abs(positions.strides[leader]);
+  return count > 1 &&
+         std::abs(scatter.others.axes[0].strides[leader]) < std::abs(positions.strides[leader]);
 }
 
-Slab::Slab(const Fibers& fibers, std::int64_t first, int width)
+Slab::Slab(const Fibers& fibers, std::int64_t first, int width, Window window)
     : fibers_(fibers),
       width_(width),
+      window_(window),
       is_fiber_major_(fibers.out_step == 1),
       index_step_(is_fiber_major_ ? 1 : width),
-      fiber_step_(is_fiber_major_ ? fibers.scatter.limit : 1),
+      fiber_step_(is_fiber_major_ ? window.size : 1),
       divisor_(std::max(index_step_, fiber_step_)) {
-  for (int fiber = 0; fiber < width; ++fiber) {
-    const auto place = fibers.map.locate(first + fiber);
-    const auto& at = place.offsets;
-    source_[fiber] = at[Scatter::source];
-    index_[fiber] = at[Scatter::index];
-    out_[fiber] = at[Scatter::out] + fibers.keys.locate(at[Scatter::key]).offsets[Scatter::out];
-  }
+  const Sequence own = fibers.starts.sequence().part(first, width);
+  const Offsets strides = own.strides;
+  const std::int64_t skipped = window.first * fibers.out_step;
+  own.for_each_stretch([&](std::int64_t at, const Stretch stretch) {
+    const auto [source, index, out] = stretch.offsets;
+    const std::int64_t length = stretch.length;
+    const bool is_adjacent = strides[2] == fiber_step_;
+    for (std::int64_t i = 0; i < length; ++i) {
+      source_[at + i] = source + i * strides[0];
+      index_[at + i] = index + i * strides[1];
+      out_[at + i] = out + skipped + i * strides[2];
+      adjacent_[at + i] = is_adjacent ? length - i : 1;
+    }
+  });
+  // Where only the source or the index breaks the run of fibers, the output's may go on.
+  if (adjacent_[0] == width) return;
   for (int fiber = width - 1; fiber >= 0; --fiber) {
     const bool continues = fiber + 1 < width && out_[fiber + 1] == out_[fiber] + fiber_step_;
     adjacent_[fiber] = continues ? adjacent_[fiber + 1] + 1 : 1;
@@ -62,55 +59,76 @@ std::int64_t Slab::contiguous_targets(std::int64_t target) const {
   return is_dense ? size() - target : adjacent_[fiber];
 }
 
-/// Calls `read(slot, fiber, offset)` for `rows` positions of each fiber in one operand. The loop
-/// order is chosen so that the inner loop is not short, and slots are numbered in that order.
-template <class Read>
-void Slab::for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
-                         Read read) const {
-  const std::int64_t* const starts = operand == Scatter::source ? source_ : index_;
-  const std::int64_t stride = fibers_.positions.strides[operand];
+/// Lists the targets and the source offsets of the terms at `rows` positions of each fiber, and
+/// returns their number. The loop order is chosen so that the inner loop is not short.
+template <class Index>
+int Slab::list_terms(const Index* indices, std::int64_t first, int rows, std::int64_t* targets,
+                     std::int64_t* offsets) const {
+  const std::int64_t source_stride = fibers_.positions.strides[Scatter::source];
+  const std::int64_t index_stride = fibers_.positions.strides[Scatter::index];
   const int width = width_;
+  std::int64_t count = 0;
+  // A term outside the window is overwritten by the next. A branch would often miss.
+  const auto list = [&, window = window_, index_step = index_step_](
+                        std::int64_t index, std::int64_t first_target, std::int64_t offset) {
+    const std::int64_t own = index - window.first;
+    targets[count] = own * index_step + first_target;
+    offsets[count] = offset;
+    count += static_cast<std::uint64_t>(own) < static_cast<std::uint64_t>(window.size) ? 1 : 0;
+  };
+  const std::int64_t fiber_step = fiber_step_;
   if (rows <= 2 * width) {
-    for (int row = 0; row < rows; ++row) {
-      const std::int64_t offset = (first + row) * stride;
-      prefetch(data, (starts[0] + offset + rows * stride) * size, width * size);
-      for (int fiber = 0; fiber < width; ++fiber)
-        read(row * width + fiber, fiber, starts[fiber] + offset);
+    const std::int64_t size = size_of(fibers_.scatter.dtype);
+    for (std::int64_t row = first; row < first + rows; ++row) {
+      prefetch_run(indices, index_[0] + (row + rows) * index_stride, width);
+      prefetch(fibers_.scatter.source_data, (source_[0] + (row + rows) * source_stride) * size,
+               width * size);
+      for (int fiber = 0; fiber < width; ++fiber) {
+        list(indices[index_[fiber] + row * index_stride], fiber * fiber_step,
+             source_[fiber] + row * source_stride);
+      }
     }
-    return;
+    return static_cast<int>(count);
   }
   for (int fiber = 0; fiber < width; ++fiber) {
-    const std::int64_t start = starts[fiber] + first * stride;
-    for (int row = 0; row < rows; ++row) read(fiber * rows + row, fiber, start + row * stride);
+    const Index* const own = indices + index_[fiber] + first * index_stride;
+    const std::int64_t start = source_[fiber] + first * source_stride;
+#pragma GCC unroll 4
+    for (int row = 0; row < rows; ++row)
+      list(own[row * index_stride], fiber * fiber_step, start + row * source_stride);
   }
+  return static_cast<int>(count);
 }
 
 void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
                           FunctionRef<void(Batch&)> visit) const {
   const Scatter& scatter = fibers_.scatter;
   Batch batch;
-  const std::int64_t step = Batch::capacity / width_;
-  for (std::int64_t first = begin; first < end; first += step) {
-    const auto rows = static_cast<int>(std::min(step, end - first));
-    batch.count = rows * width_;
-    with_indices(scatter, [&](const auto* indices) {
-      for_each_term(indices, sizeof(*indices), Scatter::index, first, rows,
-                    [&batch, indices, index_step = index_step_, fiber_step = fiber_step_](
-                        int slot, int fiber, std::int64_t offset) {
-                      batch.targets[slot] = indices[offset] * index_step + fiber * fiber_step;
-                    });
-    });
+  std::int64_t offsets[Batch::capacity];
+  while (begin < end) {
+    // 1. List terms until the batch is at least half full.
+    int count = 0;
+    while (begin < end && count < Batch::capacity / 2) {
+      const auto rows =
+          static_cast<int>(std::min<std::int64_t>((Batch::capacity - count) / width_, end - begin));
+      with_indices(scatter, [&](const auto* indices) {
+        count += list_terms(indices, begin, rows, batch.targets + count, offsets + count);
+      });
+      begin += rows;
+    }
+
+    // 2. Load them.
     dispatch(scatter.dtype, [&]<class T>(T) {
       const auto* const source = static_cast<const T*>(scatter.source_data);
-      for_each_term(source, sizeof(T), Scatter::source, first, rows,
-                    [&batch, source](int slot, int, std::int64_t offset) {
-                      if constexpr (kit::is_float<T>) {
-                        batch.terms[slot] = kit::widen(source[offset]) + 0.0;
-                      } else {
-                        batch.terms[slot] = std::bit_cast<double>(std::int64_t{source[offset]});
-                      }
-                    });
+      for (int i = 0; i < count; ++i) {
+        if constexpr (kit::is_float<T>) {
+          batch.terms[i] = kit::widen(source[offsets[i]]) + 0.0;
+        } else {
+          batch.terms[i] = std::bit_cast<double>(std::int64_t{source[offsets[i]]});
+        }
+      }
     });
+    batch.count = count;
     visit(batch);
   }
 }

@@ -1,6 +1,7 @@
 // A scatter as independent fibers. A fiber fixes every coordinate except the one along the
 // scatter's axis. It has one term at each position along that axis, and `limit` destinations that
-// no other fiber reaches. A slab is a run of consecutive fibers that are processed together.
+// no other fiber reaches. A slab is a run of consecutive fibers that are processed together, with
+// all of their destinations or with a window of them.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +18,19 @@ struct Fibers {
   bool interleaved() const;
 
   const Scatter& scatter;
-  /// Maps a fiber to its first term, index and key.
-  LoopNest nest;
-  kit::OffsetMap<std::uint64_t, 4> map;
-  kit::OffsetMap<std::uint64_t, 2> keys;
+  std::int64_t count;
+  /// Maps a fiber to its first term, index and destination, in that order.
+  NestLocator starts;
   /// The scatter's axis.
   LoopNest::Axis positions;
   /// The distance in `out` between the destinations of consecutive indices.
-  std::int64_t out_step = 0;
+  std::int64_t out_step;
+};
+
+/// The indices [first, first + size).
+struct Window {
+  std::int64_t first;
+  std::int64_t size;
 };
 
 /// A batch of terms. Each has a target, which is the number of its destination within the slab.
@@ -48,27 +54,30 @@ template <class T>
   prefetch(data, first * size, (count - 1) * size + cache_line_bytes);
 }
 
-/// `width` consecutive fibers. Targets follow the output's memory where they can. Index i in fiber
-/// f has the target f * limit + i if a fiber's destinations are contiguous, and otherwise i * width
-/// + f.
+/// `width` consecutive fibers, without the terms whose indices lie outside a window. Targets follow
+/// the output's memory where they can. Index i of the window in fiber f has the target
+/// f * window.size + i if a fiber's destinations are contiguous, and otherwise i * width + f.
 class Slab {
  public:
   /// More fibers read longer runs of an interleaved source, and need a larger table.
   static constexpr int max_fibers = 128;
 
-  Slab(const Fibers& fibers, std::int64_t first, int width);
+  Slab(const Fibers& fibers, std::int64_t first, int width, Window window);
 
   int width() const { return width_; }
+  /// Whether its window holds every index.
+  bool is_whole() const { return window_.size == fibers_.scatter.limit; }
 
   /// Calls `visit` on batches of the terms at positions [begin, end) of every fiber.
   void for_each_batch(std::int64_t begin, std::int64_t end, FunctionRef<void(Batch&)> visit) const;
 
-  /// Calls `add(target, term)` for each of those terms, with no batches. They must be floats `T`.
+  /// Calls `add(target, term)` for each of those terms, with no batches. They must be floats `T`,
+  /// and the slab must be whole. A term may be -0.
   template <class T, class Add>
   void for_each_float(std::int64_t begin, std::int64_t end, Add add) const;
 
   /// The end of the targets.
-  std::int64_t size() const { return width_ * fibers_.scatter.limit; }
+  std::int64_t size() const { return width_ * window_.size; }
 
   std::int64_t out_offset(std::int64_t target) const {
     const auto [index, fiber] = split(target);
@@ -95,12 +104,13 @@ class Slab {
     return is_fiber_major_ ? Destination{inner, outer} : Destination{outer, inner};
   }
 
-  template <class Read>
-  void for_each_term(const void* data, int size, int operand, std::int64_t first, int rows,
-                     Read read) const;
+  template <class Index>
+  int list_terms(const Index* indices, std::int64_t first, int rows, std::int64_t* targets,
+                 std::int64_t* offsets) const;
 
   const Fibers& fibers_;
   int width_;
+  Window window_;
   bool is_fiber_major_;
   /// What an index and a fiber add to a target.
   std::int64_t index_step_;
@@ -111,7 +121,7 @@ class Slab {
   std::int64_t index_[max_fibers];
   std::int64_t out_[max_fibers];
   /// For each fiber, how many from it on lie `fiber_step_` apart in the output.
-  int adjacent_[max_fibers];
+  std::int64_t adjacent_[max_fibers];
 };
 
 template <class T, class Add>
@@ -123,7 +133,7 @@ void Slab::for_each_float(std::int64_t begin, std::int64_t end, Add add) const {
     const auto visit = [&](int fiber, std::int64_t position) {
       const std::int64_t index = indices[index_[fiber] + position * index_stride];
       add(index * index_step_ + fiber * fiber_step_,
-          kit::widen(source[source_[fiber] + position * source_stride]) + 0.0);
+          kit::widen(source[source_[fiber] + position * source_stride]));
     };
     if (fibers_.interleaved()) {
       for (std::int64_t position = begin; position < end; ++position) {
@@ -135,20 +145,31 @@ void Slab::for_each_float(std::int64_t begin, std::int64_t end, Add add) const {
       }
       return;
     }
+    if (source_stride != 1 || index_stride != 1 || !is_fiber_major_) {
+      for (int fiber = 0; fiber < width_; ++fiber) {
+        for (std::int64_t position = begin; position < end; ++position) visit(fiber, position);
+      }
+      return;
+    }
     // One step reads a cache line of indices, at most. The prefetches run on into the next fibers.
     constexpr int step = cache_line_bytes / sizeof(std::int64_t);
-    const bool is_contiguous = source_stride == 1 && index_stride == 1 && is_fiber_major_;
+    const std::int64_t steps = (end - begin) / step;
+    const auto rest = static_cast<int>((end - begin) % step);
     for (int fiber = 0; fiber < width_; ++fiber) {
-      std::int64_t position = begin;
-      for (; is_contiguous && position + step <= end; position += step) {
-        const T* const terms = source + source_[fiber] + position;
-        const Index* const own = indices + index_[fiber] + position;
+      const T* terms = source + source_[fiber] + begin;
+      const Index* own = indices + index_[fiber] + begin;
+      const std::int64_t first_target = fiber * fiber_step_;
+      const auto take = [&](int count) {
         prefetch(terms, prefetch_distance, 1);
         prefetch(own, 2 * prefetch_distance, 1);
-        for (int i = 0; i < step; ++i)
-          add(fiber * fiber_step_ + own[i], kit::widen(terms[i]) + 0.0);
-      }
-      for (; position < end; ++position) visit(fiber, position);
+#pragma GCC unroll 8
+        for (int i = 0; i < step; ++i) {
+          if (i == count) break;
+          add(first_target + own[i], kit::widen(terms[i]));
+        }
+      };
+      for (std::int64_t done = 0; done < steps; ++done, terms += step, own += step) take(step);
+      if (rest > 0) take(rest);
     }
   });
 }

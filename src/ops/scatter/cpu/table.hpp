@@ -72,13 +72,23 @@ inline bool add_tracked(const Batch& batch, Estimates cells) {
   return lost != 0;
 }
 
-/// Adds the terms at positions [begin, end) to the heads. It is not inlined, because its caller
-/// reads the float flags.
+/// Adds the terms at positions [begin, end) to the cells, and tracks no errors. A few short terms
+/// nearly always add up in float64 with no rounding. A float64 term is cut in two short ones, for
+/// the head and the tail. It is not inlined, because its caller reads the float flags.
 template <class T>
 [[gnu::noinline]] void add_plainly(const Slab& slab, std::int64_t begin, std::int64_t end,
-                                   double* heads) {
-  slab.for_each_float<T>(begin, end,
-                         [heads](std::int64_t cell, double term) { heads[cell] += term; });
+                                   Estimates cells) {
+  // Adding 0 turns -0 into 0, which marks the cell as touched.
+  slab.for_each_float<T>(begin, end, [cells](std::int64_t cell, double term) {
+    if constexpr (std::is_same_v<T, double>) {
+      constexpr std::uint64_t low_half = (std::uint64_t{1} << 26) - 1;
+      const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(term) & ~low_half);
+      cells.head[cell] += high + 0.0;
+      cells.tail[cell] += term - high;
+    } else {
+      cells.head[cell] += term + 0.0;
+    }
+  });
 }
 
 /// The cells of one slab. Where few destinations get a term, it is a hash table of those that do.
@@ -93,23 +103,24 @@ class Table {
                          ? nullptr
                          : find_write_exact_cells(summation.factors.dtype)),
         is_shared_(is_shared),
-        parts_(3 * size),
+        memory_(3 * (size + padding)),
         targets_(hashed ? size : 0),
-        cells_{parts_.data(), parts_.data() + size, parts_.data() + 2 * size} {}
+        cells_{array(0), array(1), array(2)} {}
 
   std::int64_t size() const { return size_; }
 
   /// Makes it hold the sums of the terms at positions [begin, end) of the slab.
   void fill(const Slab& slab, std::int64_t begin, std::int64_t end) {
     if (!std::exchange(is_clear_, !is_shared_)) std::fill_n(cells_.head, size_, untouched_);
-    has_tails_ = false;
-    if (is_shared_) start_tails();
+    forget_tails();
     std::ranges::fill(targets_.span(), vacant);
     const bool has_few = (end - begin) * slab.width() <= max_direct_terms_per_cell * size_;
     dispatch(summation_.factors.dtype, [&]<class T>(T) {
       if constexpr (kit::is_float<T>) {
-        if (has_few && size_ <= max_direct_cells && targets_.span().empty())
-          return add_directly<T>(slab, begin, end);
+        if (has_few && slab.is_whole() && targets_.span().empty()) {
+          if (try_plainly<T>(slab, begin, end)) return;
+          if (size_ <= max_direct_cells) return track_directly<T>(slab, begin, end);
+        }
       }
       slab.for_each_batch(begin, end, [&](Batch& batch) { add_batch(batch); });
     });
@@ -191,39 +202,76 @@ class Table {
   /// rounding then wastes the plain attempt at a whole slab, and more terms make a rounding
   /// likelier.
   static constexpr std::int64_t max_direct_terms_per_cell = 16;
-  /// A larger table outgrows the second-level cache, and only a batch can prefetch its cells.
+  /// How soon that attempt notices a rounding. Looking more often costs more calls.
+  static constexpr std::int64_t terms_between_checks = 16384;
+  /// A larger table outgrows the second-level cache. Tracking errors takes too many instructions to
+  /// hide that, so it then needs batches, which can prefetch their cells.
   static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 17;
   /// How far ahead short runs of the output are prefetched. It trades as `prefetched_positions`
   /// does.
   static constexpr std::int64_t prefetched_runs = 8;
+  /// Room to align a table's arrays, and a gap between them. Without one, a store to a head could
+  /// delay the load of its tail, whose address would often end in the same 12 bits.
+  static constexpr std::int64_t padding = 24;
+  /// After several slabs in a row that round, the plain attempt is skipped for up to this many.
+  /// More waste less on such data, and notice later that it has ended.
+  static constexpr int max_skipped_slabs = 16;
   static constexpr std::int64_t vacant = -1;
+
+  /// One of the three arrays of the cells. Each starts a cache line.
+  double* array(int number) const {
+    double* const start = memory_.data() + number * (size_ + padding);
+    return start + -reinterpret_cast<std::uintptr_t>(start) % cache_line_bytes / sizeof(double);
+  }
 
   bool is_touched(std::int64_t cell) const {
     return std::bit_cast<std::uint64_t>(cells_.head[cell]) !=
            std::bit_cast<std::uint64_t>(untouched_);
   }
 
-  void start_tails() {
-    if (!std::exchange(has_tails_, true)) std::fill_n(cells_.tail, 2 * size_, 0);
+  void start_using(CellParts wanted) {
+    const auto is_new = [&](CellParts part) { return parts_ < part && part <= wanted; };
+    if (is_new(CellParts::tails)) std::fill_n(cells_.tail, size_, 0);
+    if (is_new(CellParts::errors)) std::fill_n(cells_.error, size_, 0);
+    parts_ = std::max(parts_, wanted);
+  }
+
+  /// A table that is merged with others needs all its parts.
+  void forget_tails() {
+    parts_ = CellParts::heads;
+    if (is_shared_) start_using(CellParts::errors);
+  }
+
+  /// Returns whether the terms added up with no rounding. If not, the table is empty again.
+  template <class T>
+  bool try_plainly(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    if (slabs_to_skip_ > 0) {
+      --slabs_to_skip_;
+      return false;
+    }
+    start_using(plain_parts<T>);
+    const std::int64_t step = terms_between_checks / slab.width();
+    bool has_rounded = false;
+    FloatFlags::clear();
+    for (; begin < end && !has_rounded; begin += step) {
+      add_plainly<T>(slab, begin, std::min(begin + step, end), cells_);
+      has_rounded = FloatFlags::inexact();
+    }
+    slabs_to_skip_ = has_rounded ? failed_attempts_ : 0;
+    failed_attempts_ = has_rounded ? std::min(failed_attempts_ + 1, max_skipped_slabs) : 0;
+    if (has_rounded) {
+      std::fill_n(cells_.head, size_, untouched_);
+      forget_tails();
+    }
+    return !has_rounded;
   }
 
   template <class T>
-  void add_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    // A few narrow terms nearly always add up in float64 with no rounding.
-    if constexpr (!std::is_same_v<T, double>) {
-      if (!lossy_) {
-        FloatFlags::clear();
-        add_plainly<T>(slab, begin, end, cells_.head);
-        if (!FloatFlags::inexact()) return;
-        std::fill_n(cells_.head, size_, untouched_);
-      }
-    }
-    start_tails();
-    std::uint64_t lost = 0;
-    slab.for_each_float<T>(begin, end, [&lost, cells = cells_](std::int64_t cell, double term) {
-      lost |= add_tracked(term, cells + cell);
+  void track_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    start_using(CellParts::errors);
+    slab.for_each_float<T>(begin, end, [cells = cells_](std::int64_t cell, double term) {
+      add_tracked(term + 0.0, cells + cell);
     });
-    lossy_ = lost != 0;
   }
 
   void add_batch(Batch& batch) {
@@ -238,7 +286,7 @@ class Table {
       if (!FloatFlags::inexact()) return;
       for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
     }
-    start_tails();
+    start_using(CellParts::errors);
     lossy_ = add_tracked(batch, cells_);
   }
 
@@ -250,7 +298,7 @@ class Table {
     if (count <= Slab::max_fibers && later < slab.size())
       prefetch_run(summation_.out, slab.out_offset(later) * size, count * size);
     std::byte* const out = summation_.out + slab.out_offset(first) * size;
-    return write_exact_(cells_ + first, has_tails_, out, static_cast<int>(count));
+    return write_exact_(cells_ + first, parts_, out, static_cast<int>(count));
   }
 
   /// As `decide`, for up to `tile_size` cells with any sums, anywhere in the output.
@@ -266,9 +314,9 @@ class Table {
       count += is_touched(cell) ? 1 : 0;
       cells.head[cell] = untouched_;
     }
-    for (int i = 0; has_tails_ && i < count; ++i) {
+    for (int i = 0; parts_ >= CellParts::tails && i < count; ++i) {
       sums.tail[i] = cells.tail[chosen[i]];
-      sums.error[i] = cells.error[chosen[i]];
+      if (parts_ == CellParts::errors) sums.error[i] = cells.error[chosen[i]];
     }
     tile.shrink(count);
     return dispatch(summation_.factors.dtype, [&]<class T>(T) {
@@ -311,12 +359,14 @@ class Table {
   bool is_shared_;
   /// Whether every head is untouched between two slabs. Writing a cell's result resets its head.
   bool is_clear_ = false;
-  /// Whether the tails and the errors are in use. If not, they count as zero whatever they hold.
-  bool has_tails_ = false;
-  /// Whether the last batch or slab had a rounding error. If so, the next one skips the plain
-  /// attempt.
+  CellParts parts_ = CellParts::heads;
+  /// Whether the last batch had a rounding error. If so, the next one skips the plain attempt.
   bool lossy_ = false;
-  HostScratch<double> parts_;
+  /// For slabs that are added without batches: the plain attempts that have failed in a row, and
+  /// how many slabs go without one.
+  int failed_attempts_ = 0;
+  int slabs_to_skip_ = 0;
+  HostScratch<double> memory_;
   HostScratch<std::int64_t> targets_;
   Estimates cells_;
 };
