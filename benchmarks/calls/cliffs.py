@@ -187,7 +187,7 @@ def _poolings(most: int) -> Iterator[tuple[str, Call]]:
     yield sliding("avg", (16, 1, 352, 352), 31, "float64", FORWARD)
 
 
-def _small_terms(most: int) -> Iterator[Cliff]:
+def _cheap_on_the_cpu(most: int) -> Iterator[Cliff]:
     """On the CPU, PyTorch takes only a few cycles for each term of these."""
 
     def gather(whole: Shape, axis: int, dtype: str, terms: int = 0) -> Cliff:
@@ -218,5 +218,5 @@ def cliffs(most_elements: int) -> list[Cliff]:
         *_scatters(most_elements),
         *_float64(most_elements),
         *poolings,
-        *_small_terms(most_elements),
+        *_cheap_on_the_cpu(most_elements),
     ]

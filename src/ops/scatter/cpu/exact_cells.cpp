@@ -92,54 +92,81 @@ HWY_INLINE hn::Mask<Doubles> are_touched(Vector heads) {
   return hn::RebindMask(Doubles(), hn::Ne(hn::BitCast(Words(), heads), untouched));
 }
 
-/// A short loop for the usual gradient, whose cells have only `plain_parts`. It writes whole
+/// The sums of a vector of cells.
+struct Parts {
+  Vector head;
+  Vector tail;
+
+  static HWY_INLINE Parts load(const Cells& cells, CellForm form) {
+    Parts parts{hn::Zero(Doubles()), hn::Zero(Doubles())};
+    if (form == CellForm::pairs) {
+      hn::LoadInterleaved2(Doubles(), cells.pairs, parts.head, parts.tail);
+    } else {
+      parts.head = hn::LoadU(Doubles(), cells.head);
+      if (form == CellForm::tracked) parts.tail = hn::LoadU(Doubles(), cells.tail);
+    }
+    return parts;
+  }
+
+  /// Makes the chosen cells untouched, and gives the others these parts.
+  HWY_INLINE void store_except(hn::Mask<Doubles> chosen, const Cells& cells, CellForm form) const {
+    const Vector untouched = hn::Set(Doubles(), untouched_head);
+    const Vector kept = hn::IfThenElse(chosen, untouched, head);
+    if (form != CellForm::pairs) return hn::StoreU(kept, Doubles(), cells.head);
+    hn::StoreInterleaved2(kept, hn::IfThenElse(chosen, untouched, tail), Doubles(), cells.pairs);
+  }
+};
+
+/// A short loop for the usual gradient, whose cells have their `plain_form`. It writes whole
 /// vectors for as long as the old values are zero and no total overflows, and returns how far it
 /// got.
 template <class T>
-HWY_INLINE int write_over_zeros(Estimates cells, T* out, int count) {
+HWY_INLINE int write_over_zeros(const Cells cells, T* out, int count) {
+  constexpr bool is_paired = plain_form<T> == CellForm::pairs;
   const Doubles tag;
+  const Vector untouched = hn::Set(tag, untouched_head);
   const Vector largest = hn::Set(tag, std::numeric_limits<kit::Wide<T>>::max());
   std::int64_t at = 0;
   for (; at + lanes() <= count; at += lanes()) {
     prefetch(out + at, prefetch_distance, 1);
-    const Vector head = hn::LoadU(tag, cells.head + at);
-    Vector total = head;
-    if constexpr (std::is_same_v<T, double>) total = hn::Add(head, hn::LoadU(tag, cells.tail + at));
+    const Cells own = cells + at;
+    const auto [head, tail] = Parts::load(own, plain_form<T>);
+    const Vector total = is_paired ? hn::Add(head, tail) : head;
     const Vector old = FloatLoops<T, false, Method::tracked>::load(out + at, 0);
     if (!hn::AllTrue(tag, hn::And(hn::Eq(old, hn::Zero(tag)), hn::Lt(hn::Abs(total), largest))))
       break;
     store_rounded(total, are_touched(head), out + at);
-    hn::StoreU(hn::Set(tag, untouched_head), tag, cells.head + at);
+    hn::StoreU(untouched, tag, is_paired ? own.pairs : own.head);
+    if (is_paired) hn::StoreU(untouched, tag, own.pairs + lanes());
   }
   return static_cast<int>(at);
 }
 
 template <class T>
-bool write_cells(Estimates cells, CellParts parts, void* out, int count) {
+bool write_cells(Cells cells, CellForm form, void* out, int count) {
   const Doubles tag;
   const Vector zero = hn::Zero(tag);
-  const Vector untouched = hn::Set(tag, untouched_head);
   const Vector largest = hn::Set(tag, std::numeric_limits<kit::Wide<T>>::max());
-  const bool has_tails = parts >= CellParts::tails;
+  const bool has_tails = form != CellForm::heads;
   auto any_left = hn::FirstN(tag, 0);
-  int done = parts == plain_parts<T> ? write_over_zeros(cells, static_cast<T*>(out), count) : 0;
+  int done = form == plain_form<T> ? write_over_zeros(cells, static_cast<T*>(out), count) : 0;
   // The last vector overlaps the one before it, whose written cells are untouched by then.
   for (; done < count; done += lanes()) {
     const int at = std::min(done, count - lanes());
     prefetch(out, at * std::int64_t{sizeof(T)} + prefetch_distance, 1);
-    const Vector head = hn::LoadU(tag, cells.head + at);
-    const auto is_touched = are_touched(head);
+    const Parts parts = Parts::load(cells + at, form);
+    const auto is_touched = are_touched(parts.head);
 
     // 1. Add the tail and the old value. The sum is then total + rest, unless something is lost on
     // the way.
     const Vector old = FloatLoops<T, false, Method::tracked>::load(out, at);
-    Vector total = head;
+    Vector total = parts.head;
     auto chosen = is_touched;
-    if (parts == CellParts::errors)
+    if (form == CellForm::tracked)
       chosen = hn::And(chosen, hn::Eq(hn::LoadU(tag, cells.error + at), zero));
     const bool has_old = !hn::AllTrue(tag, hn::Eq(old, zero));
     if (has_tails || has_old) {
-      Vector rest = has_tails ? hn::LoadU(tag, cells.tail + at) : old;
+      Vector rest = has_tails ? parts.tail : old;
       if (has_tails && has_old) {
         const Vector lost = two_sum(rest, two_sum(total, old));
         chosen = hn::And(chosen, hn::Eq(lost, zero));
@@ -152,7 +179,7 @@ bool write_cells(Estimates cells, CellParts parts, void* out, int count) {
 
     // 2. Write the totals, and take their cells out of the table.
     store_rounded(total, chosen, static_cast<T*>(out) + at);
-    hn::StoreU(hn::IfThenElse(chosen, untouched, head), tag, cells.head + at);
+    parts.store_except(chosen, cells + at, form);
     any_left = hn::Or(any_left, hn::AndNot(chosen, is_touched));
   }
   return hn::AllFalse(tag, any_left);

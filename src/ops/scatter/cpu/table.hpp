@@ -1,5 +1,6 @@
-// A table with one cell for each destination of a slab. A cell is a running sum with an error
-// bound, as in `Method::tracked`. Its result is written in the first of three ways that can:
+// A table with one cell for each destination of a slab. A cell is a plain sum for as long as no
+// addition rounds, and after that a running sum with an error bound, as in `Method::tracked`. Its
+// result is written in the first of three ways that can:
 //
 // 1. A vector loop takes the exact sums whose destinations are contiguous.
 // 2. A `Tile` takes any sum that its bounds decide.
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "exact/cpu/tile.hpp"
@@ -72,21 +74,33 @@ inline bool add_tracked(const Batch& batch, Estimates cells) {
   return lost != 0;
 }
 
-/// Adds the terms at positions [begin, end) to the cells, and tracks no errors. A few short terms
-/// nearly always add up in float64 with no rounding. A float64 term is cut in two short ones, for
-/// the head and the tail. It is not inlined, because its caller reads the float flags.
+/// Cuts a term into two halves of 27 and 26 bits, and adds one to each part of a pair. One vector
+/// holds both. The high half has -0 subtracted, so that it is never -0 itself.
+inline void add_halves(double term, double* pair) {
+  using Halves [[gnu::vector_size(16)]] = double;
+  using Words [[gnu::vector_size(16)]] = std::uint64_t;
+  constexpr std::uint64_t all = ~std::uint64_t{0};
+  constexpr std::uint64_t high = all << 26;
+  const auto twice = std::bit_cast<Words>(Halves{term, term});
+  const Words taken = (twice & Words{0, high}) | Words{std::bit_cast<std::uint64_t>(-0.0), 0};
+  Halves sums;
+  std::memcpy(&sums, __builtin_assume_aligned(pair, sizeof(sums)), sizeof(sums));
+  sums += std::bit_cast<Halves>(twice & Words{high, all}) - std::bit_cast<Halves>(taken);
+  pair[0] = sums[0];
+  pair[1] = sums[1];
+}
+
+/// Adds the terms at positions [begin, end) to cells of their `plain_form`. A few terms of up to 27
+/// bits nearly always add up in float64 with no rounding. It is not inlined, because its caller
+/// reads the float flags.
 template <class T>
 [[gnu::noinline]] void add_plainly(const Slab& slab, std::int64_t begin, std::int64_t end,
-                                   Estimates cells) {
-  // Adding 0 turns -0 into 0, which marks the cell as touched.
+                                   Cells cells) {
   slab.for_each_float<T>(begin, end, [cells](std::int64_t cell, double term) {
-    if constexpr (std::is_same_v<T, double>) {
-      constexpr std::uint64_t low_half = (std::uint64_t{1} << 26) - 1;
-      const auto high = std::bit_cast<double>(std::bit_cast<std::uint64_t>(term) & ~low_half);
-      cells.head[cell] += high + 0.0;
-      cells.tail[cell] += term - high;
+    if constexpr (plain_form<T> == CellForm::pairs) {
+      add_halves(term, cells.pairs + 2 * cell);
     } else {
-      cells.head[cell] += term + 0.0;
+      cells.head[cell] += term + 0.0;  // -0 would leave the cell untouched
     }
   });
 }
@@ -105,14 +119,14 @@ class Table {
         is_shared_(is_shared),
         memory_(3 * (size + padding)),
         targets_(hashed ? size : 0),
-        cells_{array(0), array(1), array(2)} {}
+        cells_{{array(0), array(1), array(2)}, array(1)} {}
 
   std::int64_t size() const { return size_; }
 
   /// Makes it hold the sums of the terms at positions [begin, end) of the slab.
   void fill(const Slab& slab, std::int64_t begin, std::int64_t end) {
     if (!std::exchange(is_clear_, !is_shared_)) std::fill_n(cells_.head, size_, untouched_);
-    forget_tails();
+    form_ = CellForm::heads;
     std::ranges::fill(targets_.span(), vacant);
     const bool has_few = (end - begin) * slab.width() <= max_direct_terms_per_cell * size_;
     dispatch(summation_.factors.dtype, [&]<class T>(T) {
@@ -124,6 +138,7 @@ class Table {
       }
       slab.for_each_batch(begin, end, [&](Batch& batch) { add_batch(batch); });
     });
+    if (is_shared_) start_tails();
   }
 
   /// Adds cells [begin, end) of another table.
@@ -160,17 +175,18 @@ class Table {
     const auto alpha = static_cast<kit::Wide<T>>(summation_.scale.real);
     // The tail of an undecided cell now holds the index of its total.
     double* const slots = cells_.tail;
+    are_pairs_clear_ = false;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
       for (; end < size_ && used < totals.size(); ++end) {
-        if (!is_touched(end)) continue;
+        if (!is_touched(cells_.head[end])) continue;
         slots[end] = static_cast<double>(used);
         totals[used] = {};
         totals[used++].add(term_of(*out_of<T>(slab, end)));
       }
       if (used == 0) return;
       const auto total_of = [&](std::int64_t cell) {
-        const bool taken = cell >= begin && cell < end && is_touched(cell);
+        const bool taken = cell >= begin && cell < end && is_touched(cells_.head[cell]);
         return taken ? &totals[static_cast<std::size_t>(slots[cell])] : nullptr;
       };
       slab.for_each_batch(0, positions, [&](Batch& batch) {
@@ -224,32 +240,33 @@ class Table {
     return start + -reinterpret_cast<std::uintptr_t>(start) % cache_line_bytes / sizeof(double);
   }
 
-  bool is_touched(std::int64_t cell) const {
-    return std::bit_cast<std::uint64_t>(cells_.head[cell]) !=
-           std::bit_cast<std::uint64_t>(untouched_);
+  bool is_touched(double head) const {
+    return std::bit_cast<std::uint64_t>(head) != std::bit_cast<std::uint64_t>(untouched_);
   }
 
-  void start_using(CellParts wanted) {
-    const auto is_new = [&](CellParts part) { return parts_ < part && part <= wanted; };
-    if (is_new(CellParts::tails)) std::fill_n(cells_.tail, size_, 0);
-    if (is_new(CellParts::errors)) std::fill_n(cells_.error, size_, 0);
-    parts_ = std::max(parts_, wanted);
-  }
-
-  /// A table that is merged with others needs all its parts.
-  void forget_tails() {
-    parts_ = CellParts::heads;
-    if (is_shared_) start_using(CellParts::errors);
+  /// Gives the cells the tracked form.
+  void start_tails() {
+    const CellForm before = std::exchange(form_, CellForm::tracked);
+    if (before == CellForm::tracked) return;
+    if (before == CellForm::heads) std::fill_n(cells_.tail, size_, 0);
+    // In this order, a tail overwrites only a pair that has been read.
+    for (std::int64_t cell = 0; before == CellForm::pairs && cell < size_; ++cell) {
+      cells_.head[cell] = cells_.pairs[2 * cell];
+      cells_.tail[cell] = cells_.pairs[2 * cell + 1];
+    }
+    std::fill_n(cells_.error, size_, 0);
+    are_pairs_clear_ = false;
   }
 
   /// Returns whether the terms added up with no rounding. If not, the table is empty again.
   template <class T>
   bool try_plainly(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    constexpr bool is_paired = plain_form<T> == CellForm::pairs;
     if (slabs_to_skip_ > 0) {
       --slabs_to_skip_;
       return false;
     }
-    start_using(plain_parts<T>);
+    if (is_paired && !are_pairs_clear_) std::fill_n(cells_.pairs, 2 * size_, untouched_);
     const std::int64_t step = terms_between_checks / slab.width();
     bool has_rounded = false;
     FloatFlags::clear();
@@ -259,16 +276,18 @@ class Table {
     }
     slabs_to_skip_ = has_rounded ? failed_attempts_ : 0;
     failed_attempts_ = has_rounded ? std::min(failed_attempts_ + 1, max_skipped_slabs) : 0;
-    if (has_rounded) {
+    if constexpr (is_paired) {
+      are_pairs_clear_ = !has_rounded;
+      if (!has_rounded) form_ = CellForm::pairs;
+    } else if (has_rounded) {
       std::fill_n(cells_.head, size_, untouched_);
-      forget_tails();
     }
     return !has_rounded;
   }
 
   template <class T>
   void track_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    start_using(CellParts::errors);
+    start_tails();
     slab.for_each_float<T>(begin, end, [cells = cells_](std::int64_t cell, double term) {
       add_tracked(term + 0.0, cells + cell);
     });
@@ -286,7 +305,7 @@ class Table {
       if (!FloatFlags::inexact()) return;
       for (int i = batch.count - 1; i >= 0; --i) cells_.head[batch.targets[i]] = old[i];
     }
-    start_using(CellParts::errors);
+    start_tails();
     lossy_ = add_tracked(batch, cells_);
   }
 
@@ -298,25 +317,29 @@ class Table {
     if (count <= Slab::max_fibers && later < slab.size())
       prefetch_run(summation_.out, slab.out_offset(later) * size, count * size);
     std::byte* const out = summation_.out + slab.out_offset(first) * size;
-    return write_exact_(cells_ + first, parts_, out, static_cast<int>(count));
+    return write_exact_(cells_ + first, form_, out, static_cast<int>(count));
   }
 
   /// As `decide`, for up to `tile_size` cells with any sums, anywhere in the output.
   bool decide_tile(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    const Estimates cells = cells_;
+    const Cells cells = cells_;
+    const bool is_paired = form_ == CellForm::pairs;
     Tile tile(summation_, static_cast<int>(end - begin));
     const Estimates sums = tile.sums();
     std::int64_t chosen[tile_size];
     int count = 0;
     for (std::int64_t cell = begin; cell < end; ++cell) {
       chosen[count] = cell;
-      sums.head[count] = cells.head[cell];
-      count += is_touched(cell) ? 1 : 0;
-      cells.head[cell] = untouched_;
+      double& head = is_paired ? cells.pairs[2 * cell] : cells.head[cell];
+      sums.head[count] = head;
+      count += is_touched(head) ? 1 : 0;
+      head = untouched_;
     }
-    for (int i = 0; parts_ >= CellParts::tails && i < count; ++i) {
+    for (int i = 0; is_paired && i < count; ++i)
+      sums.tail[i] = std::exchange(cells.pairs[2 * chosen[i] + 1], untouched_);
+    for (int i = 0; form_ == CellForm::tracked && i < count; ++i) {
       sums.tail[i] = cells.tail[chosen[i]];
-      if (parts_ == CellParts::errors) sums.error[i] = cells.error[chosen[i]];
+      sums.error[i] = cells.error[chosen[i]];
     }
     tile.shrink(count);
     return dispatch(summation_.factors.dtype, [&]<class T>(T) {
@@ -359,7 +382,9 @@ class Table {
   bool is_shared_;
   /// Whether every head is untouched between two slabs. Writing a cell's result resets its head.
   bool is_clear_ = false;
-  CellParts parts_ = CellParts::heads;
+  /// The same for the pairs.
+  bool are_pairs_clear_ = false;
+  CellForm form_ = CellForm::heads;
   /// Whether the last batch had a rounding error. If so, the next one skips the plain attempt.
   bool lossy_ = false;
   /// For slabs that are added without batches: the plain attempts that have failed in a row, and
@@ -368,7 +393,7 @@ class Table {
   int slabs_to_skip_ = 0;
   HostScratch<double> memory_;
   HostScratch<std::int64_t> targets_;
-  Estimates cells_;
+  Cells cells_;
 };
 
 }  // namespace gridstride::detail::cpu
