@@ -116,7 +116,9 @@ def test_a_seeded_model_matches_pytorch(device, feature):
     mode = FlopCounterMode(display=False) if feature == "mode" else contextlib.nullcontext()
     with replaced(device) as counts, deterministic(), mode:
         ours = run()
-    assert {"sum", "max_unpool", "max_pool_backward", "avg_pool_backward"} <= set(counts.launched)
+    assert {"nll_loss", "max_unpool", "max_pool_backward", "avg_pool_backward"} <= set(
+        counts.launched
+    )
     assert "nll_loss2d_forward" in counts.served
     rough = {"rtol": 0.03, "atol": 0.01} if feature == "autocast" else {"rtol": 1e-3, "atol": 1e-4}
     torch.testing.assert_close(ours, wanted, **rough)

@@ -59,76 +59,73 @@ std::int64_t Slab::contiguous_targets(std::int64_t target) const {
   return is_dense ? size() - target : adjacent_[fiber];
 }
 
-/// Lists the targets and the source offsets of the terms at `rows` positions of each fiber, and
-/// returns their number. The loop order is chosen so that the inner loop is not short.
-template <class Index>
+/// Lists the terms at `rows` positions of each fiber, with their targets, and returns their number.
+/// The loop order is chosen so that the inner loop is not short.
+template <class Index, class T>
 int Slab::list_terms(const Index* indices, std::int64_t first, int rows, std::int64_t* targets,
-                     std::int64_t* offsets) const {
+                     T* terms) const {
+  const auto* const source = static_cast<const T*>(fibers_.scatter.source_data);
   const std::int64_t source_stride = fibers_.positions.strides[Scatter::source];
   const std::int64_t index_stride = fibers_.positions.strides[Scatter::index];
+  const std::int64_t fiber_step = fiber_step_;
   const int width = width_;
   std::int64_t count = 0;
   // A term outside the window is overwritten by the next. A branch would often miss.
   const auto list = [&, window = window_, index_step = index_step_](
-                        std::int64_t index, std::int64_t first_target, std::int64_t offset) {
+                        std::int64_t index, std::int64_t first_target, T term) {
     const std::int64_t own = index - window.first;
     targets[count] = own * index_step + first_target;
-    offsets[count] = offset;
+    terms[count] = term;
     count += static_cast<std::uint64_t>(own) < static_cast<std::uint64_t>(window.size) ? 1 : 0;
   };
-  const std::int64_t fiber_step = fiber_step_;
   if (rows <= 2 * width) {
-    const std::int64_t size = size_of(fibers_.scatter.dtype);
     for (std::int64_t row = first; row < first + rows; ++row) {
       prefetch_run(indices, index_[0] + (row + rows) * index_stride, width);
-      prefetch(fibers_.scatter.source_data, (source_[0] + (row + rows) * source_stride) * size,
-               width * size);
+      prefetch_run(source, source_[0] + (row + rows) * source_stride, width);
       for (int fiber = 0; fiber < width; ++fiber) {
         list(indices[index_[fiber] + row * index_stride], fiber * fiber_step,
-             source_[fiber] + row * source_stride);
+             source[source_[fiber] + row * source_stride]);
       }
     }
     return static_cast<int>(count);
   }
   for (int fiber = 0; fiber < width; ++fiber) {
     const Index* const own = indices + index_[fiber] + first * index_stride;
-    const std::int64_t start = source_[fiber] + first * source_stride;
+    const T* const values = source + source_[fiber] + first * source_stride;
 #pragma GCC unroll 4
     for (int row = 0; row < rows; ++row)
-      list(own[row * index_stride], fiber * fiber_step, start + row * source_stride);
+      list(own[row * index_stride], fiber * fiber_step, values[row * source_stride]);
   }
   return static_cast<int>(count);
 }
 
 void Slab::for_each_batch(std::int64_t begin, std::int64_t end,
                           FunctionRef<void(Batch&)> visit) const {
-  const Scatter& scatter = fibers_.scatter;
   Batch batch;
-  std::int64_t offsets[Batch::capacity];
   while (begin < end) {
-    // 1. List terms until the batch is at least half full.
-    int count = 0;
-    while (begin < end && count < Batch::capacity / 2) {
-      const auto rows =
-          static_cast<int>(std::min<std::int64_t>((Batch::capacity - count) / width_, end - begin));
-      with_indices(scatter, [&](const auto* indices) {
-        count += list_terms(indices, begin, rows, batch.targets + count, offsets + count);
-      });
-      begin += rows;
-    }
+    dispatch(fibers_.scatter.dtype, [&]<class T>(T) {
+      // 1. List terms until the batch is at least half full.
+      T terms[Batch::capacity];
+      int count = 0;
+      while (begin < end && count < Batch::capacity / 2) {
+        const auto rows = static_cast<int>(
+            std::min<std::int64_t>((Batch::capacity - count) / width_, end - begin));
+        with_indices(fibers_.scatter, [&](const auto* indices) {
+          count += list_terms(indices, begin, rows, batch.targets + count, terms + count);
+        });
+        begin += rows;
+      }
 
-    // 2. Load them.
-    dispatch(scatter.dtype, [&]<class T>(T) {
-      const auto* const source = static_cast<const T*>(scatter.source_data);
+      // 2. Widen them.
       for (int i = 0; i < count; ++i) {
         if constexpr (kit::is_float<T>) {
-          batch.terms[i] = kit::widen(source[offsets[i]]) + 0.0;
+          batch.terms[i] = kit::widen(terms[i]) + 0.0;
         } else {
-          batch.terms[i] = std::bit_cast<double>(std::int64_t{source[offsets[i]]});
+          batch.terms[i] = std::bit_cast<double>(std::int64_t{terms[i]});
         }
       }
+      batch.count = count;
     });
-    batch.count = count;
     visit(batch);
   }
 }

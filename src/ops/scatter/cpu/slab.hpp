@@ -104,9 +104,9 @@ class Slab {
     return is_fiber_major_ ? Destination{inner, outer} : Destination{outer, inner};
   }
 
-  template <class Index>
+  template <class Index, class T>
   int list_terms(const Index* indices, std::int64_t first, int rows, std::int64_t* targets,
-                 std::int64_t* offsets) const;
+                 T* terms) const;
 
   const Fibers& fibers_;
   int width_;

@@ -131,9 +131,9 @@ class Table {
     const bool has_few = (end - begin) * slab.width() <= max_direct_terms_per_cell * size_;
     dispatch(summation_.factors.dtype, [&]<class T>(T) {
       if constexpr (kit::is_float<T>) {
-        if (has_few && slab.is_whole() && targets_.span().empty()) {
+        if (size_ <= max_direct_cells && slab.is_whole() && targets_.span().empty()) {
           if (try_plainly<T>(slab, begin, end)) return;
-          if (size_ <= max_direct_cells) return track_directly<T>(slab, begin, end);
+          if (has_few && size_ <= max_direct_cells / 2) return track_directly<T>(slab, begin, end);
         }
       }
       slab.for_each_batch(begin, end, [&](Batch& batch) { add_batch(batch); });
@@ -214,15 +214,15 @@ class Table {
   }
 
  private:
-  /// Up to this many terms for each cell are added without batches. That is faster, but one
-  /// rounding then wastes the plain attempt at a whole slab, and more terms make a rounding
-  /// likelier.
+  /// After a rounding, up to this many terms for each cell are tracked without batches. With more,
+  /// it pays that each batch makes a plain attempt of its own.
   static constexpr std::int64_t max_direct_terms_per_cell = 16;
-  /// How soon that attempt notices a rounding. Looking more often costs more calls.
+  /// How soon the plain attempt at a whole slab notices a rounding. Looking more often costs more
+  /// calls.
   static constexpr std::int64_t terms_between_checks = 16384;
-  /// A larger table outgrows the second-level cache. Tracking errors takes too many instructions to
-  /// hide that, so it then needs batches, which can prefetch their cells.
-  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 17;
+  /// A larger table is far too large for the second-level cache, and only a batch can prefetch its
+  /// cells. Tracked cells take more memory, so their limit is half of this.
+  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 18;
   /// How far ahead short runs of the output are prefetched. It trades as `prefetched_positions`
   /// does.
   static constexpr std::int64_t prefetched_runs = 8;
