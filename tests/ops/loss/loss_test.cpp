@@ -74,9 +74,10 @@ TEST_P(Loss, ABadClassIsNamedWhateverTheThreads) {
   const Array target(dense(loss.pixels()), DType::int64, device(), classes);
   Array scores(dense(loss.shape), loss.dtype, device(), Values(2 * pixels));
   const Array one(dense({}), loss.dtype, device(), {encode(1, loss.dtype)});
-  const std::string reason =
+  std::string reason =
       ": expected each of target to be ignore_index, or at least 0 and less than 2, the number of "
       "classes, got 2";
+  if (device().is_cuda()) reason += " (found on the GPU, in an earlier call)";
   set_num_threads(3);
   EXPECT_EQ(message_of<IndexError>([&] {
               results_of(loss, scores, target, {}, true, loss.dtype);
