@@ -1,5 +1,6 @@
-// A table with one cell for each destination of a slab. A cell is a running sum with an error
-// bound, as in `Method::tracked`. Its result is written in the first of three ways that can:
+// A table with one cell for each destination of a slab. A cell is a plain sum for as long as no
+// addition rounds, and after that a running sum with an error bound, as in `Method::tracked`. Its
+// result is written in the first of three ways that can:
 //
 // 1. A vector loop takes the exact sums whose destinations are contiguous.
 // 2. A `Tile` takes any sum that its bounds decide.
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "exact/cpu/tile.hpp"
@@ -72,13 +74,35 @@ inline bool add_tracked(const Batch& batch, Estimates cells) {
   return lost != 0;
 }
 
-/// Adds the terms at positions [begin, end) to the heads. It is not inlined, because its caller
+/// Cuts a term into two halves of 27 and 26 bits, and adds one to each part of a pair. One vector
+/// holds both. The high half has -0 subtracted, so that it is never -0 itself.
+inline void add_halves(double term, double* pair) {
+  using Halves [[gnu::vector_size(16)]] = double;
+  using Words [[gnu::vector_size(16)]] = std::uint64_t;
+  constexpr std::uint64_t all = ~std::uint64_t{0};
+  constexpr std::uint64_t high = all << 26;
+  const auto twice = std::bit_cast<Words>(Halves{term, term});
+  const Words taken = (twice & Words{0, high}) | Words{std::bit_cast<std::uint64_t>(-0.0), 0};
+  Halves sums;
+  std::memcpy(&sums, __builtin_assume_aligned(pair, sizeof(sums)), sizeof(sums));
+  sums += std::bit_cast<Halves>(twice & Words{high, all}) - std::bit_cast<Halves>(taken);
+  pair[0] = sums[0];
+  pair[1] = sums[1];
+}
+
+/// Adds the terms at positions [begin, end) to cells of their `plain_form`. A few terms of up to 27
+/// bits nearly always add up in float64 with no rounding. It is not inlined, because its caller
 /// reads the float flags.
 template <class T>
 [[gnu::noinline]] void add_plainly(const Slab& slab, std::int64_t begin, std::int64_t end,
-                                   double* heads) {
-  slab.for_each_float<T>(begin, end,
-                         [heads](std::int64_t cell, double term) { heads[cell] += term; });
+                                   Cells cells) {
+  slab.for_each_float<T>(begin, end, [cells](std::int64_t cell, double term) {
+    if constexpr (plain_form<T> == CellForm::pairs) {
+      add_halves(term, cells.pairs + 2 * cell);
+    } else {
+      cells.head[cell] += term + 0.0;  // -0 would leave the cell untouched
+    }
+  });
 }
 
 /// The cells of one slab. Where few destinations get a term, it is a hash table of those that do.
@@ -93,26 +117,28 @@ class Table {
                          ? nullptr
                          : find_write_exact_cells(summation.factors.dtype)),
         is_shared_(is_shared),
-        parts_(3 * size),
+        memory_(3 * (size + padding)),
         targets_(hashed ? size : 0),
-        cells_{parts_.data(), parts_.data() + size, parts_.data() + 2 * size} {}
+        cells_{{array(0), array(1), array(2)}, array(1)} {}
 
   std::int64_t size() const { return size_; }
 
   /// Makes it hold the sums of the terms at positions [begin, end) of the slab.
   void fill(const Slab& slab, std::int64_t begin, std::int64_t end) {
     if (!std::exchange(is_clear_, !is_shared_)) std::fill_n(cells_.head, size_, untouched_);
-    has_tails_ = false;
-    if (is_shared_) start_tails();
+    form_ = CellForm::heads;
     std::ranges::fill(targets_.span(), vacant);
     const bool has_few = (end - begin) * slab.width() <= max_direct_terms_per_cell * size_;
     dispatch(summation_.factors.dtype, [&]<class T>(T) {
       if constexpr (kit::is_float<T>) {
-        if (has_few && size_ <= max_direct_cells && targets_.span().empty())
-          return add_directly<T>(slab, begin, end);
+        if (size_ <= max_direct_cells && slab.is_whole() && targets_.span().empty()) {
+          if (try_plainly<T>(slab, begin, end)) return;
+          if (has_few && size_ <= max_direct_cells / 2) return track_directly<T>(slab, begin, end);
+        }
       }
       slab.for_each_batch(begin, end, [&](Batch& batch) { add_batch(batch); });
     });
+    if (is_shared_) start_tails();
   }
 
   /// Adds cells [begin, end) of another table.
@@ -149,17 +175,18 @@ class Table {
     const auto alpha = static_cast<kit::Wide<T>>(summation_.scale.real);
     // The tail of an undecided cell now holds the index of its total.
     double* const slots = cells_.tail;
+    are_pairs_clear_ = false;
     for (std::int64_t begin = 0, end = 0; begin < size_; begin = end) {
       std::size_t used = 0;
       for (; end < size_ && used < totals.size(); ++end) {
-        if (!is_touched(end)) continue;
+        if (!is_touched(cells_.head[end])) continue;
         slots[end] = static_cast<double>(used);
         totals[used] = {};
         totals[used++].add(term_of(*out_of<T>(slab, end)));
       }
       if (used == 0) return;
       const auto total_of = [&](std::int64_t cell) {
-        const bool taken = cell >= begin && cell < end && is_touched(cell);
+        const bool taken = cell >= begin && cell < end && is_touched(cells_.head[cell]);
         return taken ? &totals[static_cast<std::size_t>(slots[cell])] : nullptr;
       };
       slab.for_each_batch(0, positions, [&](Batch& batch) {
@@ -187,43 +214,83 @@ class Table {
   }
 
  private:
-  /// Up to this many terms for each cell are added without batches. That is faster, but one
-  /// rounding then wastes the plain attempt at a whole slab, and more terms make a rounding
-  /// likelier.
+  /// After a rounding, up to this many terms for each cell are tracked without batches. With more,
+  /// it pays that each batch makes a plain attempt of its own.
   static constexpr std::int64_t max_direct_terms_per_cell = 16;
-  /// A larger table outgrows the second-level cache, and only a batch can prefetch its cells.
-  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 17;
+  /// How soon the plain attempt at a whole slab notices a rounding. Looking more often costs more
+  /// calls.
+  static constexpr std::int64_t terms_between_checks = 16384;
+  /// A larger table is far too large for the second-level cache, and only a batch can prefetch its
+  /// cells. Tracked cells take more memory, so their limit is half of this.
+  static constexpr std::int64_t max_direct_cells = std::int64_t{1} << 18;
   /// How far ahead short runs of the output are prefetched. It trades as `prefetched_positions`
   /// does.
   static constexpr std::int64_t prefetched_runs = 8;
+  /// Room to align a table's arrays, and a gap between them. Without one, a store to a head could
+  /// delay the load of its tail, whose address would often end in the same 12 bits.
+  static constexpr std::int64_t padding = 24;
+  /// After several slabs in a row that round, the plain attempt is skipped for up to this many.
+  /// More waste less on such data, and notice later that it has ended.
+  static constexpr int max_skipped_slabs = 16;
   static constexpr std::int64_t vacant = -1;
 
-  bool is_touched(std::int64_t cell) const {
-    return std::bit_cast<std::uint64_t>(cells_.head[cell]) !=
-           std::bit_cast<std::uint64_t>(untouched_);
+  /// One of the three arrays of the cells. Each starts a cache line.
+  double* array(int number) const {
+    double* const start = memory_.data() + number * (size_ + padding);
+    return start + -reinterpret_cast<std::uintptr_t>(start) % cache_line_bytes / sizeof(double);
   }
 
+  bool is_touched(double head) const {
+    return std::bit_cast<std::uint64_t>(head) != std::bit_cast<std::uint64_t>(untouched_);
+  }
+
+  /// Gives the cells the tracked form.
   void start_tails() {
-    if (!std::exchange(has_tails_, true)) std::fill_n(cells_.tail, 2 * size_, 0);
+    const CellForm before = std::exchange(form_, CellForm::tracked);
+    if (before == CellForm::tracked) return;
+    if (before == CellForm::heads) std::fill_n(cells_.tail, size_, 0);
+    // In this order, a tail overwrites only a pair that has been read.
+    for (std::int64_t cell = 0; before == CellForm::pairs && cell < size_; ++cell) {
+      cells_.head[cell] = cells_.pairs[2 * cell];
+      cells_.tail[cell] = cells_.pairs[2 * cell + 1];
+    }
+    std::fill_n(cells_.error, size_, 0);
+    are_pairs_clear_ = false;
+  }
+
+  /// Returns whether the terms added up with no rounding. If not, the table is empty again.
+  template <class T>
+  bool try_plainly(const Slab& slab, std::int64_t begin, std::int64_t end) {
+    constexpr bool is_paired = plain_form<T> == CellForm::pairs;
+    if (slabs_to_skip_ > 0) {
+      --slabs_to_skip_;
+      return false;
+    }
+    if (is_paired && !are_pairs_clear_) std::fill_n(cells_.pairs, 2 * size_, untouched_);
+    const std::int64_t step = terms_between_checks / slab.width();
+    bool has_rounded = false;
+    FloatFlags::clear();
+    for (; begin < end && !has_rounded; begin += step) {
+      add_plainly<T>(slab, begin, std::min(begin + step, end), cells_);
+      has_rounded = FloatFlags::inexact();
+    }
+    slabs_to_skip_ = has_rounded ? failed_attempts_ : 0;
+    failed_attempts_ = has_rounded ? std::min(failed_attempts_ + 1, max_skipped_slabs) : 0;
+    if constexpr (is_paired) {
+      are_pairs_clear_ = !has_rounded;
+      if (!has_rounded) form_ = CellForm::pairs;
+    } else if (has_rounded) {
+      std::fill_n(cells_.head, size_, untouched_);
+    }
+    return !has_rounded;
   }
 
   template <class T>
-  void add_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    // A few narrow terms nearly always add up in float64 with no rounding.
-    if constexpr (!std::is_same_v<T, double>) {
-      if (!lossy_) {
-        FloatFlags::clear();
-        add_plainly<T>(slab, begin, end, cells_.head);
-        if (!FloatFlags::inexact()) return;
-        std::fill_n(cells_.head, size_, untouched_);
-      }
-    }
+  void track_directly(const Slab& slab, std::int64_t begin, std::int64_t end) {
     start_tails();
-    std::uint64_t lost = 0;
-    slab.for_each_float<T>(begin, end, [&lost, cells = cells_](std::int64_t cell, double term) {
-      lost |= add_tracked(term, cells + cell);
+    slab.for_each_float<T>(begin, end, [cells = cells_](std::int64_t cell, double term) {
+      add_tracked(term + 0.0, cells + cell);
     });
-    lossy_ = lost != 0;
   }
 
   void add_batch(Batch& batch) {
@@ -250,23 +317,27 @@ class Table {
     if (count <= Slab::max_fibers && later < slab.size())
       prefetch_run(summation_.out, slab.out_offset(later) * size, count * size);
     std::byte* const out = summation_.out + slab.out_offset(first) * size;
-    return write_exact_(cells_ + first, has_tails_, out, static_cast<int>(count));
+    return write_exact_(cells_ + first, form_, out, static_cast<int>(count));
   }
 
   /// As `decide`, for up to `tile_size` cells with any sums, anywhere in the output.
   bool decide_tile(const Slab& slab, std::int64_t begin, std::int64_t end) {
-    const Estimates cells = cells_;
+    const Cells cells = cells_;
+    const bool is_paired = form_ == CellForm::pairs;
     Tile tile(summation_, static_cast<int>(end - begin));
     const Estimates sums = tile.sums();
     std::int64_t chosen[tile_size];
     int count = 0;
     for (std::int64_t cell = begin; cell < end; ++cell) {
       chosen[count] = cell;
-      sums.head[count] = cells.head[cell];
-      count += is_touched(cell) ? 1 : 0;
-      cells.head[cell] = untouched_;
+      double& head = is_paired ? cells.pairs[2 * cell] : cells.head[cell];
+      sums.head[count] = head;
+      count += is_touched(head) ? 1 : 0;
+      head = untouched_;
     }
-    for (int i = 0; has_tails_ && i < count; ++i) {
+    for (int i = 0; is_paired && i < count; ++i)
+      sums.tail[i] = std::exchange(cells.pairs[2 * chosen[i] + 1], untouched_);
+    for (int i = 0; form_ == CellForm::tracked && i < count; ++i) {
       sums.tail[i] = cells.tail[chosen[i]];
       sums.error[i] = cells.error[chosen[i]];
     }
@@ -311,14 +382,18 @@ class Table {
   bool is_shared_;
   /// Whether every head is untouched between two slabs. Writing a cell's result resets its head.
   bool is_clear_ = false;
-  /// Whether the tails and the errors are in use. If not, they count as zero whatever they hold.
-  bool has_tails_ = false;
-  /// Whether the last batch or slab had a rounding error. If so, the next one skips the plain
-  /// attempt.
+  /// The same for the pairs.
+  bool are_pairs_clear_ = false;
+  CellForm form_ = CellForm::heads;
+  /// Whether the last batch had a rounding error. If so, the next one skips the plain attempt.
   bool lossy_ = false;
-  HostScratch<double> parts_;
+  /// For slabs that are added without batches: the plain attempts that have failed in a row, and
+  /// how many slabs go without one.
+  int failed_attempts_ = 0;
+  int slabs_to_skip_ = 0;
+  HostScratch<double> memory_;
   HostScratch<std::int64_t> targets_;
-  Estimates cells_;
+  Cells cells_;
 };
 
 }  // namespace gridstride::detail::cpu
