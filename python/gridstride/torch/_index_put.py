@@ -69,7 +69,7 @@ def _put(
     common: tuple[int, ...],
     values: Array,
 ) -> None:
-    """If there are more `axes` than indices, the last index is flat, and counts through the rest."""
+    """If there are more `axes` than indices, the last index is flat and counts through the rest."""
     if len(common) > MAX_RANK:
         indices, common = (
             [index.expand(common).flatten() for index in indices],
