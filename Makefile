@@ -1,6 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
-.PHONY: demo test test-cpp test-python test-inductor test-large test-install test-mindspore \
-        sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
+.PHONY: demo test test-cpp test-python test-inductor test-benchmarks test-large test-install \
+        test-mindspore sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
         bench bench-cpp bench-python bench-pooling bench-sampling \
         bench-sums bench-sweep bench-models bench-small-steps bench-hunt bench-cliffs \
         bench-docs repeatability pitfalls module lint format configure clean
@@ -31,6 +31,9 @@ test-python: module
 # Inductor compiles slowly, so `test-python` leaves these out.
 test-inductor: module
 	@$(PYTHON) -m pytest -m inductor tests/python/pytorch
+
+test-benchmarks: module
+	@$(PYTHON) -m pytest -m slow tests/python/cli
 
 test-large: configure
 	@cmake --build $(BUILD) --target gridstride_tests

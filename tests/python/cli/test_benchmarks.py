@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -46,12 +47,14 @@ def test_the_pooling_table_runs_and_agrees_with_pytorch():
     assert text.count("| backward |") == 6 * 2
 
 
+@pytest.mark.slow
 def test_the_resampling_table_runs_and_agrees_with_pytorch():
     text = run("resampling", "--filter", "64x64 backward bfloat16")
     assert text.count("| backward |") == 6 * 2  # They are the usual cases, in both layouts.
     assert re.search(r"resizing alone, geometric mean \|  \| [\d.]+ \|  \| [\d.]+ \|", text)
 
 
+@pytest.mark.slow
 def test_the_sampling_tables_run_and_agree_with_pytorch():
     text = run("sampling", "--filter", "float32")
     assert len(re.findall(r"\| (one cell|half clamped) \| [\d.]+ \| [\d.]+ \|", text)) == 7 * 2
@@ -82,15 +85,16 @@ ZEROS = """for name in "avg_pool2d", "adaptive_avg_pool2d":
 NO_REFERENCE = "Trial.wanted = property(lambda self: 1 / 0)"
 ZERO_REFERENCE = "Trial.wanted = property(lambda self: self.work(self.ours)()[None])"
 TABLE = ["pooling", "--filter", "avg_pool2d k3 forward bfloat16"]
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
     ("spoil", "options", "verdict"),
     [
         ("", TABLE, "WRONG RESULT"),
-        (NO_REFERENCE, TABLE, "failed with ZeroDivisionError"),
-        (ZERO_REFERENCE, TABLE, "failed with ValueError: the reference is all zeros"),
-        (
+        slow(NO_REFERENCE, TABLE, "failed with ZeroDivisionError"),
+        slow(ZERO_REFERENCE, TABLE, "failed with ValueError: the reference is all zeros"),
+        slow(
             "",
             ["sweep", "--powers", "3", "4", "5", "--filter", "adaptive_avg_pool2d 1, bfloat16"],
             "WRONG RESULT",
@@ -109,11 +113,13 @@ def test_an_average_of_all_zeros_fails(spoil, options, verdict, tmp_path):
     assert not any(row["agrees"] for row in rows)
 
 
+@pytest.mark.slow
 def test_the_sums_run_and_their_results_are_right():
     text = run("calls", "sums", "scatters", "distributed", "--filter", "float32 PyTorch")
     assert "19 rows" in text
 
 
+@pytest.mark.slow
 def test_the_sweep_agrees_with_pytorch_and_draws_its_chart(tmp_path):
     chart = tmp_path / "chart.svg"
     text = run("sweep", "--powers", "3", "--filter", "bfloat16", "--chart", chart)

@@ -28,6 +28,7 @@ def run(script, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_two_models_repeat_across_processes_and_audit_clean(run, tmp_path):
     options = "--tiny", "--rounds", "1", "--steps", "1", "--teams", "1", "--profile"
     path = tmp_path / "rows.json"

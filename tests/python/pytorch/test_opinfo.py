@@ -37,10 +37,15 @@ DIFFERENTIATED = {
 REFUSING = [name for name, info in POOLINGS.items() if info.error_inputs_func]
 
 
+def draw_samples(info, device, dtype, requires_grad=False):
+    """`info.sample_inputs` would also search the stack for a test case, which takes far longer."""
+    return info.sample_inputs_func(info, device, dtype, requires_grad)
+
+
 def samples_of(info, device, dtype):
     need(device)
     torch.manual_seed(0)
-    return list(info.sample_inputs(device, dtype, requires_grad=True))
+    return list(draw_samples(info, device, dtype, requires_grad=True))
 
 
 def run(info, sample, dtype=None):
@@ -85,7 +90,7 @@ def test_narrow_types_are_near_float64(device, name, dtype):
     info = POOLINGS[name]
     need(device)
     torch.manual_seed(0)
-    for _, sample in zip(range(12), info.sample_inputs(device, torch.float32), strict=False):
+    for _, sample in zip(range(12), draw_samples(info, device, torch.float32), strict=False):
         sample.input = sample.input.to(dtype)
         wanted = run(info, sample.transform(to_cpu), torch.float64)
         with replaced(device) as counts:
@@ -100,7 +105,7 @@ def test_narrow_types_are_near_float64(device, name, dtype):
 def test_error_inputs(device, name):
     info = POOLINGS[name]
     with replaced(device) as counts:
-        cases = list(info.error_inputs(device))
+        cases = list(info.error_inputs_func(info, device))
         assert cases
         for case in cases:
             sample = case.sample_input
@@ -174,7 +179,7 @@ def test_scatter_samples(device, name):
 def test_scatter_error_inputs(device, name):
     info = SCATTERS[name]
     with replaced(device) as counts:
-        for case in info.error_inputs(device):
+        for case in info.error_inputs_func(info, device):
             sample, error, message = case.sample_input, case.error_type, case.error_regex
             if "out of bounds" in message:  # bad data gets gridstride's own error
                 error, message = IndexError, name
