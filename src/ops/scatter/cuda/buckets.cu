@@ -9,12 +9,13 @@
 // Where the payloads are single terms, `group_kernel` also sums the short lists, which it has at
 // hand. Only long and undecided ones then get a record. bucket_plan.hpp defines buckets, slots and
 // chunks.
-#include <cub/block/block_scan.cuh>
 #include <type_traits>
 
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
+#include "ops/scatter/cuda/bucket_lists.cuh"
 #include "ops/scatter/cuda/grouping.cuh"
+#include "ops/scatter/cuda/near_entries.cuh"
 #include "ops/scatter/cuda/places.cuh"
 #include "ops/scatter/cuda/results.cuh"
 
@@ -23,113 +24,6 @@ namespace {
 
 /// A thread of `group_kernel` sums lists of up to this length. Its warp waits for the longest.
 constexpr std::uint32_t longest_summed = 64;
-
-static_assert(dropped_key == no_counter);
-
-/// A `NestMap` for a nest that `plan_buckets` accepts, with far fewer instructions.
-template <int Operands>
-class NearMap {
- public:
-  struct Offsets {
-    int of[Operands];
-  };
-
-  explicit NearMap(const LoopNest& nest) : is_flat_(nest.rank == 1) {
-    for (int axis = 0; axis < max_bucket_rank; ++axis) {
-      sizes_[axis] = kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(nest.axes[axis].size));
-      for (int k = 0; k < Operands; ++k)
-        strides_[axis][k] = static_cast<int>(nest.axes[axis].strides[k]);
-    }
-  }
-
-  __device__ Offsets locate(std::uint32_t index) const {
-    Offsets offsets{};
-#pragma unroll
-    for (int axis = 0; axis < max_bucket_rank; ++axis) {
-      const bool is_last = is_flat_ || axis == max_bucket_rank - 1;
-      const auto split =
-          is_last ? kit::DivMod<std::uint32_t>{0, index} : sizes_[axis].divmod(index);
-#pragma unroll
-      for (int k = 0; k < Operands; ++k)
-        offsets.of[k] += static_cast<int>(split.remainder) * strides_[axis][k];
-      if (is_last) break;
-      index = split.quotient;
-    }
-    return offsets;
-  }
-
- private:
-  bool is_flat_;
-  kit::Divisor<std::uint32_t> sizes_[max_bucket_rank];
-  int strides_[max_bucket_rank][Operands] = {};
-};
-
-/// An `EntryReader` in 32 bits.
-struct NearEntries {
-  NearMap<4> map;
-  IndexReader indices;
-  const void* source;
-  std::uint32_t count;
-  std::uint32_t key_step;
-  std::uint32_t lowest_offset;
-  /// 0 if the payloads are offsets.
-  int term_bytes;
-
-  /// The keys of the entries `first`, `first + blockDim.x`, ..., and their offsets in the source.
-  /// A bad index is kept in `bad`.
-  __device__ void load_keys(std::uint32_t first, std::uint32_t (&keys)[bucket_items],
-                            int (&offsets)[bucket_items], std::int64_t& bad) const {
-    int index_offsets[bucket_items];
-#pragma unroll
-    for (int item = 0; item < bucket_items; ++item) {
-      const auto at = map.locate(kit::min(first + item * blockDim.x, count - 1));
-      keys[item] = at.of[Scatter::key];
-      offsets[item] = at.of[Scatter::source];
-      index_offsets[item] = at.of[Scatter::index];
-    }
-    std::uint64_t loaded[bucket_items];
-    indices.load_all(index_offsets, loaded);
-#pragma unroll
-    for (int item = 0; item < bucket_items; ++item) {
-      const auto index = static_cast<int>(indices.resolve(loaded[item], bad));
-      const bool is_added = index != IndexReader::dropped && first + item * blockDim.x < count;
-      keys[item] = is_added ? keys[item] + index * key_step : dropped_key;
-    }
-  }
-
-  template <class Word>
-  __device__ void load_payloads(const int (&offsets)[bucket_items],
-                                Word (&payloads)[bucket_items]) const {
-    const auto fill = [&](auto payload_at) {
-#pragma unroll
-      for (int item = 0; item < bucket_items; ++item) payloads[item] = payload_at(offsets[item]);
-    };
-    if (term_bytes == sizeof(Word)) {
-      fill([&](int offset) { return static_cast<const Word*>(source)[offset]; });
-    } else if (term_bytes == 2) {
-      fill([&](int offset) { return static_cast<const std::uint16_t*>(source)[offset]; });
-    } else {
-      fill([&](int offset) { return offset - lowest_offset; });
-    }
-  }
-};
-
-struct BucketMemory {
-  /// These two start as zeros: each bucket's size, and the blocks that have added to the sizes.
-  std::uint32_t* sizes;
-  std::uint32_t* finished;
-  /// Where each bucket's next run goes in the arrays below. In the end, that is where it ends.
-  std::uint32_t* cursors;
-  std::uint16_t* slots;
-  std::byte* dealt_payloads;
-  std::byte* grouped_payloads;
-};
-
-template <class T>
-__device__ T* shared_array() {
-  extern __shared__ uint4 bucket_bytes[];
-  return reinterpret_cast<T*>(bucket_bytes);
-}
 
 /// Calls `visit(bucket, exists)` with all lanes of a warp, until every bucket has had a thread.
 template <class Visit>
@@ -257,108 +151,6 @@ struct GroupArguments {
   T* out;
   NearMap<2> keys;
   ResultRule<T> rule;
-};
-
-/// One bucket's lists, as a block groups them.
-template <class Word>
-struct Bucket {
-  std::uint32_t start;
-  std::uint32_t size;
-  /// For each slot: its list's length, then its start, and at last its end.
-  std::uint32_t* ends;
-  /// The slots that have a list.
-  std::uint16_t* used;
-  std::uint32_t used_count;
-  /// In shared memory if they fit.
-  Word* payloads;
-
-  /// Every thread of the block must construct it.
-  __device__ Bucket(const BucketPlan& plan, const BucketMemory& memory)
-      : start(memory.cursors[blockIdx.x] - memory.sizes[blockIdx.x]),
-        size(memory.sizes[blockIdx.x]),
-        ends(shared_array<std::uint32_t>()),
-        used(reinterpret_cast<std::uint16_t*>(ends + plan.slots)),
-        payloads(size <= static_cast<std::uint32_t>(plan.capacity)
-                     ? reinterpret_cast<Word*>(used + plan.slots)
-                     : reinterpret_cast<Word*>(memory.grouped_payloads) + start) {
-    const std::uint16_t* const slots = memory.slots + start;
-    const Word* const dealt = reinterpret_cast<const Word*>(memory.dealt_payloads) + start;
-    const auto slot_of = [&](std::uint32_t i) { return i < size ? slots[i] : dropped_key; };
-    constexpr int items = bucket_items;
-
-    // 1. Count.
-    for (const int quad : kit::block_stride(plan.slots / 4))
-      reinterpret_cast<uint4*>(ends)[quad] = {};
-    __syncthreads();
-    for (std::uint32_t first = threadIdx.x; first < size; first += items * bucket_threads) {
-      std::uint32_t own[items];
-#pragma unroll
-      for (int item = 0; item < items; ++item) own[item] = slot_of(first + item * bucket_threads);
-#pragma unroll
-      for (const std::uint32_t slot : own) {
-        if (slot != dropped_key) atomicAdd(&ends[slot], 1);
-      }
-    }
-    __syncthreads();
-
-    // 2. Find where each list starts.
-    start_lists(plan.slots / 4);
-    __syncthreads();
-
-    // 3. Place each payload in its list. A warp stays in the loop as a whole.
-    const std::uint32_t warp_end = size + lane_of_warp();
-    for (std::uint32_t first = threadIdx.x; first < warp_end; first += items * bucket_threads) {
-      std::uint32_t own[items];
-      Word loaded[items];
-#pragma unroll
-      for (int item = 0; item < items; ++item) {
-        own[item] = slot_of(first + item * bucket_threads);
-        loaded[item] = dealt[kit::min(first + item * bucket_threads, size - 1)];
-      }
-#pragma unroll
-      for (int item = 0; item < items; ++item) {
-        if (first + item * bucket_threads >= warp_end) break;
-        const std::uint32_t place = take_place(ends, own[item]);
-        if (own[item] != dropped_key) payloads[place] = loaded[item];
-      }
-    }
-    __syncthreads();
-  }
-
- private:
-  /// Turns the lengths into starts, and fills `used`. A thread takes consecutive slots.
-  __device__ void start_lists(int quads) {
-    using PairScan = cub::BlockScan<std::uint64_t, bucket_threads, cub::BLOCK_SCAN_WARP_SCANS>;
-    __shared__ PairScan::TempStorage scan_storage;
-    const int per_thread = kit::ceil_div(quads, bucket_threads);
-    const int first = static_cast<int>(threadIdx.x) * per_thread;
-    const int end = kit::min(first + per_thread, quads);
-    auto* const lists = reinterpret_cast<uint4*>(ends);
-    std::uint32_t entries = 0;
-    std::uint32_t count = 0;
-    for (int quad = first; quad < end; ++quad) {
-      const uint4 own = lists[quad];
-      entries += own.x + own.y + own.z + own.w;
-      count +=
-          kit::min(own.x, 1U) + kit::min(own.y, 1U) + kit::min(own.z, 1U) + kit::min(own.w, 1U);
-    }
-    std::uint64_t before = 0;
-    std::uint64_t total = 0;
-    PairScan(scan_storage).ExclusiveSum(std::uint64_t{entries} << 32 | count, before, total);
-    used_count = static_cast<std::uint32_t>(total);
-    entries = static_cast<std::uint32_t>(before >> 32);
-    count = static_cast<std::uint32_t>(before);
-    const auto started = [&](int slot, std::uint32_t length) {
-      if (length > 0) used[count++] = static_cast<std::uint16_t>(slot);
-      entries += length;
-      return entries - length;
-    };
-    for (int quad = first; quad < end; ++quad) {
-      const uint4 own = lists[quad];
-      lists[quad] = {started(4 * quad, own.x), started(4 * quad + 1, own.y),
-                     started(4 * quad + 2, own.z), started(4 * quad + 3, own.w)};
-    }
-  }
 };
 
 /// Sums those of a thread's lists that are short, and whose bounds decide them, and takes them out

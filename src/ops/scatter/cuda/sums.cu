@@ -1,9 +1,8 @@
 // The general scatter: group the rows by destination, then sum each destination's list exactly. No
 // float atomics are used, so the order of the rows does not matter.
 //
-//   grouping       [0 0 0|1 1 1 1 1 1|2 2 2 2 2 2 2 2 2 2 2 2]     counting.cu, buckets.cu or
-//   sorting.cu sum_kernel      a a a b c b c b c d d d d e e e e f f f f      each letter is a
-//   thread
+//   grouping       [0 0 0|1 1 1 1 1 1|2 2 2 2 2 2 2 2 2 2 2 2]     see grouping.cuh
+//   sum_kernel      a a a b c b c b c d d d d e e e e f f f f      each letter is a thread
 //                     |      \   /       \       |       /
 //                     |     shuffles           total               fixed point, by integer atomics
 //   round_kernel      |        |                 |
