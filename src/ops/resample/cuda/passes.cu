@@ -3,7 +3,8 @@
 //
 // A result of a long axis can have a team. Its lanes take the partial sums of a chunk, where the
 // taps are neighbours in memory. Its groups take ranges of chunks, where results are too few to
-// fill the GPU.
+// fill the GPU. In the gradient of a wide replication only the two edges have many taps, so only
+// they are treated as long.
 #include <bit>
 
 #include "ops/resample/cuda/common.cuh"
@@ -31,6 +32,8 @@ struct Pass {
   const Source* source;
   Destination* destination;
   NestMap<3> results;
+  /// The row of the first result, from which the nest counts.
+  std::int64_t first_row;
   std::int64_t stride;
   AxisFilter filter;
   TapTable table;
@@ -40,10 +43,10 @@ struct Pass {
 
   __device__ Result locate(std::int64_t index) const {
     const auto at = results.locate(index);
-    const std::int64_t row = at.of[along_axis];
+    const std::int64_t row = first_row + at.of[along_axis];
     const Band band = filter.pads() ? filter.pickers(row, 1) : table.band(row);
     return {destination + at.of[in_destination],
-            source + (at.of[in_source] + (band.first - row) * stride),
+            source + (at.of[in_source] + (band.first - at.of[along_axis]) * stride),
             table.weights != nullptr ? static_cast<const Real*>(table.weights) + row * table.pitch
                                      : nullptr,
             band.count};
@@ -153,31 +156,46 @@ __global__ void __launch_bounds__(pass_threads)
   }
 }
 
+/// Some rows of the filtered axis's matrix, and whether they take the order of a long axis.
+struct Rows {
+  std::int64_t first;
+  std::int64_t count;
+  std::int64_t step;
+  bool are_long;
+};
+
 template <class Source, class Destination>
-void launch_for(const Call& call, const Resampling& problem, const TapTables& tables) {
+void launch_rows(const Call& call, const Resampling& problem, const TapTables& tables, Rows rows) {
   const auto filtered = static_cast<int>(problem.order()[0]);
   const Resampling::Axis& own = problem.axes[filtered];
   LoopNest nest{.operands = 3};
   bool is_innermost = true;
   for (int number = problem.rank - 1; number >= 0; --number) {
     const Resampling::Axis& axis = problem.axes[number];
-    nest.add_axis({axis.matrix.rows(),
-                   {axis.source_stride, axis.destination_stride, number == filtered ? 1 : 0}});
+    if (number == filtered) {
+      nest.add_axis(
+          {rows.count,
+           {rows.step * axis.source_stride, rows.step * axis.destination_stride, rows.step}});
+    } else {
+      nest.add_axis({axis.matrix.rows(), {axis.source_stride, axis.destination_stride, 0}});
+    }
     if (axis.matrix.rows() > 1 && axis.source_stride != 0 &&
         std::abs(axis.source_stride) < std::abs(own.source_stride))
       is_innermost = false;
   }
   nest.simplify();
-  Pass<Source, Destination> pass{static_cast<const Source*>(problem.source),
-                                 static_cast<Destination*>(problem.destination),
-                                 NestMap<3>(nest),
-                                 own.source_stride,
-                                 own.matrix.filter,
-                                 tables.of(filtered),
-                                 1,
-                                 1};
+  Pass<Source, Destination> pass{
+      static_cast<const Source*>(problem.source),
+      static_cast<Destination*>(problem.destination) + rows.first * own.destination_stride,
+      NestMap<3>(nest),
+      rows.first,
+      own.source_stride,
+      own.matrix.filter,
+      tables.of(filtered),
+      1,
+      1};
   const kit::DeviceLimits limits = cuda::limits();
-  if (!own.is_long()) {
+  if (!rows.are_long) {
     return kit::launch(call.name(), filter_short_axis<Source, Destination>,
                        kit::plan_grid_stride(nest.count(), limits, pass_threads),
                        call.stream().handle, pass);
@@ -187,11 +205,7 @@ void launch_for(const Call& call, const Resampling& problem, const TapTables& ta
       std::bit_ceil(kit::ceil_div<std::uint64_t>(own.matrix.most_taps(), chunk_taps)));
   const std::int64_t resident =
       std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
-  // Only the edges of a padding have many taps.
-  const int lanes =
-      (is_innermost && !own.matrix.filter.pads()) || nest.count() * partial_sums < resident
-          ? partial_sums
-          : 1;
+  const int lanes = is_innermost || nest.count() * partial_sums < resident ? partial_sums : 1;
   while (pass.groups < chunks && pass.groups * lanes < pass_threads &&
          nest.count() * lanes * pass.groups < resident)
     pass.groups *= 2;
@@ -201,6 +215,20 @@ void launch_for(const Call& call, const Resampling& problem, const TapTables& ta
                          : filter_long_axis<partial_sums, Source, Destination>,
               kit::plan_grid_stride(nest.count() * lanes * pass.groups, limits, pass_threads),
               call.stream().handle, pass);
+}
+
+template <class Source, class Destination>
+void launch_for(const Call& call, const Resampling& problem, const TapTables& tables) {
+  const auto launch = [&](Rows rows) {
+    launch_rows<Source, Destination>(call, problem, tables, rows);
+  };
+  const Resampling::Axis& axis = problem.axes[problem.order()[0]];
+  const std::int64_t count = axis.matrix.rows();
+  if (!axis.is_long() || !axis.matrix.filter.pads() || count <= 2)
+    return launch({0, count, 1, axis.is_long()});
+  // A row between the edges has at most one tap, which either order adds alike.
+  launch({1, count - 2, 1, false});
+  launch({0, 2, count - 1, true});
 }
 
 }  // namespace
