@@ -12,6 +12,8 @@ distributed  a dot over one rank, beside the local one
 
 These run only if they are named:
 
+pooling_steps
+             both passes of pooling together, without indices, in both layouts and at odd sizes
 training     a training step of pooling, beside torch.compile, XLA and cuDNN; it takes minutes
 resampling_steps
              the same for resizing and padding, beside torch.compile and XLA

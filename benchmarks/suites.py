@@ -22,7 +22,7 @@ from gridstride._catalogue import CATALOGUE, pooling, resampling, sampling
 from gridstride._catalogue.case import Case, Trial
 from gridstride._catalogue.entry import Entry, Size
 from gridstride._frameworks.torch.counts import count_calls
-from tables import DROP_IN
+from tables import DROP_IN, SLIDING
 
 Baselines = Iterator[Mapping[str, Baseline]]
 
@@ -143,6 +143,19 @@ def _pooling(scale: Scale) -> Iterator[Case]:
             choices = itertools.product(entry.fixed, entry.layouts, ("forward", "backward"))
             for size, layout, passes in choices:
                 yield from scale.cases(entry, scale.cut(size), layout=layout, passes=passes)
+
+
+def _pooling_steps(scale: Scale) -> Iterator[Case]:
+    sliding = CATALOGUE[SLIDING]
+    sizes = [
+        (entry, size)
+        for entry in pooling.ENTRIES
+        for size in entry.fixed
+        if size.name.startswith("odd") and not entry.options.get("return_indices")
+    ]
+    for entry, size in (*sizes, (sliding, sliding.scaled(10, 8, odd=True))):
+        for layout in entry.layouts:
+            yield from scale.cases(entry, scale.cut(size), layout=layout, passes="step")
 
 
 def _resampled_sizes(scale: Scale) -> Iterator[tuple[Entry, Size]]:
@@ -330,6 +343,7 @@ USUAL = {
     "distributed": Suite(_distributed, _one_rank),
 }
 SUITES = USUAL | {
+    "pooling_steps": Suite(_pooling_steps),
     "training": Suite(_training, partial(_compilers, cuDNN=cudnn.step)),
     "resampling_steps": Suite(_resampling_steps, _compilers),
     "textbook": Suite(_textbook, _beside(textbook=textbook.one_pass)),

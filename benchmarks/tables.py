@@ -28,6 +28,8 @@ Figures = Sequence[tuple[str, Callable[[Row], float], str]]
 TYPES = {"float32": "f32", "bfloat16": "bf16"}
 PERCENT = "% of copy"
 DROP_IN = "enable()"  # It names the time of the baseline's own code, run on gridstride's kernels.
+# Its steps are timed beside those of the pooling table, and left out of their mean.
+SLIDING = "max_pool2d, k5 s1 p2"
 # Smaller arrays fit in a GPU's cache, so they say nothing about the time that a byte should take.
 CACHE_BYTES = 10**8
 CHARTED = (
@@ -176,6 +178,17 @@ def pooling_tables(rows: list[Row]) -> str:
     return passes_tables(*_split(rows, "odd"), ("aligned", "odd"))
 
 
+def pooling_steps_tables(rows: list[Row]) -> str:
+    labels: Cells = {"Case": by_size, "Layout": itemgetter("layout")}
+    groups = {
+        short: [row for row in having(rows, {"dtype": dtype}) if row["case"] != SLIDING]
+        for dtype, short in TYPES.items()
+    }
+    figures = ("Percent of copy bandwidth", of_copy, ".0%"), ("Ratio to PyTorch", speedup, ".2f")
+    title = f"Over both layouts, without {SLIDING}"
+    return f"{table(rows, labels, by_type(BESIDE_PYTORCH))}\n\n{summary(title, groups, figures)}"
+
+
 def resampling_tables(rows: list[Row]) -> str:
     def of_resizing(row: Row) -> float:
         return speedup(row) if row["case"].startswith("interpolate") else math.nan
@@ -303,6 +316,7 @@ TABLES: dict[str, Callable[[list[Row]], str]] = {
     "sums": sums_table,
     "fixed": fixed_table,
     "pooling": pooling_tables,
+    "pooling_steps": pooling_steps_tables,
     "resampling": resampling_tables,
     "sampling": sampling_tables,
     "scatters": scatters_table,

@@ -46,6 +46,14 @@ def test_the_pooling_table_runs_and_agrees_with_pytorch():
     assert text.count("| backward |") == 6 * 2
 
 
+def test_the_pooling_steps_run_and_their_mean_leaves_out_the_sliding_max():
+    text = run("pooling_steps", "--filter", "max_pool2d, s1 bfloat16")
+    assert text.count("| max_pool2d, k5 s1 p2, odd 10^8 | channels-") == 2
+    assert "| Percent of copy bandwidth, geometric mean |  |  |" in text
+    text = run("pooling_steps", "--filter", "adaptive_avg_pool2d bfloat16")
+    assert re.search(r"bandwidth, geometric mean \|  \| \d+% \|", text)
+
+
 def test_the_resampling_table_runs_and_agrees_with_pytorch():
     text = run("resampling", "--filter", "64x64 backward bfloat16")
     assert text.count("| backward |") == 6 * 2  # They are the usual cases, in both layouts.
