@@ -181,6 +181,21 @@ TEST_P(PoolErrors, SamplesOutsideTheUnitInterval) {
 
 using PoolFaults = OnGpu;
 
+TEST_F(PoolFaults, AnIndexOutsideAPlaneOfManyTilesIsReported) {
+  constexpr std::int64_t count = 1 << 16;
+  constexpr std::int64_t area = 8 * count;
+  for (const std::int64_t bad : {std::int64_t{-1}, area, (std::int64_t{1} << 32) + 5}) {
+    Values positions;
+    for (std::int64_t i = 0; i < count; ++i) positions.push_back(i == count - 7 ? bad : 8 * i);
+    const Array indices(dense({1, count}), DType::int64, device(), positions);
+    const Array small(dense({1, count}), DType::float32, device());
+    Array large(dense({1, area}), DType::float32, device());
+    expect_fault<IndexError>(device(), "max_unpool1d",
+                             [&] { max_unpool(small, indices, 1, large); });
+    large.read();
+  }
+}
+
 TEST_F(PoolFaults, ALaterCallRaisesOnce) {
   const Array indices(dense({1, 2}), DType::int64, device(), {0, 0});
   const Array dy(dense({1, 2}), DType::float32, device());

@@ -187,6 +187,24 @@ TEST(PoolPlan, WideWindowsGoToTeamsWhereThreadsWouldBeFewOrFarApart) {
   EXPECT_EQ(chosen(8, false), "teams");
 }
 
+TEST(PoolPlan, TeamsGetNoWindowsOfShortLeavesOrOfMuchOverlap) {
+  const auto chosen = [](PoolPass pass, const Dims& shape, const Windows& windows, DType dtype) {
+    return chosen_for(make_pooling(pass, shape, windows, false, dtype));
+  };
+  const Dims images{4, 64, 224, 224};
+  EXPECT_EQ(chosen(PoolPass::mean, images, StridedWindows{{1, 8}}, DType::float64), "lines");
+  EXPECT_EQ(chosen(PoolPass::mean, {32, 64, 5000}, StridedWindows{{5}}, DType::float32), "lines");
+  EXPECT_EQ(chosen(PoolPass::max, images, squares(9, 1), DType::float64), "direct");
+  const StridedWindows tall{{5, 5, 1}, {1, 1, 1}};
+  EXPECT_EQ(chosen(PoolPass::mean, {4, 4, 80, 120, 120}, tall, DType::float32), "strips");
+}
+
+TEST(PoolPlan, TheGradientOfEnlargingReadsPacksOfChannelsDirectly) {
+  const Pooling pooling = make_pooling(PoolPass::mean_backward, {1, 64, 128, 128},
+                                       AdaptiveWindows{{1024, 1024}}, true, DType::float16);
+  EXPECT_EQ(chosen_for(pooling), "direct");
+}
+
 TEST(PoolPlan, StagingIsNotChosenWhereFewThreadsWouldScanLongWindows) {
   const auto chosen = [](const Dims& shape, const Windows& windows) {
     return chosen_for(make_pooling(PoolPass::max, shape, windows));
@@ -214,7 +232,7 @@ TEST(PoolPlan, AStrategyIsForcedWhereverItCanRunAndNowhereElse) {
   EXPECT_EQ(able(PoolPass::mean, StridedWindows{{17, 1}}), "staged strips teams");
   EXPECT_EQ(able(PoolPass::mean, StridedWindows{{1, 65}}), "lines teams");
   EXPECT_EQ(able(PoolPass::mean, StridedWindows{{2, 65}}), "teams");
-  EXPECT_EQ(able(PoolPass::mean, squares(3, 1), DType::float64), "direct strips teams");
+  EXPECT_EQ(able(PoolPass::mean, squares(3, 1), DType::float64), "direct lines strips teams");
   EXPECT_EQ(able(PoolPass::max, squares(3, 1), DType::float64), "direct teams");
   EXPECT_EQ(able(PoolPass::max, StridedWindows{{3, 3}, {1, 1}, {0, 0}, {2, 1}}), "direct teams");
   EXPECT_EQ(able(PoolPass::max, FractionalWindows{{9, 9}, {99, 99}}), "staged direct teams");
@@ -411,20 +429,16 @@ TEST(PoolPlan, AMarkTellsApartAllGroupsOfOutputsThatReachAPosition) {
   EXPECT_GT(planned, 5);
 }
 
-TEST(PoolPlan, ClaimsCoverEachPlaneAndNeedLittleScratch) {
-  int planned = 0;
-  for_random_parts(PoolPass::unpool, [&](const Pooling& part, const kit::DeviceLimits& device) {
-    const auto plan = forced_plan<detail::ClaimPlan>(part, device, PoolStrategy::claims);
-    if (!plan) return;
-    ++planned;
-    EXPECT_GE(plan->tiles.value() * plan->extent.value(), plan->positions);
-    EXPECT_LE(plan->tiles.value(), 64);
-    EXPECT_GE(plan->batch_groups.value() * plan->channels.value(), part.channels);
-    EXPECT_LE(plan->launch().shared_bytes, device.shared_bytes_per_block);
-    EXPECT_LE(plan->surveyed_chunks,
-              part.batches * part.channels * (plan->values.value() / 128 + 1));
+TEST(PoolPlan, ClaimsRunEveryPartAndTheirTilesCoverIt) {
+  for_random_parts(PoolPass::unpool, [](const Pooling& part, const kit::DeviceLimits& device) {
+    const auto plan = std::get<detail::ClaimPlan>(plan_pooling(part, device));
+    const std::int64_t cells = std::int64_t{plan.channels} * plan.positions;
+    EXPECT_EQ(plan.tiles.value(), kit::ceil_div<std::int64_t>(cells, plan.extent.value()));
+    EXPECT_GE(plan.batch_groups.value() * plan.channels, part.channels);
+    EXPECT_LE(plan.launch().shared_bytes, device.shared_bytes_per_block);
+    EXPECT_TRUE(plan.source.is_dense && plan.winners.is_dense && plan.destination.is_dense);
+    EXPECT_EQ(plan.destination.offset(cells - 1), cells - 1);
   });
-  EXPECT_GT(planned, 300);
 }
 
 TEST(PoolPlan, SlidingStripsFillTheGpuAndNumberTheirTapsIn16Bits) {

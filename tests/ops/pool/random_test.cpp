@@ -191,7 +191,9 @@ TEST_P(PoolRandom, MoreOverlapsThanAreAddedInSequence) {
            {{1, 2, 150, 3}, StridedWindows{{131, 2}, {1, 1}, {60, 1}}, DType::float16},
            {{1, 1, 5, 190}, StridedWindows{{3, 90}, {1, 1}, {0, 45}}},
            {{1, 2, 39, 40}, FractionalWindows{{17, 17}, {22, 21}}},
-           {{1, 3, 2, 3}, AdaptiveWindows{{45, 50}}}}) {
+           {{1, 3, 2, 3}, AdaptiveWindows{{45, 50}}},
+           {{1, 2, 1, 2},
+            AdaptiveWindows{{150, 260}}}}) {  // more leaves than a block lists at once
     check_pooling(pooling, device(), random);
     if (few_cases()) break;
   }
@@ -279,7 +281,9 @@ TEST_P(PoolForced, WindowsThatTuningGivesToOthersGiveTheDefinedBits) {
       {{1, 3, 13, 14, 7}, StridedWindows{{12, 13, 2}, {1, 1, 1}}},  // ten leaves in a column
       {{2, 8, 197}, AdaptiveWindows{{1}}},                          // a line that folds
       {{1, 4, 5, 100}, AdaptiveWindows{{2, 2}}},                    // wide, with few lines
-      {{1, 5, 10, 700}, AdaptiveWindows{{3, 310}}}};
+      {{1, 5, 10, 700}, AdaptiveWindows{{3, 310}}},
+      {{2, 8, 49}, AdaptiveWindows{{1}}},          // a single line
+      {{1, 8, 3, 5}, AdaptiveWindows{{48, 40}}}};  // each input repeats 16 by 8 times
   Random random(11);
   for (const auto& [shape, windows] : cases) {
     for (const bool is_mean : {false, true}) {

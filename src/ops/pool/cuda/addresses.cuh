@@ -23,8 +23,9 @@ __device__ T* opaque_shared(T* pointer) {
   return static_cast<T*>(__cvta_shared_to_generic(static_cast<unsigned>(address)));
 }
 
-template <class T>
-__device__ T* add_bytes(T* pointer, int bytes) {
+template <class T, class Int>
+__device__ T* add_bytes(T* pointer, Int bytes) {
+  static_assert(std::is_signed_v<Int>);
   using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
   return reinterpret_cast<T*>(reinterpret_cast<Byte*>(pointer) + bytes);
 }

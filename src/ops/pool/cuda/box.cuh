@@ -23,9 +23,9 @@ __device__ void for_each_run(const BoxLayout& box, T* corner, unsigned thread, V
   const auto [team, lane] = box.team.divmod_small(thread);
 #pragma unroll 1
   for (unsigned run = team; run < box.runs; run += box.teams) {
-    int offset = 0;
-    int place = 0;
-    if (box.runs > 1) {
+    int offset = run * box.outer_strides[0];
+    int place = run * box.outer_steps[0];
+    if (box.runs != box.outer_sizes[0].value()) {  // they lie along several axes
       const auto [rest, x] = box.outer_sizes[0].divmod_small(run);
       const auto [z, y] = box.outer_sizes[1].divmod_small(rest);
       offset = x * box.outer_strides[0] + y * box.outer_strides[1] + z * box.outer_strides[2];

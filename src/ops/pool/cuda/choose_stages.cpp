@@ -1,7 +1,6 @@
 // Decides whether the staged kernels should run a pooling that they can.
 #include <algorithm>
 
-#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {

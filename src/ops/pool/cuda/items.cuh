@@ -7,6 +7,7 @@
 #include "ops/pool/cuda/plan.hpp"
 #include "runtime/faults.hpp"
 #include "traverse/opaque.cuh"
+#include "traverse/prefetch.cuh"
 
 namespace gridstride::detail {
 
@@ -151,9 +152,8 @@ class ItemSites {
   __device__ void prefetch(const PoolSource& tensor, const ItemSteps& steps, int origin) const {
     ItemSites next = *this;
     if (!next.advance()) return;
-    const T* const address =
-        static_cast<const T*>(tensor.data) + next.offset(origin, steps, threadIdx.x % pool_items);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    detail::prefetch(static_cast<const T*>(tensor.data) +
+                     next.offset(origin, steps, threadIdx.x % pool_items));
   }
 
   /// Stores `value(item)`, a `kit::Wide<T>`, at each item's site.

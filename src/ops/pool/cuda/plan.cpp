@@ -56,8 +56,19 @@ PoolPlanning::PoolPlanning(const Pooling& pooling, const kit::DeviceLimits& devi
   if (is_forward(pooling.pass)) {
     window = {d.most_taps(), h.most_taps(), w.most_taps()};
   } else if (pooling.pass == PoolPass::mean_backward) {
-    window = {d.most_reached(), h.most_reached(), w.most_reached()};
+    // `most_reached` is one too many where each input becomes a whole number of outputs.
+    const auto reached = [](const AxisRule& axis) {
+      const bool repeats = axis.kind == AxisRule::Kind::adaptive && axis.output % axis.input == 0;
+      return repeats ? axis.output / axis.input : axis.most_reached();
+    };
+    window = {reached(d), reached(h), reached(w)};
   }
+}
+
+bool PoolPlanning::has_much_overlap() const {
+  return std::ranges::any_of(pooling.geometry.axes, [](const AxisRule& axis) {
+    return axis.most_reached() >= PoolTuning::least_overlap;
+  });
 }
 
 bool has_packs(const Pooling& pooling, int width) {

@@ -92,6 +92,8 @@ struct SlidePlan {
   /// The terms of a result begin this far before its own position.
   int row_lead = 0;
   int column_lead = 0;
+  /// The bytes of a stored winner, or 0 if there are none.
+  int winner_size = 0;
   /// How far ahead a thread prefetches.
   int rows_ahead = 1;
   /// The results in a strip, and the blocks that take one strip of all columns.
@@ -118,8 +120,8 @@ struct LinePlan {
   }
 };
 
-/// For wide windows that overlap along a row, and the gradient of their mean. A strip is one row of
-/// results, or a piece of one.
+/// For wide or tall windows that overlap much, and the gradient of their mean. A strip is one row
+/// of results, or a piece of one.
 struct StripPlan {
   /// One site for each row of results.
   Sites<std::int32_t> sites;
@@ -197,6 +199,8 @@ struct MarkPlan {
   /// One site for each input. The marks are in this order, and so is a dense destination.
   Sites<std::int32_t> inputs;
   bool is_dense = false;
+  /// A dense destination of 4-byte elements holds the marks itself, and needs no second clearing.
+  bool marks_destination = false;
   /// One site for each output in a group of channels, which lie `groups` apart.
   Sites<std::int32_t> outputs;
   int groups = 1;
@@ -215,35 +219,57 @@ struct MarkPlan {
   }
 };
 
-/// For unpooling: a block takes one tile of positions, in a group of planes.
+/// Where the elements of a group of planes lie in one tensor, if they are numbered in the memory
+/// order of the pooling.
+struct GroupMap {
+  /// Whether each element's offset is its number.
+  bool is_dense = true;
+  /// The elements in the fastest one, two and three axes.
+  kit::Divisor<std::uint32_t> counts[3];
+  /// What a step along each axis adds to the offset at which the faster axes end, modulo 2^32.
+  std::uint32_t jumps[4] = {};
+
+  GRIDSTRIDE_HOST_DEVICE int offset(std::uint32_t number) const {
+    std::uint32_t sum = number * jumps[0];
+    GRIDSTRIDE_UNROLL
+    for (int k = 0; k < 3; ++k) sum += counts[k].divmod_small(number).quotient * jumps[k + 1];
+    return static_cast<int>(sum);
+  }
+};
+
+/// For unpooling: a block takes one tile of the positions in a group of planes.
 struct ClaimPlan {
-  /// The elements of an unpooled and of a pooled plane, and their distances in each tensor.
-  int positions = 1;
-  kit::Divisor<std::uint32_t> values;
-  int position_stride = 1;
-  int value_stride = 1;
-  int index_stride = 1;
-  /// A group has `channels` planes. The last of a batch is moved back to fit.
-  kit::Divisor<std::uint32_t> channels;
+  /// The elements of an unpooled plane.
+  std::uint32_t positions = 1;
+  /// The planes and the values of a group. The last group of a batch is moved back to fit.
+  std::uint32_t channels = 1;
+  std::uint32_t values = 1;
+  /// In channels-last `channels`, and in channels-first the values of a plane.
+  kit::Divisor<std::uint32_t> fastest;
   kit::Divisor<std::uint32_t> batch_groups;
-  int groups = 1;
-  /// A plane has `tiles` tiles of `extent` positions, and a group's values make `chunks` chunks.
-  kit::Divisor<std::uint32_t> extent;
+  std::uint32_t groups = 1;
+  GroupMap source;
+  GroupMap winners;
+  GroupMap destination;
+  /// A group has `tiles` tiles of `extent` cells. The last can be shorter.
   kit::Divisor<std::uint32_t> tiles;
-  kit::Divisor<std::uint32_t> chunks;
-  /// The chunks of all groups, or 0 if every block reads all of its group's.
-  int surveyed_chunks = 0;
+  kit::Divisor<std::uint32_t> extent;
+  /// Without a survey, every block reads all indices of its group.
+  bool is_surveyed = false;
+  /// The survey's warps for each group.
+  kit::Divisor<std::uint32_t> survey_warps;
 
   kit::LaunchPlan survey() const {
-    return {.blocks = kit::ceil_div(surveyed_chunks, claim_threads / kit::warp_size),
+    return {.blocks = kit::ceil_div<std::int64_t>(std::int64_t{groups} * survey_warps.value(),
+                                                  claim_threads / kit::warp_size),
             .threads = claim_threads};
   }
+  /// A tile can begin anywhere in its first pack.
   kit::LaunchPlan launch() const {
-    const std::size_t bytes = std::size_t{channels.value()} * extent.value() * sizeof(unsigned);
+    const auto packs = kit::ceil_div<std::size_t>(extent.value() + claim_pack - 1, claim_pack);
     return {.blocks = std::int64_t{groups} * tiles.value(),
             .threads = claim_threads,
-            .shared_bytes =
-                kit::ceil_div<std::size_t>(bytes, widest_access_bytes) * widest_access_bytes};
+            .shared_bytes = packs * widest_access_bytes};
   }
 };
 

@@ -7,75 +7,64 @@ namespace gridstride::detail {
 namespace {
 
 using Tuning = PoolTuning::Claims;
+using Divisor = kit::Divisor<std::uint32_t>;
 
-/// The survey has one bit for each tile of a plane.
-constexpr std::int64_t most_tiles = 64;
-
-/// The distance between consecutive elements of a plane, if it is the same throughout.
-std::optional<int> even_stride(const PoolStrides& tensor, const Geometry& geometry, AxisSize size) {
-  std::int64_t stride = 0;
+GroupMap map_group(const Pooling& pooling, std::int64_t channels, const PoolStrides& tensor,
+                   AxisSize size) {
+  GroupMap map;
   std::int64_t count = 1;
-  for (int axis = 2; axis >= 0; count *= geometry.axes[axis--].*size) {
-    if (geometry.axes[axis].*size == 1) continue;
-    if (count == 1) stride = tensor.strides[axis];
-    if (tensor.strides[axis] != count * stride) return {};
+  std::int64_t extent_so_far = 0;  // where the faster axes end in the tensor
+  for (int place = 0; place < 4; ++place) {
+    const int axis = axis_at(place, pooling.channels_last);
+    const std::int64_t extent = axis == channel_axis ? channels : pooling.geometry.axes[axis].*size;
+    const std::int64_t stride = axis == channel_axis ? tensor.channel_stride : tensor.strides[axis];
+    if (place > 0) map.counts[place - 1] = Divisor(count);
+    if (extent == 1) continue;
+    map.is_dense = map.is_dense && stride == count;
+    map.jumps[place] = static_cast<std::uint32_t>(stride - extent_so_far);
+    extent_so_far = extent * stride;
+    count *= extent;
   }
-  return static_cast<int>(stride);
+  return map;
 }
 
 }  // namespace
 
 std::optional<ClaimPlan> plan_claims(const PoolPlanning& planning) {
   const Pooling& pooling = planning.pooling;
-  const Geometry& geometry = pooling.geometry;
   if (pooling.pass != PoolPass::unpool || !planning.is_32_bit) return {};
-  const auto value_stride = even_stride(pooling.source, geometry, &AxisRule::output);
-  const auto index_stride = even_stride(pooling.winners, geometry, &AxisRule::output);
-  const auto position_stride = even_stride(pooling.destination, geometry, &AxisRule::input);
-  if (!value_stride || !index_stride || !position_stride) return {};
-  const std::int64_t positions = extents_of(geometry, &AxisRule::input).count();
-  const std::int64_t values = extents_of(geometry, &AxisRule::output).count();
+  const std::int64_t positions = extents_of(pooling.geometry, &AxisRule::input).count();
+  const std::int64_t plane_values = extents_of(pooling.geometry, &AxisRule::output).count();
 
-  // A block takes whole planes if it can. In channels-last it takes at least a sector's channels.
-  const std::int64_t all_positions = pooling.batches * pooling.channels * positions;
+  // A group is as many planes as fit in a tile, or in channels-last all those of a batch.
+  const std::int64_t all_cells = pooling.batches * pooling.channels * positions;
+  const std::int64_t fitting_cells =
+      planning.device.shared_bytes_per_block / std::int64_t{sizeof(unsigned)} - 2 * claim_pack;
   const std::int64_t most_cells =
-      planning.device.shared_bytes_per_block / std::int64_t{sizeof(int)};
-  const std::int64_t usual_cells =
-      std::clamp<std::int64_t>(all_positions / planning.device.multiprocessors, Tuning::least_cells,
-                               std::min<std::int64_t>(Tuning::usual_cells, most_cells));
-  const int least_channels =
-      pooling.channels_last ? PoolTuning::sector_bytes / size_of(pooling.dtype) : 1;
+      std::clamp<std::int64_t>(all_cells / planning.device.multiprocessors, Tuning::least_cells,
+                               std::min<std::int64_t>(Tuning::most_cells, fitting_cells));
   const std::int64_t channels =
-      std::min(std::max<std::int64_t>(usual_cells / positions / least_channels, 1) * least_channels,
-               pooling.channels);
-
-  // Tiles grow beyond the usual size only to keep their number down, and start on sectors.
-  const std::int64_t wanted_tiles =
-      std::min(kit::ceil_div(positions * channels, usual_cells), most_tiles);
-  constexpr std::int64_t multiple = PoolTuning::sector_bytes / 2;
-  const std::int64_t extent = std::min(
-      kit::ceil_div(kit::ceil_div(positions, wanted_tiles), multiple) * multiple, positions);
-  if (extent * channels > most_cells) return {};
-  const std::int64_t tiles = kit::ceil_div(positions, extent);
+      pooling.channels_last ? pooling.channels
+                            : std::clamp<std::int64_t>(most_cells / positions, 1, pooling.channels);
   const std::int64_t batch_groups = kit::ceil_div(pooling.channels, channels);
-  const std::int64_t groups = pooling.batches * batch_groups;
-  const auto chunks = kit::ceil_div<std::int64_t>(values * channels, claim_items * kit::warp_size);
-  const bool is_surveyed =
-      tiles > Tuning::most_unsurveyed_tiles && all_positions > Tuning::most_unsurveyed_positions;
+  const std::int64_t values = channels * plane_values;
+  const std::int64_t tiles = kit::ceil_div(channels * positions, most_cells);
 
-  using Divisor = kit::Divisor<std::uint32_t>;
-  return ClaimPlan{.positions = static_cast<int>(positions),
-                   .values = Divisor(values),
-                   .position_stride = *position_stride,
-                   .value_stride = *value_stride,
-                   .index_stride = *index_stride,
-                   .channels = Divisor(channels),
-                   .batch_groups = Divisor(batch_groups),
-                   .groups = static_cast<int>(groups),
-                   .extent = Divisor(extent),
-                   .tiles = Divisor(tiles),
-                   .chunks = Divisor(chunks),
-                   .surveyed_chunks = is_surveyed ? static_cast<int>(groups * chunks) : 0};
+  return ClaimPlan{
+      .positions = static_cast<std::uint32_t>(positions),
+      .channels = static_cast<std::uint32_t>(channels),
+      .values = static_cast<std::uint32_t>(values),
+      .fastest = Divisor(pooling.channels_last ? channels : plane_values),
+      .batch_groups = Divisor(batch_groups),
+      .groups = static_cast<std::uint32_t>(pooling.batches * batch_groups),
+      .source = map_group(pooling, channels, pooling.source, &AxisRule::output),
+      .winners = map_group(pooling, channels, pooling.winners, &AxisRule::output),
+      .destination = map_group(pooling, channels, pooling.destination, &AxisRule::input),
+      .tiles = Divisor(tiles),
+      .extent = Divisor(kit::ceil_div(channels * positions, tiles)),
+      .is_surveyed =
+          tiles > Tuning::most_unsurveyed_tiles && all_cells > Tuning::most_unsurveyed_cells,
+      .survey_warps = Divisor(kit::ceil_div<std::int64_t>(values, claim_items * kit::warp_size))};
 }
 
 }  // namespace gridstride::detail

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {
@@ -10,15 +9,10 @@ namespace {
 
 using Tuning = PoolTuning::Direct;
 
-/// A column of a sum must be a single leaf, since a thread adds it in one plain sequence.
-bool is_small(PlaneExtents window) {
-  return window.columns <= direct_columns && window.depths * window.rows <= Leaves<int>::most_lines;
-}
-
 bool can_run(const PoolPlanning& planning) {
   const PoolPass pass = planning.pooling.pass;
   return planning.is_32_bit && reduces_boxes(pass) &&
-         (pass == PoolPass::max || is_small(planning.window));
+         (pass == PoolPass::max || suits_one_thread(planning.window));
 }
 
 /// The channels in one pack, if the tensors have packs.
@@ -45,7 +39,7 @@ int choose_side(const Pooling& pooling, PlaneExtents window) {
   const auto side = static_cast<int>(std::max(window.rows, window.columns));
   if (!is_tuned(pooling.dtype) || side > largest_unrolled_side) return 0;
   const int unrolled =
-      pooling.pass == PoolPass::max ? std::max(side, Tuning::least_max_side) : side;
+      pooling.pass == PoolPass::max ? std::max(side, PoolTuning::least_max_side) : side;
   // The unrolled fractional kernels load the whole square, with no test for missing taps.
   const bool fills_square = window.rows == unrolled && window.columns == unrolled;
   return pooling.is_fractional() && !fills_square ? 0 : unrolled;
@@ -106,7 +100,7 @@ bool prefers_direct(const PoolPlanning& planning) {
   // For a gradient and for fractional windows, the other choice is a slow kernel with 64-bit
   // indices.
   if (!is_forward(pooling.pass)) return true;
-  const bool has_small_windows = is_small(planning.window);
+  const bool has_small_windows = suits_one_thread(planning.window);
   const auto& [d, h, w] = pooling.geometry.axes;
   if (pooling.is_fractional()) {
     const std::int64_t results =
@@ -114,8 +108,12 @@ bool prefers_direct(const PoolPlanning& planning) {
     return has_small_windows ||
            results >= Tuning::least_results_for_each_tap * planning.window.count();
   }
-  if (!has_small_windows) return false;
-  if (planning.window.columns <= Tuning::narrow_columns) return true;
+  // A max can scan any window, and if they overlap much the cache serves most of its taps. Lines
+  // do the same with more loads in flight.
+  const bool scans_well =
+      pooling.pass == PoolPass::max && planning.has_much_overlap() && !prefers_lines(planning);
+  if (!has_small_windows && !scans_well) return false;
+  if (has_small_windows && planning.window.columns <= Tuning::narrow_columns) return true;
   if (!pooling.channels_last && w.input > Tuning::longest_coalesced_step * w.output) return false;
   const int items = has_packs(pooling, pack_width(pooling)) ? pack_width(pooling) : pool_items;
   const std::int64_t threads = pooling.batches *

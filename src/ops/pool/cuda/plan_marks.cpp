@@ -54,8 +54,10 @@ std::optional<MarkPlan> plan_marks(const PoolPlanning& planning) {
     return number_sites<std::int32_t>(pooling, pooling.batches, groups, extents_of(geometry, size));
   };
   const auto groups = kit::ceil_div<std::int64_t>(pooling.channels, mark_planes);
+  const bool is_dense = dense_count(pooling, pooling.destination, &AxisRule::input) > 0;
   MarkPlan plan{.inputs = sites(pooling.channels, &AxisRule::input),
-                .is_dense = dense_count(pooling, pooling.destination, &AxisRule::input) > 0,
+                .is_dense = is_dense,
+                .marks_destination = is_dense && size_of(pooling.dtype) == mark_bits / 8,
                 .outputs = sites(groups, &AxisRule::output),
                 .groups = static_cast<int>(groups),
                 .plane = static_cast<int>(extents_of(geometry, &AxisRule::input).count()),

@@ -45,15 +45,17 @@ std::optional<SlidePlan> plan_sliding(const PoolPlanning& planning) {
     const auto padding = static_cast<int>(pooling.geometry.axes[axis].padding);
     return is_forward(pooling.pass) ? padding : side - 1 - padding;
   };
-  SlidePlan plan{.side = side,
-                 .sites = number_sites<std::int32_t>(pooling, pooling.batches, pooling.channels,
-                                                     {1, 1, results.columns}),
-                 .source_rows = static_cast<int>(sources.rows),
-                 .source_columns = static_cast<int>(sources.columns),
-                 .result_rows = static_cast<int>(results.rows),
-                 .row_lead = lead(1),
-                 .column_lead = lead(2),
-                 .rows_ahead = Tuning::bytes_ahead / size_of(pooling.dtype)};
+  SlidePlan plan{
+      .side = side,
+      .sites = number_sites<std::int32_t>(pooling, pooling.batches, pooling.channels,
+                                          {1, 1, results.columns}),
+      .source_rows = static_cast<int>(sources.rows),
+      .source_columns = static_cast<int>(sources.columns),
+      .result_rows = static_cast<int>(results.rows),
+      .row_lead = lead(1),
+      .column_lead = lead(2),
+      .winner_size = pooling.format == WinnerFormat::none ? 0 : winner_bytes(pooling.format),
+      .rows_ahead = Tuning::bytes_ahead / size_of(pooling.dtype)};
 
   // Strips are cut to even out the end of the kernel while they stay long, and otherwise only to
   // fill the GPU once.

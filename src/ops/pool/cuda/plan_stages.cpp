@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {
@@ -16,8 +15,6 @@ using Divisor = kit::Divisor<std::uint32_t>;
 /// The tables hold 16-bit offsets, and a max numbers a window's taps in 15 bits.
 constexpr int most_box_elements = 0xffff;
 constexpr std::int64_t most_taps = 0x8000;
-
-int round_up(int value, int multiple) { return kit::ceil_div(value, multiple) * multiple; }
 
 bool can_run(const PoolPlanning& planning) {
   const Pooling& pooling = planning.pooling;
@@ -117,7 +114,7 @@ class StagePlanner {
 
   void choose_passes() {
     if (is_max_) {
-      const int side = std::max({window_[1], window_[2], Tuning::least_side});
+      const int side = std::max({window_[1], window_[2], PoolTuning::least_max_side});
       plan_.is_separable = side > largest_unrolled_side;
       plan_.side = plan_.is_separable ? 0 : side;
       plan_.span_h = Divisor(axes_[1].span);
@@ -233,6 +230,7 @@ class StagePlanner {
       elements *= rule.input;
     }
     sides[channel_axis].size = pooling_.channels;
+    if (pooling_.channels_last && sides[1].halo == 0) sides[1].halo = Tuning::disjoint_row_halo;
     describe_seams(sides, pooling_, scales);
     // A small tensor gets small tiles, which spread it over the GPU.
     const std::int64_t share = std::max<std::int64_t>(

@@ -1,7 +1,6 @@
 // Plans the kernel in strips.cu.
 #include <algorithm>
 
-#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {
@@ -43,9 +42,11 @@ bool prefers_strips(const PoolPlanning& planning) {
   const Pooling& pooling = planning.pooling;
   const std::int64_t rounds = leaves_per_column(planning.window);
   const bool is_large = planning.window.columns >= Tuning::least_columns || rounds > 1;
-  return is_large && rounds <= Tuning::most_rounds &&
-         (pooling.pass == PoolPass::mean_backward ||
-          pooling.geometry.axes[2].most_reached() >= Tuning::least_overlap);
+  if (!is_large || rounds > Tuning::most_rounds) return false;
+  if (is_forward(pooling.pass)) return planning.has_much_overlap();
+  // If windows are narrow, as where a pooling enlarges an image, few inputs share each column.
+  const bool shares_little = pooling.geometry.axes[2].kernel < PoolTuning::least_overlap;
+  return !(shares_little && pooling.channels_last && suits_one_thread(planning.window));
 }
 
 std::optional<StripPlan> plan_strips(const PoolPlanning& planning) {

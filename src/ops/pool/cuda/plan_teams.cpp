@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/planners.hpp"
 
 namespace gridstride::detail {
@@ -43,8 +42,7 @@ std::optional<TeamPlan<Int>> plan_teams(const PoolPlanning& planning) {
   plan.sites = number_sites<Int>(pooling, pooling.batches, bundles,
                                  extents_of(pooling.geometry, &AxisRule::output));
 
-  const auto [depths, rows, columns] = planning.window;
-  const std::int64_t leaves = Leaves<std::int64_t>{depths, rows, columns}.count();
+  const std::int64_t leaves = leaves_of(planning.window).count();
   const auto windows = static_cast<std::int64_t>(plan.sites.count);
   const auto fills_device = [&](std::int64_t threads_per_window) {
     return windows >= Tuning::waves * planning.resident_threads() / (breadth * threads_per_window);

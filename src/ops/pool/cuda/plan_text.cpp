@@ -83,7 +83,7 @@ void print(std::ostream& out, const MarkPlan& plan) {
 void print(std::ostream& out, const ClaimPlan& plan) {
   print(out, plan.launch());
   out << "; tiles=" << plan.tiles.value() << " extent=" << plan.extent.value()
-      << " channels=" << plan.channels.value() << " surveyed_chunks=" << plan.surveyed_chunks;
+      << " channels=" << plan.channels << " is_surveyed=" << plan.is_surveyed;
 }
 
 void print(std::ostream& out, const PointwisePlan& plan) {

@@ -13,8 +13,6 @@ using Tuning = PoolTuning::Tiles;
 
 constexpr int step_lanes = tile_items * kit::warp_size;
 
-int round_up(int value, int multiple) { return kit::ceil_div(value, multiple) * multiple; }
-
 /// The most positions that one hull covers. A fractional rule's `span` also allows for roundings
 /// that few sizes meet, so its hulls are measured if they are few.
 std::int64_t longest_hull(const AxisRule& rule) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/plan.hpp"
 
 namespace gridstride::detail {
@@ -22,6 +23,17 @@ struct PlaneExtents {
 inline PlaneExtents extents_of(const Geometry& geometry, AxisSize size) {
   return {geometry.axes[0].*size, geometry.axes[1].*size, geometry.axes[2].*size};
 }
+
+inline Leaves<std::int64_t> leaves_of(PlaneExtents box) {
+  return {box.depths, box.rows, box.columns};
+}
+
+/// Whether a direct kernel can sum the box. It adds each column in one sequence, as a single leaf.
+inline bool suits_one_thread(PlaneExtents box) {
+  return box.columns <= direct_columns && box.depths * box.rows <= Leaves<int>::most_lines;
+}
+
+inline int round_up(int value, int multiple) { return kit::ceil_div(value, multiple) * multiple; }
 
 /// Whether the pass is a max or a mean itself.
 inline bool is_forward(PoolPass pass) { return pass == PoolPass::max || pass == PoolPass::mean; }
@@ -40,6 +52,9 @@ struct PoolPlanning {
   bool is_32_bit;
   /// If the pass `reduces_boxes`, the largest box: of taps, or in a mean's gradient of outputs.
   PlaneExtents window{};
+
+  /// Whether several windows cover each position along some axis, so that most taps are read again.
+  bool has_much_overlap() const;
 
   std::int64_t resident_threads() const {
     return std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
@@ -93,7 +108,7 @@ std::optional<StripPlan> plan_strips(const PoolPlanning& planning);
 bool prefers_direct(const PoolPlanning& planning);
 std::optional<DirectPlan> plan_direct(const PoolPlanning& planning);
 
-/// Whether lines should be faster than teams.
+/// Whether lines can run the pooling, and should be faster than teams.
 bool prefers_lines(const PoolPlanning& planning);
 std::optional<LinePlan> plan_lines(const PoolPlanning& planning);
 

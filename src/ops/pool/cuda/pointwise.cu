@@ -1,6 +1,6 @@
-// The passes in which a thread computes one result at a time, with 64-bit indices: unpooling,
-// second derivatives, and the gradients that no faster kernel can run. Each step is a grid-stride
-// loop that applies a functor to every element of the pooled or the unpooled tensor.
+// The passes in which a thread computes one result at a time, with 64-bit indices: second
+// derivatives, and the gradients and unpoolings that no faster kernel can run. Each step is a
+// grid-stride loop that applies a functor to every element of the pooled or the unpooled tensor.
 //
 // - A gradient gathers, for each input, from the outputs that reach it.
 // - `max_select` and the gradient of unpooling gather, for each output, from its winner.
@@ -12,6 +12,7 @@
 #include "ops/pool/cuda/kernels.hpp"
 #include "ops/pool/pointwise.hpp"
 #include "runtime/scratch.hpp"
+#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 namespace {
@@ -109,9 +110,9 @@ class Launcher {
     } else if (pooling.pass != PoolPass::unpool) {
       over(plan_.pooled, SelectWinner<T>{launch_.fault});
     } else if (!plan_.wide_claims) {
-      unpool<T, unsigned>();
+      unpool<BitsOf<T>, unsigned>();
     } else {
-      unpool<T, unsigned long long>();
+      unpool<BitsOf<T>, unsigned long long>();
     }
   }
 

@@ -57,59 +57,44 @@ struct Slider {
     first_row = first_result - plan.row_lead;
     end_row = first_row + kit::min(plan.strip_rows, plan.result_rows - first_result) + Side - 1;
   }
-
-  /// Whether a result is complete once this row has been added.
-  __device__ bool completes(int row) const { return row >= first_row + Side - 1; }
 };
 
 /// A place in each of a thread's columns of one tensor, which moves down the rows.
 template <class Value>
 class ColumnCursor {
  public:
-  /// `column(item)` is where each item starts in `row`.
+  /// `column(item)` is where each item starts in `row`. A tensor whose type is known only at run
+  /// time has bytes for `Value`, and gives its `element_bytes`.
   template <int Side, class Tensor, class Column>
-  __device__ ColumnCursor(const Tensor& tensor, const Slider<Side>& slider, int row, Column column)
-      : row_step_(pinned(tensor.offset(0, 1, 0))), column_step_(tensor.offset(0, 0, 1)) {
+  __device__ ColumnCursor(const Tensor& tensor, const Slider<Side>& slider, int row, Column column,
+                          int element_bytes = sizeof(Value))
+      : row_step_(pinned(tensor.offset(0, 1, 0))), element_bytes_(element_bytes) {
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       const Site<int>& site = slider.sites[item];
       at_[item] =
-          opaque(static_cast<Value*>(tensor.data) + (tensor.plane_offset(site.batch, site.group) +
-                                                     tensor.offset(0, row, column(item))));
+          moved(static_cast<Value*>(tensor.data),
+                tensor.plane_offset(site.batch, site.group) + tensor.offset(0, row, column(item)));
     }
   }
 
-  __device__ Value& operator[](int item) const { return *opaque(at_[item]); }
+  __device__ Value* operator[](int item) const { return opaque(at_[item]); }
+
+  __device__ Value* below(Value* address) const { return moved(address, opaque(row_step_)); }
 
   __device__ void next_row() {
 #pragma unroll
-    for (Value*& at : at_) at = opaque(at + opaque(row_step_));
-  }
-
-  /// Neighbouring lanes pick different items, so a warp covers both.
-  __device__ const Value* one_of_both() const { return lane_of_warp() % 2 == 0 ? at_[0] : at_[1]; }
-  __device__ int row_step() const { return row_step_; }
-
-  /// Calls `load(item, w, address)` for each term that the items have in this row.
-  template <int Side, class Load>
-  __device__ void read(const Run<int> (&terms)[items], Load load) const {
-    const auto read_by = [&](auto offset) {
-#pragma unroll
-      for (int i = 0; i < items * Side; ++i) {
-        const int item = i % items;
-        const int w = i / items;
-        if (w == 0 || w < terms[item].count) load(item, w, opaque(at_[item]) + offset(w));
-      }
-    };
-    // A constant offset becomes part of the instruction.
-    if (column_step_ == 1) return read_by([](int w) { return w; });
-    read_by([&](int w) { return w == 0 ? 0 : opaque(w * column_step_); });
+    for (Value*& at : at_) at = below(at);
   }
 
  private:
+  __device__ Value* moved(Value* address, int elements) const {
+    return opaque(add_bytes(address, std::int64_t{elements} * element_bytes_));
+  }
+
   Value* at_[items];
   int row_step_;
-  int column_step_;
+  int element_bytes_;
 };
 
 /// Reads a strip's rows of the source in turn, and keeps the cache some rows ahead.
@@ -121,10 +106,13 @@ class RowReader {
 
   __device__ RowReader(const Pooling& pooling, const SlidePlan& plan, const Slider<Side>& slider,
                        float missing)
-      : slider_(slider),
-        cursor_(pooling.source, slider, kit::max(slider.first_row, 0),
+      : cursor_(pooling.source, slider, kit::max(slider.first_row, 0),
                 [&](int item) { return slider.terms[item].first; }),
-        ahead_(cursor_.one_of_both()),
+        column_step_(pinned(pooling.source.offset(0, 0, 1))),
+        present_(pinned(((1 << slider.terms[0].count) - 1) | ((1 << slider.terms[1].count) - 1)
+                                                                 << Side)),
+        // Neighbouring lanes prefetch for different items, so a warp covers both.
+        ahead_(lane_of_warp() % 2 == 0 ? cursor_[0] : cursor_[1]),
         unasked_(kit::min(slider.end_row, plan.source_rows) - kit::max(slider.first_row, 0) - 1) {
 #pragma unroll
     for (int i = 0; i < items * Side; ++i)
@@ -135,21 +123,35 @@ class RowReader {
 
   /// Loads the next row.
   __device__ void read() {
-    cursor_.template read<Side>(slider_.terms, [&](int item, int w, const T* at) {
-      terms[item][w] = kit::Pack<T, 1>::load(at);
-    });
+    const int present = opaque(present_);
+    const auto read_by = [&](auto offset) {
+#pragma unroll
+      for (int i = 0; i < items * Side; ++i) {
+        const int item = i / Side;
+        const int w = i % Side;
+        if (w == 0 || (present >> i & 1) != 0)
+          terms[item][w] = kit::Pack<T, 1>::load(cursor_[item] + offset(w));
+      }
+    };
+    if (column_step_ == 1) {  // a constant offset becomes part of the instruction
+      read_by([](int w) { return w; });
+    } else {
+      read_by([&](int w) { return w == 0 ? 0 : opaque(w * column_step_); });
+    }
     cursor_.next_row();
     prefetch_row();
   }
 
  private:
   __device__ void prefetch_row() {
-    ahead_ = opaque(ahead_ + opaque(cursor_.row_step()));
+    ahead_ = cursor_.below(ahead_);
     if (unasked_-- > 0) prefetch(ahead_);
   }
 
-  const Slider<Side>& slider_;
   ColumnCursor<const T> cursor_;
+  int column_step_;
+  /// A bit for each of `terms` that lies in the source.
+  int present_;
   /// The last row that the cache was asked for, and how many follow it in the strip.
   const T* ahead_;
   int unasked_;
@@ -157,8 +159,10 @@ class RowReader {
 
 template <class Value, int Side>
 __device__ ColumnCursor<Value> start_writing(const PoolDestination& tensor,
-                                             const Slider<Side>& slider) {
-  return {tensor, slider, slider.first_result, [&](int item) { return slider.sites[item].w; }};
+                                             const Slider<Side>& slider,
+                                             int element_bytes = sizeof(Value)) {
+  return {tensor, slider, slider.first_result, [&](int item) { return slider.sites[item].w; },
+          element_bytes};
 }
 
 template <class T, int Side>
@@ -168,26 +172,30 @@ __global__ void __launch_bounds__(slide_threads, slide_blocks)
   const Slider<Side> slider(plan);
   RowReader<T, Side> source(pooling, plan, slider, lowest_value<float>);
   auto values = start_writing<T>(pooling.destination, slider);
-  auto offsets = start_writing<std::uint8_t>(pooling.new_winners, slider);
-  auto indices = start_writing<std::uint64_t>(pooling.new_winners, slider);
+  const int winner_size = pinned(plan.winner_size);
+  auto winners = start_writing<std::uint8_t>(pooling.new_winners, slider, winner_size);
 
-  // Tap numbers count from the strip's first row.
-  const auto first_tap = [&](int row) {
-    return both_halves((kit::max(row, 0) - slider.first_row) * Side);
-  };
+  // Rows and tap numbers count from the strip's first row that is not padding.
+  const int top = kit::max(slider.first_row, 0);
+  const int source_rows = pinned(plan.source_rows - top);
+  const int first_complete = pinned(slider.first_row + Side - 1 - top);
+  const int end = pinned(slider.end_row - top);
+  constexpr Halves row_taps = both_halves(Side);
   Pair open[Side - 1];
+#pragma unroll
+  for (Pair& result : open) result = Pair(0);
   Pair in_row;
 #pragma unroll 1
-  for (int row = slider.first_row; row < slider.end_row; ++row) {
-    // 1. Find the max of each window's part of this row. A row of padding repeats the nearest row,
+  for (int row = 0; row < end; ++row) {
+    // 1. Find the max of each window's part of this row. A row of padding repeats the last row,
     //    which changes neither a max nor its winner.
-    if (row == slider.first_row || (row > 0 && row < plan.source_rows)) {
+    if (row < source_rows) {
       source.read();
       const auto taps = [&](int w) { return pair_of(source.terms[0][w], source.terms[1][w]); };
       in_row = Pair(taps(0), 0);
 #pragma unroll
       for (int w = 1; w < Side; ++w) in_row.take(taps(w), both_halves(w));
-      in_row.codes += first_tap(row);
+      in_row.codes += row * row_taps;
     }
 
     // 2. Give it to each open result.
@@ -201,24 +209,23 @@ __global__ void __launch_bounds__(slide_threads, slide_blocks)
     open[Side - 2] = in_row;
 
     // 3. Store the result that is complete.
-    if (!slider.completes(row)) continue;
+    if (row < first_complete) continue;
 #pragma unroll
-    for (int item = 0; item < items; ++item) values[item] = complete.best[item];
-    values.next_row();
-    if (pooling.format == WinnerFormat::offsets) {
-      const Halves winners = complete.codes - first_tap(row - (Side - 1));
+    for (int item = 0; item < items; ++item) *values[item] = complete.best[item];
+    if (winner_size == 1) {
+      const Halves offsets = complete.codes - kit::max(row - (Side - 1), 0) * row_taps;
 #pragma unroll
-      for (int item = 0; item < items; ++item) offsets[item] = winners >> 16 * item;
-      offsets.next_row();
-    } else if (pooling.format == WinnerFormat::indices) {
+      for (int item = 0; item < items; ++item) *winners[item] = offsets >> 16 * item;
+    } else if (winner_size != 0) {
 #pragma unroll
       for (int item = 0; item < items; ++item) {
         const unsigned tap = half_of(complete.codes, item);
-        indices[item] = (slider.first_row + tap / Side) * plan.source_columns +
-                        slider.terms[item].first + tap % Side;
+        *reinterpret_cast<std::uint64_t*>(winners[item]) =
+            (top + tap / Side) * plan.source_columns + slider.terms[item].first + tap % Side;
       }
-      indices.next_row();
     }
+    values.next_row();
+    winners.next_row();
   }
 }
 
@@ -292,11 +299,11 @@ __global__ void __launch_bounds__(slide_threads, Side == 3 ? slide_blocks : slid
     }
 
     // 3. Divide and store the result that is complete.
-    if (!slider.completes(row)) continue;
+    if (row < slider.first_row + Side - 1) continue;
     if (!Weighted && !has_common_divisor) update_dividers(row - (Side - 1) + plan.row_lead);
 #pragma unroll
     for (int item = 0; item < items; ++item)
-      results[item] = kit::narrow<T>(Weighted ? sums[item] : dividers[item][0](sums[item]));
+      *results[item] = kit::narrow<T>(Weighted ? sums[item] : dividers[item][0](sums[item]));
     results.next_row();
   }
 }

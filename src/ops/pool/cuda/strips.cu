@@ -1,4 +1,4 @@
-// Wide windows that overlap along a row: their max, their mean, and the mean's gradient.
+// Wide or tall windows that overlap much: their max, their mean, and the mean's gradient.
 //
 // The windows of one row of results cover the same lines of the source, and differ only in their
 // columns. A leaf (see arithmetic.hpp) is up to 16 lines of one column, so those windows share

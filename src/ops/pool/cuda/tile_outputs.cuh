@@ -146,8 +146,8 @@ class TileOutputs {
     fill(1, place.rows, rows_);
     fill(2, place.columns, columns_);
 #pragma unroll
-    for (int item = 0; item < tile_items; ++item)
-      items_[item] = describe(item * kit::warp_size + lane_of_warp());
+    for (int item = 0; item < tile_items; ++item) describe(item);
+    used_items_ = pinned(used_items_);
   }
 
   /// The items that hold an output of the loaded step in any lane.
@@ -175,11 +175,13 @@ class TileOutputs {
 
   /// Starts the loads of the current step.
   __device__ void load() {
-    step_rows_ = kit::min(plan_.step_rows, place_.rows.count - row_);
-    step_columns_ = kit::min(plan_.step_columns, place_.columns.count - column_);
-    const unsigned lanes = (step_rows_ - 1) * plan_.row_lanes.value() +
-                           step_columns_ * plan_.neighbour_lanes + plan_.other_lanes;
-    step_items_ = static_cast<int>((lanes + kit::warp_size - 1) / kit::warp_size);
+    const int rows = kit::min(plan_.step_rows, place_.rows.count - row_);
+    const int columns = kit::min(plan_.step_columns, place_.columns.count - column_);
+    // A short step lacks its last rows or, if it has one row, that row's last columns.
+    const unsigned end = (rows - 1) * plan_.row_lanes.value() + columns * plan_.neighbour_lanes +
+                         plan_.other_lanes + kit::warp_size - 1;
+    step_items_ = static_cast<int>(end / kit::warp_size);
+    active_items_ = used_items_ & ~(~0U << (end - lane_of_warp()) / kit::warp_size);
     const auto start = [&]<class Value>(Value, const PoolSource& tensor, int layer) {
       return opaque(static_cast<const Value*>(tensor.data) +
                     (layer + tensor.offset(0, row_, column_)));
@@ -189,7 +191,7 @@ class TileOutputs {
     for_each_item([&](int item, bool is_active) {
       if constexpr (Decoder::marks_idle_lanes) codes_[item] = Decoder::idle;
       if (!is_active) return;
-      codes_[item] = codes[opaque(items_[item].winner_offset)];
+      codes_[item] = *add_elements(codes, items_[item].winner_offset);
       gradients_[item] = kit::Pack<T, 1>::load(gradients + opaque(items_[item].gradient_offset));
     });
   }
@@ -242,8 +244,7 @@ class TileOutputs {
  private:
   /// What stays the same about one of a lane's outputs in every step.
   struct Item {
-    /// Its place in the step, as offsets in the tables. A lane with no output has a row past the
-    /// last.
+    /// Its place in the step, as offsets in the tables.
     int row;
     int column;
     int gradient_offset;
@@ -260,20 +261,27 @@ class TileOutputs {
          plan_.layer.steps[2] * cell_bytes}};
   }
 
-  __device__ Item describe(unsigned number) const {
-    const auto [row, in_row] = plan_.row_lanes.divmod_small(number);
+  __device__ void describe(int item) {
+    const auto [row, in_row] = plan_.row_lanes.divmod_small(item * kit::warp_size + lane_of_warp());
     const auto [slow, fast] = plan_.fastest.divmod_small(in_row);
     const auto channel = static_cast<int>(pooling_.channels_last ? fast : slow);
     const auto column = static_cast<int>(pooling_.channels_last ? slow : fast);
-    const bool is_used = row < plan_.step_rows && column < plan_.step_columns &&
-                         channel < plan_.extents[channel_axis];
+    const bool is_used = row < plan_.step_rows && channel < plan_.extents[channel_axis] &&
+                         column < kit::min(plan_.step_columns, place_.columns.count);
+    if (is_used) used_items_ |= 1U << item;
     const auto offset = [&, row = row](const PoolStrides& tensor) {
       return opaque(tensor.plane_offset(0, channel) + tensor.offset<int>(0, row, column));
     };
-    return {opaque((is_used ? static_cast<int>(row) : plan_.step_rows) * entry_bytes),
-            opaque(is_used ? column * entry_bytes : 0), offset(pooling_.source),
-            offset(pooling_.winners),
-            opaque(channel * plan_.layer.steps[channel_axis] * cell_bytes)};
+    items_[item] = {opaque(is_used ? row * entry_bytes : 0),
+                    opaque(is_used ? column * entry_bytes : 0), offset(pooling_.source),
+                    offset(pooling_.winners),
+                    pinned(channel * plan_.layer.steps[channel_axis] * cell_bytes)};
+  }
+
+  /// `start + offset` in one instruction. For bytes, a known factor of 1 would make it two.
+  __device__ const Code* add_elements(const Code* start, int offset) const {
+    if constexpr (sizeof(Code) > 1) return start + opaque(offset);
+    return opaque(start + std::int64_t{opaque(offset)} * opaque(one_));
   }
 
   /// Calls `visit(item, is_active)` for at least the items that the loaded step uses.
@@ -282,8 +290,7 @@ class TileOutputs {
 #pragma unroll
     for (int item = 0; item < tile_items; ++item) {
       if (item % group == 0 && item > 0 && item >= step_items_) break;
-      visit(item, (items_[item].row < step_rows_ * entry_bytes) &
-                      (items_[item].column < step_columns_ * entry_bytes));
+      visit(item, (active_items_ >> item & 1) != 0);
     }
   }
 
@@ -294,6 +301,9 @@ class TileOutputs {
   Entry* columns_;
   Decoder decoder_;
   Item items_[tile_items];
+  /// A bit for each item that has an output in a full step.
+  unsigned used_items_ = 0;
+  int one_ = pinned(1);
 
   /// The current layer's first output in each tensor, and the step's first among those that reach
   /// the tile.
@@ -301,10 +311,9 @@ class TileOutputs {
   int layer_winners_ = 0;
   int row_ = 0;
   int column_ = 0;
-  /// The size of the loaded step, and its values.
-  int step_rows_ = 0;
-  int step_columns_ = 0;
+  /// The loaded step: its items in any lane, a bit for each in this lane, and their values.
   int step_items_ = 0;
+  unsigned active_items_ = 0;
   kit::Pack<T, 1> gradients_[tile_items] = {};
   typename Decoder::Loaded codes_[tile_items] = {};
 };

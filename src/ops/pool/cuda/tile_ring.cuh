@@ -18,6 +18,20 @@ struct Addend {
   Sum value;
 };
 
+/// Whether there is a lane `lanes` before this one, and it has the same value. The shuffle itself
+/// tells the first, which saves a comparison. Every lane must call it.
+__device__ inline bool equals_earlier_lane(int value, int lanes) {
+  int is_equal;
+  asm volatile(
+      "{ .reg .pred p; .reg .b32 earlier;"
+      "  shfl.sync.up.b32 earlier|p, %1, %2, 0, 0xffffffff;"
+      "  setp.eq.and.s32 p, earlier, %1, p;"
+      "  selp.s32 %0, 1, 0, p; }"
+      : "=r"(is_equal)
+      : "r"(value), "r"(lanes));
+  return is_equal != 0;
+}
+
 /// Every lane of the warp must make each call.
 template <class T>
 class TileRing {
@@ -28,6 +42,7 @@ class TileRing {
  public:
   __device__ TileRing(const Pooling& pooling, const TilePlan& plan, Sum* cells)
       : pooling_(pooling), plan_(plan), cells_(cells) {
+#pragma unroll 1
     for (int i = lane_of_warp() * width; i < plan.ring_cells; i += kit::warp_size * width)
       *reinterpret_cast<uint4*>(cells + i) = {};
   }
@@ -100,8 +115,7 @@ class TileRing {
 #pragma unroll 4
       for (int neighbour = neighbours; neighbour > 0; --neighbour) {
         const int lanes = neighbour * plan_.neighbour_lanes;
-        const bool shares =
-            (__shfl_up_sync(all_lanes, cell, lanes) == cell) & (lane_of_warp() >= lanes);
+        const bool shares = equals_earlier_lane(cell, lanes);
         const Sum earlier = __shfl_up_sync(all_lanes, value, lanes);
         if (shares) sum += earlier;
         followed |= __ballot_sync(all_lanes, shares) >> lanes;

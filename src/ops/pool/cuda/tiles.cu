@@ -4,7 +4,7 @@
 // One warp owns a *tile* of the input's gradient, and accumulates it in *cells* in shared memory.
 // It meets every output whose window reaches the tile, including a *halo* that other warps meet
 // too, and adds the output's gradient to the cell of its winner if that lies in the tile. A *step*
-// takes up to 256 outputs in row-major order, 32 at a time, while the next step's loads are in
+// takes up to 288 outputs in row-major order, 32 at a time, while the next step's loads are in
 // flight.
 //
 // Outputs that share a winner must be added in that order. Among 32, only near neighbours in one

@@ -46,9 +46,12 @@ inline constexpr int team_threads = 256;
 inline constexpr int line_threads = 128;
 /// The blocks on a multiprocessor. More hide more of a thread's setup; fewer leave it more
 /// registers.
-inline constexpr int line_blocks = 5;
-/// The columns whose loads are in flight together. Each takes eight registers.
-inline constexpr int line_columns = 8;
+GRIDSTRIDE_HOST_DEVICE constexpr int line_blocks(int element_size) {
+  return element_size == 8 ? 4 : 5;
+}
+/// The columns whose loads are in flight together. More take more registers, and so do items that
+/// each need an address.
+GRIDSTRIDE_HOST_DEVICE constexpr int line_columns(bool is_packed) { return is_packed ? 8 : 4; }
 /// The most columns of leaves. Each doubling takes a register for each item.
 inline constexpr int most_line_columns = 64;
 
@@ -72,26 +75,33 @@ GRIDSTRIDE_HOST_DEVICE constexpr int joined_items(int side) {
 }
 
 /// Outputs that a lane takes in one step. More keep more loads in flight; fewer take fewer
-/// registers.
-inline constexpr int tile_items = 8;
+/// registers. The ninth holds the halo, so that rows a little longer than a power of two do not
+/// need twice the steps.
+inline constexpr int tile_items = 9;
 /// Warps on one multiprocessor. More hide more latency; fewer have more registers and larger tiles.
 inline constexpr int tile_resident_warps = 16;
 
 inline constexpr int mark_threads = 256;
+/// The blocks on a multiprocessor, which leaves a thread 64 registers.
+inline constexpr int mark_blocks = 4;
 /// The planes in which a thread marks the winner of one output. They share its index arithmetic.
 inline constexpr int mark_planes = 4;
-/// Inputs whose marks a thread reads. Few are marked, so more of them give the block's teams more
-/// to share.
-inline constexpr int mark_items = 8;
-/// The lines of a leaf whose loads are in flight together. Most leaves of a box have only a few.
+/// Inputs whose marks a thread reads. Few are marked, so more of them give a block more leaves to
+/// share out. Fewer make more blocks.
+inline constexpr int mark_items = 16;
+/// The lines of a leaf whose loads are in flight together. More idle on the many short leaves.
 inline constexpr int mark_lines = 8;
-/// A team that sums one element has at most 2^bits lanes. More idle on small boxes; fewer coalesce
-/// worse.
-inline constexpr int most_mark_team_bits = 3;
+/// The leaves that a block lists at once. More need fewer barriers; fewer leave more of the
+/// first-level cache.
+inline constexpr int mark_tasks = 1024;
 
 inline constexpr int claim_threads = 512;
-/// The loads that a thread has in flight. A chunk has as many values for each lane of a warp.
+/// The indices that a thread loads at once. More hide more latency; fewer take fewer registers.
 inline constexpr int claim_items = 8;
+/// A tile's lists of chunks: one for each of those loads in each warp.
+inline constexpr int claim_lists = claim_items * claim_threads / kit::warp_size;
+/// The results that a thread stores at once, whose claims are 16 bytes of shared memory.
+inline constexpr int claim_pack = 4;
 
 /// What only the planner reads.
 struct PoolTuning {
@@ -99,6 +109,11 @@ struct PoolTuning {
   static constexpr int sector_bytes = 32;
   /// The shared memory that the driver takes for each block.
   static constexpr int driver_shared_bytes = 1024;
+
+  /// If this many windows cover a position along one axis, it pays to share or cache their taps.
+  static constexpr int least_overlap = 3;
+  /// A max unrolls no smaller square than this, which saves compiling a kernel for one tap.
+  static constexpr int least_max_side = 2;
 
   struct Boxes {
     /// What an end of a run costs, as if it were so many more bytes. A higher cost makes runs
@@ -164,8 +179,9 @@ struct PoolTuning {
     static constexpr int least_threads = 128;
     /// A thread's setup costs as much as this many rows.
     static constexpr int setup_turns = 3;
-    /// A max unrolls no smaller square than this, which saves compiling a kernel for one tap.
-    static constexpr int least_side = 2;
+    /// In channels-last, a tile with no halo would be a few very long lines, too few to repay a
+    /// thread's setup. So its rows count as having this halo. More gives shorter runs.
+    static constexpr float disjoint_row_halo = 1;
     /// With fewer tiles along an axis, the planner measures their boxes instead of bounding them.
     static constexpr int most_measured_tiles = 32;
     /// With no more results in a row than this, a warp reads many rows of the box at once.
@@ -185,9 +201,6 @@ struct PoolTuning {
     /// One thread scans a large fractional window only if there are this many results for each of
     /// its taps. With fewer, the threads are too few to hide so long a scan.
     static constexpr int least_results_for_each_tap = 256;
-
-    /// A max unrolls no smaller square than this, which saves compiling a kernel for one tap.
-    static constexpr int least_max_side = 2;
 
     /// A thread takes more planes only while the grid still fills the GPU this many times over.
     /// More waves even out the end of the kernel; fewer let more planes share a window's setup.
@@ -214,10 +227,9 @@ struct PoolTuning {
   };
 
   struct Strips {
-    /// Sharing columns repays the trip through shared memory for windows this wide, or with more
-    /// than one leaf in a column, if at least `least_overlap` of them cover each column.
+    /// Where windows overlap much, sharing columns repays the trip through shared memory if they
+    /// are this wide, or have more than one leaf in a column.
     static constexpr int least_columns = 5;
-    static constexpr int least_overlap = 3;
     /// The most leaves in a column. More would leave each round too few columns for its threads.
     static constexpr int most_rounds = 8;
     /// The strips that a block should hold, even if that shortens them and so adds halo. In
@@ -244,10 +256,13 @@ struct PoolTuning {
   };
 
   struct Lines {
-    /// With fewer channels, a warp's loads would not coalesce.
-    static constexpr int least_channels = 32;
     /// With fewer threads than the GPU holds, divided by this, teams keep more loads in flight.
     static constexpr int underfill_divisor = 12;
+    /// With fewer channels, and in channels-first, a warp's loads do not coalesce.
+    static constexpr int least_channels = 32;
+    /// Even so, with no more lines than this a team's threads would each load too little to repay
+    /// their setup.
+    static constexpr int most_uncoalesced_lines = 2;
     /// With more lines, teams are faster for all but a 16-bit mean of packed channels.
     static constexpr int few_lines = 4;
   };
@@ -297,12 +312,12 @@ struct PoolTuning {
 
   struct Claims {
     /// The positions of a block. More read fewer chunks twice; fewer leave room for more blocks.
-    static constexpr int usual_cells = 26 << 10;
+    static constexpr int most_cells = 26 << 10;
     /// A small tensor gets smaller tiles, down to this size.
     static constexpr int least_cells = 4 << 10;
-    /// A survey reads all indices once more, and takes a launch. It pays only beyond these sizes.
+    /// A survey reads all indices once more, and takes two launches. It pays only beyond these.
     static constexpr int most_unsurveyed_tiles = 2;
-    static constexpr int most_unsurveyed_positions = 1 << 18;
+    static constexpr int most_unsurveyed_cells = 1 << 18;
   };
 };
 
