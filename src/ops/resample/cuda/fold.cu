@@ -151,38 +151,51 @@ struct FoldSums {
   Real of[Steps][Width] = {};
 };
 
-/// Adds along the levels up to `Level`. Below level 0 it loads a term, from each of the `sources`.
-template <int Level, int Width, int Steps, class T, class Index>
+/// Adds along the levels up to `Level`, in each of the `sources`. It loads `Batch` terms at once.
+template <int Level, int Batch, int Width, int Steps, class T, class Index>
 __device__ FoldSums<kit::Wide<T>, Width, Steps> add_terms(const Fold<T, Index>& fold,
                                                           const FoldTerms<Index>& terms,
                                                           const T* const (&sources)[Steps],
                                                           Index offset) {
   FoldSums<kit::Wide<T>, Width, Steps> sums;
-  if constexpr (Level < 0) {
-    kit::Pack<T, Width> words[Steps];
-#pragma unroll
-    for (int s = 0; s < Steps; ++s)
-      words[s] = kit::Pack<T, Width>::load(sources[s] + std::int64_t{offset} * Width);
-#pragma unroll
-    for (int i = 0; i < Steps * Width; ++i)
-      sums.of[i / Width][i % Width] = words[i / Width].wide(i % Width);
-  } else {
-    Index step = terms.steps[Level];
+  Index step = terms.steps[Level];
+  const auto advance = [&] {
+    offset += step;
+    step = fold.two_steps[Level] - step;
+  };
+  if constexpr (Level == 0) {
 #pragma unroll 1
-    for (int left = terms.counts[Level]; left > 0; --left) {
-      const auto added = add_terms<Level - 1, Width>(fold, terms, sources, offset);
+    for (int left = terms.counts[0]; left > 0; left -= Batch) {
+      kit::Pack<T, Width> words[Batch][Steps] = {};  // a missing term is zero
+#pragma unroll
+      for (int k = 0; k < Batch; ++k, advance()) {
+#pragma unroll
+        for (int s = 0; s < Steps; ++s) {
+          if (k < left)
+            words[k][s] = kit::Pack<T, Width>::load(sources[s] + std::int64_t{offset} * Width);
+        }
+      }
+#pragma unroll
+      for (const auto& term : words) {
+#pragma unroll
+        for (int i = 0; i < Steps * Width; ++i)
+          sums.of[i / Width][i % Width] += term[i / Width].wide(i % Width);
+      }
+    }
+  } else {
+#pragma unroll 1
+    for (int left = terms.counts[Level]; left > 0; --left, advance()) {
+      const auto added = add_terms<Level - 1, Batch, Width>(fold, terms, sources, offset);
 #pragma unroll
       for (int i = 0; i < Steps * Width; ++i)
         sums.of[i / Width][i % Width] += added.of[i / Width][i % Width];
-      offset += step;
-      step = fold.two_steps[Level] - step;
     }
   }
   return sums;
 }
 
 /// Writes a result in up to `Steps` steps, from `step` to before `end`.
-template <int Width, int Steps, class T, class Index>
+template <int Batch, int Width, int Steps, class T, class Index>
 __device__ void fold_word(const Fold<T, Index>& fold, const FoldTerms<Index>& terms, Index target,
                           int step, int end) {
   if (step >= end) return;
@@ -191,7 +204,7 @@ __device__ void fold_word(const Fold<T, Index>& fold, const FoldTerms<Index>& te
   for (int s = 0; s < Steps; ++s)
     sources[s] = opaque(fold.source + static_cast<unsigned>(kit::min(step + s, end - 1)) *
                                           fold.source_step * Width);
-  const auto sums = add_terms<levels - 1, Width>(fold, terms, sources, terms.first);
+  const auto sums = add_terms<levels - 1, Batch, Width>(fold, terms, sources, terms.first);
 #pragma unroll
   for (int s = 0; s < Steps; ++s) {
     const auto word = kit::Pack<T, Width>::narrowed([&](int i) { return finish(sums.of[s][i]); });
@@ -206,7 +219,7 @@ __global__ void __launch_bounds__(move_threads)
   for_each_word(fold.count, [&](std::int64_t index) {
     FoldTerms<std::int64_t> terms;
     const std::int64_t target = find_terms(fold, index, terms);
-    fold_word<Width, 1>(fold, terms, target, 0, 1);
+    fold_word<1, Width, 1>(fold, terms, target, 0, 1);
   });
 }
 
@@ -237,8 +250,8 @@ __device__ void fold_pack(const OwnPack<T, Width, FoldRule<int>>& own, int step)
   }
 }
 
-template <class T, int Width>
-__global__ void __launch_bounds__(move_threads)
+template <class T, int Width, int Batch>
+__global__ void __launch_bounds__(move_threads, Batch > 1 ? deep_fold_blocks : 0)
     fold_packs(const __grid_constant__ Fold<T, int> fold) {
   using Own = OwnPack<T, Width, FoldRule<int>>;
   constexpr int words = Own::words;
@@ -300,8 +313,8 @@ __global__ void __launch_bounds__(move_threads)
     for (int k = lane; k < list_size * parts; k += kit::warp_size) {
       const FoldTerms<int> terms = listed[k / parts];
       const int target = warp_first + terms.word;
-      fold_word<Width, round / parts>(fold, terms, target, step + k % parts,
-                                      fold.steps_with(target));
+      fold_word<Batch, Width, round / parts>(fold, terms, target, step + k % parts,
+                                             fold.steps_with(target));
     }
   }
 }
@@ -313,7 +326,9 @@ void launch_fold(const Call& call, const MovePlan& plan, const Resampling& probl
     constexpr int pack = kit::Pack<T>::width;
     const bool is_wide = plan.word_bytes == kit::pack_bytes;
     if (plan.is_packed) {
-      kit::launch(call.name(), is_wide ? fold_packs<T, pack> : fold_packs<T, 1>, plan.launch,
+      const auto narrow =
+          plan.has_deep_corners ? fold_packs<T, 1, deep_fold_batch> : fold_packs<T, 1, 1>;
+      kit::launch(call.name(), is_wide ? fold_packs<T, pack, 1> : narrow, plan.launch,
                   call.stream().handle, Fold<T, int>(plan, problem));
     } else {
       kit::launch(call.name(), is_wide ? fold_words<T, pack> : fold_words<T, 1>, plan.launch,

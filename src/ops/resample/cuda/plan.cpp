@@ -79,8 +79,11 @@ ResamplingPlan plan_resampling(const Resampling& problem, const kit::DeviceLimit
   if (problem.only_moves()) return plan_moves(problem);
   if (problem.has_long_axis()) return PassesPlan{};
   if (problem.folds()) {
-    if (most_terms(problem) > most_fold_terms) return PassesPlan{};
-    return plan_moves(problem);
+    const std::int64_t terms = most_terms(problem);
+    if (terms > most_fold_terms) return PassesPlan{};
+    MovePlan plan = plan_moves(problem);
+    plan.has_deep_corners = terms > most_shallow_terms;
+    return plan;
   }
   if (!AvoidDirectResizing::current()) {
     if (const std::optional<DirectResizingPlan> plan = plan_direct(problem, limits)) return *plan;

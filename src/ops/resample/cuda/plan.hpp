@@ -89,6 +89,8 @@ struct MovePlan {
   /// Whether the destination is dense and aligned, and 32 bits index a step. If not, a thread moves
   /// one word.
   bool is_packed = false;
+  /// For a fold: whether some result has very many terms.
+  bool has_deep_corners = false;
   std::int64_t count = 0;
   std::int64_t total = 0;
   /// The words of the source from one step to the next.

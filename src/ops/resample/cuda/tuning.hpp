@@ -86,6 +86,12 @@ constexpr int move_steps(int word_bytes, bool only_pads) {
   return word_bytes == 2 ? 8 : only_pads ? 2 : 4;
 }
 
+/// A corner with more terms than this keeps the whole kernel waiting, unless its thread loads a
+/// batch of them at once. That takes registers, and so leaves room for fewer blocks.
+inline constexpr std::int64_t most_shallow_terms = 64;
+inline constexpr int deep_fold_batch = 8;
+inline constexpr int deep_fold_blocks = 5;
+
 /// One thread adds all the terms of a corner. With more than this, the axes are folded one at a
 /// time.
 inline constexpr std::int64_t most_fold_terms = 4096;
