@@ -14,16 +14,16 @@
 
 namespace gridstride::detail {
 
-/// A mean has no fractional windows. Saying so keeps their long search out of its kernel.
-__device__ inline void assume_mean(const AxisRule& rule) {
-  if (rule.kind != AxisRule::Kind::strided && rule.kind != AxisRule::Kind::adaptive)
-    __builtin_unreachable();
+/// Staged windows have no dilation, and those of a mean are not fractional. A copy of the rule that
+/// says so keeps the code for those out of a kernel, which `__builtin_unreachable` does not.
+__device__ inline AxisRule staged_rule(AxisRule rule, bool is_mean) {
+  rule.dilation = 1;
+  if (is_mean && rule.kind != AxisRule::Kind::strided) rule.kind = AxisRule::Kind::adaptive;
+  return rule;
 }
 
 /// The source positions that one result reads along an axis.
 __device__ inline Run<int> terms_of(const AxisRule& rule, int result, bool is_gradient) {
-  if (rule.dilation != 1) __builtin_unreachable();
-  if (is_gradient) assume_mean(rule);
   return is_gradient ? rule.reach(result) : rule.hull(result);
 }
 
@@ -35,7 +35,8 @@ struct StagePlace {
   /// Along D, H and W, the first results that the tile before this one has too.
   int repeated[3];
 
-  __device__ StagePlace(const Pooling& pooling, const StagePlan& plan, bool is_gradient) {
+  __device__ StagePlace(const Pooling& pooling, const StagePlan& plan, bool is_mean) {
+    const bool is_gradient = is_mean && pooling.pass == PoolPass::mean_backward;
     int at[5];
     plan.tiles.decompose(blockIdx.x, [&](int place, int index) { at[place] = index; });
     batch = at[4];
@@ -44,7 +45,7 @@ struct StagePlace {
         (pooling.channels_last ? at[0] : at[3]) * channels, pooling.channels - channels);
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
-      const AxisRule& rule = pooling.geometry.axes[axis];
+      const AxisRule rule = staged_rule(pooling.geometry.axes[axis], is_mean);
       const int tile = pooling.channels_last ? at[3 - axis] : at[2 - axis];
       results[axis] = kit::min<int>(tile * plan.results[axis],
                                     (is_gradient ? rule.input : rule.output) - plan.results[axis]);

@@ -54,7 +54,7 @@ class StagedMax {
     const AxisRule* const axes = pooling_.geometry.axes;
     if (!pooling_.is_fractional()) {
       return fill_tables(0, threadIdx.x, blockDim.x, [&](int axis, int o) {
-        const Run<int> hull = terms_of(axes[axis], o, false);
+        const Run<int> hull = staged_rule(axes[axis], false).hull(o);
         return Window{hull.first, hull.count, hull.first};
       });
     }

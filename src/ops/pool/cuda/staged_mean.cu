@@ -37,7 +37,7 @@ class StagedMean {
                         int* run_counts)
       : pooling_(pooling),
         plan_(plan),
-        place_(pooling, plan, is_gradient()),
+        place_(pooling, plan, true),
         box_(fetch_box<T>(pooling, plan, place_, memory)),
         corner_(static_cast<T*>(pooling.destination.data) +
                 place_.offset(pooling.destination, place_.results)),
@@ -303,8 +303,7 @@ class StagedMean {
   __device__ float* zero_leaf(int row) const { return leaves_ + ((row + 1) * leaf_line() - 1); }
 
   __device__ TermRun run_of(int axis, int result, int origin, int box_origin) const {
-    const AxisRule& rule = pooling_.geometry.axes[axis];
-    assume_mean(rule);
+    const AxisRule rule = staged_rule(pooling_.geometry.axes[axis], true);
     const Run<int> terms = terms_of(rule, origin + result, is_gradient());
     const int size =
         is_gradient() ? 1 : rule.mean_size(origin + result, pooling_.geometry.count_padding);
@@ -316,8 +315,8 @@ class StagedMean {
   /// One axis's factor of the divisor of the output at a position in a gradient's box.
   __device__ float output_size(int axis, int position) const {
     const Geometry& geometry = pooling_.geometry;
-    assume_mean(geometry.axes[axis]);
-    return geometry.axes[axis].mean_size(place_.box[axis] + position, geometry.count_padding);
+    return staged_rule(geometry.axes[axis], true)
+        .mean_size(place_.box[axis] + position, geometry.count_padding);
   }
 
   __device__ Column column_of(LinePlace place) const {
