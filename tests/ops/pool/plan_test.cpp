@@ -199,6 +199,16 @@ TEST(PoolPlan, TeamsGetNoWindowsOfShortLeavesOrOfMuchOverlap) {
   EXPECT_EQ(chosen(PoolPass::mean, {4, 4, 80, 120, 120}, tall, DType::float32), "strips");
 }
 
+TEST(PoolPlan, BothPassesOfAMovingAverageGoToLines) {
+  for (const std::int64_t taps : {25, 101}) {
+    const StridedWindows windows{{taps}, {1}, {taps / 2}};
+    for (const PoolPass pass : {PoolPass::mean, PoolPass::mean_backward}) {
+      for (const bool channels_last : {false, true})
+        EXPECT_EQ(chosen_for(make_pooling(pass, {64, 80, 801}, windows, channels_last)), "lines");
+    }
+  }
+}
+
 TEST(PoolPlan, TheGradientOfEnlargingReadsPacksOfChannelsDirectly) {
   const Pooling pooling = make_pooling(PoolPass::mean_backward, {1, 64, 128, 128},
                                        AdaptiveWindows{{1024, 1024}}, true, DType::float16);
@@ -221,8 +231,9 @@ TEST(PoolPlan, AStrategyIsForcedWhereverItCanRunAndNowhereElse) {
   };
   EXPECT_EQ(able(PoolPass::max, squares(3, 2)), "staged direct lines strips teams");
   EXPECT_EQ(able(PoolPass::mean, squares(8, 1)), "staged direct lines strips teams");
-  EXPECT_EQ(able(PoolPass::mean_backward, squares(3, 2)), "staged direct strips pointwise");
-  EXPECT_EQ(able(PoolPass::mean_backward, squares(5, 1)), "sliding staged direct strips pointwise");
+  EXPECT_EQ(able(PoolPass::mean_backward, squares(3, 2)), "staged direct lines strips pointwise");
+  EXPECT_EQ(able(PoolPass::mean_backward, squares(5, 1)),
+            "sliding staged direct lines strips pointwise");
   EXPECT_EQ(able(PoolPass::max_backward, squares(16, 1)), "tiles pointwise");
   EXPECT_EQ(able(PoolPass::max_select, squares(3, 2)), "pointwise");
   EXPECT_EQ(able(PoolPass::unpool, squares(3, 2)), "claims pointwise");

@@ -181,6 +181,17 @@ TEST_P(PoolRandom, ManyOverlaps) {
   check_family({{Rule::strided, Rule::strided, Rule::fractional}, 60, 30000, draw}, 6, device());
 }
 
+TEST_P(PoolRandom, MovingAveragesWithEitherKindOfDivisor) {
+  Random random(15);
+  for (const std::int64_t taps : {25, 101}) {
+    for (const bool counts_padding : {false, true}) {
+      StridedWindows windows{{taps}, {1}, {taps / 2}};
+      windows.count_include_pad = counts_padding;
+      check_pooling({{2, 8, 150}, windows, random.pick(float_types), true}, device(), random);
+    }
+  }
+}
+
 TEST_P(PoolRandom, MoreOverlapsThanAreAddedInSequence) {
   Random random(14);
   for (const PoolCase& pooling : std::vector<PoolCase>{
@@ -193,7 +204,7 @@ TEST_P(PoolRandom, MoreOverlapsThanAreAddedInSequence) {
            {{1, 2, 39, 40}, FractionalWindows{{17, 17}, {22, 21}}},
            {{1, 3, 2, 3}, AdaptiveWindows{{45, 50}}},
            {{1, 2, 1, 2},
-            AdaptiveWindows{{150, 260}}}}) {  // more leaves than a block lists at once
+            AdaptiveWindows{{150, 260}}}}) {  // many more leaves than a team has lanes
     check_pooling(pooling, device(), random);
     if (few_cases()) break;
   }

@@ -1,4 +1,5 @@
-// The max or mean of wide windows with few lines, such as a mean over the tokens of a sequence.
+// The max or mean of wide windows with few lines, such as a mean over the tokens of a sequence. It
+// also serves a mean's gradient, where the window of an input is the outputs that reach it.
 //
 // A thread owns one window in four channels, and reads it straight from global memory. Each column
 // is one leaf (see arithmetic.hpp), but a leaf alone has too few loads to keep memory busy. So the
@@ -11,6 +12,14 @@
 
 namespace gridstride::detail {
 namespace {
+
+/// A gradient here has only strided windows. A copy that says so keeps the other rules out of its
+/// code.
+__device__ AxisRule strided(AxisRule rule) {
+  rule.kind = AxisRule::Kind::strided;
+  rule.dilation = 1;
+  return rule;
+}
 
 /// Reduces `Columns` leaves from number `first` on.
 template <int Columns, class Partial, class Reader>
@@ -83,22 +92,61 @@ __device__ ItemPartials<Partial, pool_items> add_single_line(int width, int step
                                                         add_group);
 }
 
+/// The sum of a gradient whose windows differ in their divisors, so that each term is divided by
+/// its own. That takes more instructions than the loads, so it goes one leaf at a time.
+template <class Partial, class Reader>
+__device__ ItemPartials<Partial, pool_items> add_weighted(const Pooling& pooling,
+                                                          const Run<int> (&runs)[3],
+                                                          const Reader& read) {
+  using Real = typename Partial::Real;
+  using Sums = ItemPartials<Partial, pool_items>;
+  const Leaves<int> leaves{runs[0].count, runs[1].count, runs[2].count};
+  const auto size = [&](int axis, int term) {
+    const Geometry& geometry = pooling.geometry;
+    return static_cast<Real>(
+        strided(geometry.axes[axis]).mean_size(runs[axis].first + term, geometry.count_padding));
+  };
+  return add_columns<most_line_columns, Sums>(0, leaves.count(), [&](int column) {
+    Sums sums;
+    auto [d, h, w, terms] = leaves[column];
+#pragma unroll 1
+    for (; terms > 0; --terms) {
+      const auto taps = read(pooling.source.offset(d, h, w));
+      const auto divide = Divider<Real>::by(size(0, d) * size(1, h) * size(2, w));
+#pragma unroll
+      for (int item = 0; item < pool_items; ++item) sums.items[item].sum += divide(taps[item]);
+      if (leaves.is_folded()) {
+        w += leaves.fold_columns;
+      } else if (++h == leaves.height) {
+        h = 0;
+        ++d;
+      }
+    }
+    return sums;
+  });
+}
+
 template <class T, ItemKind Kind, class Partial>
-__global__ void __launch_bounds__(line_threads, line_blocks(sizeof(T)))
+__global__ void __launch_bounds__(line_threads, line_blocks)
     reduce_lines(const __grid_constant__ Pooling pooling, const __grid_constant__ LinePlan plan) {
   // 1. Find this thread's window.
   Site<int> site;
   if (!plan.sites.locate(blockIdx.x * line_threads + threadIdx.x, site)) return;
   const AxisRule* const axes = pooling.geometry.axes;
-  const Run<int> hulls[] = {axes[0].hull(site.d), axes[1].hull(site.h), axes[2].hull(site.w)};
-  const Leaves<int> leaves{hulls[0].count, hulls[1].count, hulls[2].count};
+  const bool is_gradient = !Partial::merges_in_any_order && pooling.pass == PoolPass::mean_backward;
+  const bool is_weighted = is_gradient && pooling.geometry.common_divisor == 0;
+  const auto terms = [&](int axis, int result) {
+    return is_gradient ? strided(axes[axis]).reach(result) : axes[axis].hull(result);
+  };
+  const Run<int> runs[] = {terms(0, site.d), terms(1, site.h), terms(2, site.w)};
+  const Leaves<int> leaves{runs[0].count, runs[1].count, runs[2].count};
   const auto channel = [&](int item) {
     if (Kind == ItemKind::packed) return site.group * pool_items + item;
     return kit::min<int>(site.group + item * plan.groups, pooling.channels - 1);
   };
   const ItemReader<T, Kind, pool_items> read(pooling.source.data, [&](int item) {
     return pooling.source.plane_offset(site.batch, channel(item)) +
-           pooling.source.offset(hulls[0].first, hulls[1].first, hulls[2].first);
+           pooling.source.offset(runs[0].first, runs[1].first, runs[2].first);
   });
 
   // 2. Reduce its columns, several at a time.
@@ -113,6 +161,8 @@ __global__ void __launch_bounds__(line_threads, line_blocks(sizeof(T)))
     for (Partial& result : results.items) result = Partial::none();
 #pragma unroll 1
     for (int number = 0; number < groups; ++number) results = results + group(number);
+  } else if (is_weighted) {
+    results = add_weighted<Partial>(pooling, runs, read);
   } else if (leaves.lines() == 1) {
     results = add_single_line<2 * columns, Partial>(leaves.width, steps.offsets[2], read);
   } else {
@@ -122,23 +172,27 @@ __global__ void __launch_bounds__(line_threads, line_blocks(sizeof(T)))
 
   // 3. Store the results. The means share their divisor.
   if constexpr (Partial::merges_in_any_order) {
-    const int first_code =
-        pooling.format == WinnerFormat::indices
-            ? winner_code(pooling, hulls[0].first, hulls[1].first, hulls[2].first)
-            : 0;
+    const int first_code = pooling.format == WinnerFormat::indices
+                               ? winner_code(pooling, runs[0].first, runs[1].first, runs[2].first)
+                               : 0;
 #pragma unroll
     for (int item = 0; item < pool_items; ++item)
       results.items[item].store(pooling, {site.batch, channel(item), {site.d, site.h, site.w}},
                                 first_code);
   } else {
     using Real = kit::Wide<T>;
-    const auto divide = Divider<Real>::by(pooling.geometry.divisor<Real>(site.d, site.h, site.w));
+    const Geometry& geometry = pooling.geometry;
+    const auto divide =
+        Divider<Real>::by(is_gradient ? static_cast<Real>(geometry.common_divisor)
+                                      : geometry.divisor<Real>(site.d, site.h, site.w));
     const PoolDestination& tensor = pooling.destination;
     T* const first = static_cast<T*>(tensor.data) + tensor.offset(site.d, site.h, site.w);
 #pragma unroll
-    for (int item = 0; item < pool_items; ++item)
+    for (int item = 0; item < pool_items; ++item) {
+      const Real sum = results.items[item].sum;
       first[tensor.plane_offset(site.batch, channel(item))] =
-          kit::narrow<T>(divide(results.items[item].sum));
+          kit::narrow<T>(is_weighted ? sum : divide(sum));
+    }
   }
 }
 

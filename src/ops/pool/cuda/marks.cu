@@ -14,9 +14,7 @@
 //                1  . . x x x . .     o  is read too
 //                0  . . . . . . .
 //
-// Boxes differ much in size, so a thread of the second kernel takes one leaf of a box, and not the
-// whole box. Each marked element lists its leaves, the block shares them out, and the element then
-// joins their sums.
+// A team of up to 32 lanes sums a box, and each lane takes one of its leaves at a time.
 //
 // So the cost follows the number of outputs, and not the area of a window.
 #include "gridstride/kit/launch.cuh"
@@ -156,168 +154,102 @@ __device__ int offset_of(const PoolStrides& tensor, const Site<int>& site) {
   return tensor.plane_offset(site.batch, site.group) + tensor.offset(site.d, site.h, site.w);
 }
 
-/// From one line of a box to the next in a tensor.
-__device__ int row_step(const PoolStrides& tensor, bool is_folded) {
-  return is_folded ? tensor.offset(0, 0, fold) : tensor.offset(0, 1, 0);
-}
-
-/// What the leaves of one marked element have in common.
-struct alignas(8) LeafOwner {
-  /// The element's index in its plane.
+/// The outputs that reach one marked element, and the box that holds all those that chose it. The
+/// box counts from the first of those outputs.
+struct alignas(16) MarkedBox {
+  /// The element's offset in the destination, and its index in its plane.
+  int result;
   int index;
-  /// The rows of its box in each layer, or 0 if the box is folded.
-  int rows;
+  /// The offsets of the first output that reaches it.
+  int first_gradient;
+  int first_index;
+  /// The rows and columns of those outputs. The lines of a folded row count as rows.
+  unsigned height;
+  unsigned width;
+  /// The length of a folded row, and otherwise 0.
+  int folded_length;
+  /// Of 16 lines of the box, from the last row of a layer on, a bit for each that ends a layer.
+  unsigned layer_ends;
+  Range layers;
+  Range rows;
+  Range columns;
+  Range leaves;
 };
 
-/// The part of one leaf that lies in a box.
-struct alignas(16) LeafTask {
-  /// The offsets of its first term.
-  int gradient_at;
-  int index_at;
-  unsigned terms : 8;
-  /// The thread that listed it.
-  unsigned owner : 8;
-  /// A bit for each term that is in the last row of its layer.
-  unsigned layer_ends : 16;
-  /// Its place in the tree.
-  unsigned leaf;
-};
-static_assert(mark_threads <= 1 << 8);
-
-/// The outputs that reach one marked element, as lines and columns, and the box that holds all
-/// those that chose it. It lists the leaves that meet the box, in the order of the tree.
-class MarkedBox {
- public:
-  /// It has no leaves.
-  MarkedBox() = default;
-
-  __device__ MarkedBox(const Pooling& pooling, const MarkPlan& plan, const Site<int>& input,
-                       unsigned mark) {
-    const AxisRule* const axes = pooling.geometry.axes;
-    const Run<int> d = axes[0].reach(input.d);
-    const Run<int> h = axes[1].reach(input.h);
-    const Run<int> w = axes[2].reach(input.w);
-    const Site<int> corner{input.batch, input.group, d.first, h.first, w.first};
-    gradient_at_ = offset_of(pooling.source, corner);
-    index_at_ = offset_of(pooling.winners, corner);
-    layers_ = marked_range(plan.fields[0], mark, d);
-    rows_ = marked_range(plan.fields[1], mark, h);
-    columns_ = marked_range(plan.fields[2], mark, w);
-    height_ = h.count;
-    width_ = last_width_ = w.count;
-    is_folded_ = Leaves<int>{d.count, h.count, w.count}.is_folded();
-    if (is_folded_) fold_row(pooling.winners, winner_code(pooling, input.d, input.h, input.w));
-
-    round_ = (layers_.first * height_ + rows_.first) / leaf_lines;
-    column_ = columns_.first;
-    const int last_round = (layers_.last * height_ + rows_.last) / leaf_lines;
-    unlisted_ = (last_round - round_ + 1) * columns_.count();
-  }
-
-  __device__ int owner_rows() const { return is_folded_ ? 0 : rows_.count(); }
-  __device__ int unlisted() const { return unlisted_; }
-
-  /// Writes the next `count` leaves.
-  __device__ void list(const Pooling& pooling, LeafTask* tasks, int count) {
-    unlisted_ -= count;
-#pragma unroll 1
-    while (count > 0) {
-      // 1. The leaves of one round have the same lines.
-      const Line first = first_line_from(round_ * leaf_lines);
-      const int terms = first_line_from((round_ + 1) * leaf_lines).rank - first.rank;
-      const int last_terms = first.row + terms == height_ ? terms - 1 : terms;
-      const auto start = [&](const PoolStrides& tensor) {
-        return tensor.offset(first.layer, 0, column_) + first.row * row_step(tensor, is_folded_);
-      };
-      LeafTask task{.gradient_at = gradient_at_ + start(pooling.source),
-                    .index_at = index_at_ + start(pooling.winners),
-                    .owner = threadIdx.x,
-                    .layer_ends = layer_ends(first.row),
-                    .leaf = static_cast<unsigned>(round_ * width_ + column_)};
-
-      // 2. Go along its columns.
-#pragma unroll 1
-      for (; count > 0 && column_ <= columns_.last; --count, ++column_, ++task.leaf) {
-        task.terms = column_ < last_width_ ? terms : last_terms;
-        *tasks++ = task;
-        task.gradient_at += pooling.source.offset(0, 0, 1);
-        task.index_at += pooling.winners.offset(0, 0, 1);
-      }
-      if (column_ > columns_.last) column_ = columns_.first, ++round_;
-    }
-  }
-
- private:
-  /// A line of the box, and how many of the box's lines come before it.
-  struct Line {
-    int layer;
-    int row;
-    int rank;
-  };
-
-  /// Turns a single long row into lines of 64, which then count as rows.
-  __device__ void fold_row(const PoolSource& winners, int index) {
+__device__ MarkedBox find_box(const Pooling& pooling, const Site<int>& input, const MarkPlan& plan,
+                              unsigned mark) {
+  const AxisRule* const axes = pooling.geometry.axes;
+  const Run<int> d = axes[0].reach(input.d);
+  const Run<int> h = axes[1].reach(input.h);
+  const Run<int> w = axes[2].reach(input.w);
+  const Site<int> corner{input.batch, input.group, d.first, h.first, w.first};
+  MarkedBox box{.result = offset_of(pooling.destination, input),
+                .index = winner_code(pooling, input.d, input.h, input.w),
+                .first_gradient = offset_of(pooling.source, corner),
+                .first_index = offset_of(pooling.winners, corner),
+                .height = static_cast<unsigned>(h.count),
+                .width = static_cast<unsigned>(w.count),
+                .layers = marked_range(plan.fields[0], mark, d),
+                .rows = marked_range(plan.fields[1], mark, h),
+                .columns = marked_range(plan.fields[2], mark, w)};
+  if (Leaves<int>{d.count, h.count, w.count}.is_folded()) {
     // A bit stands for many outputs here, and each would be a leaf, so the range is first trimmed.
+    const auto* const indices = static_cast<const std::int64_t*>(pooling.winners.data);
     const auto is_other = [&](int column) {
-      const int at = index_at_ + winners.offset(0, 0, column);
-      return static_cast<const std::int64_t*>(winners.data)[at] != index;
+      return indices[box.first_index + pooling.winners.offset(0, 0, column)] != box.index;
     };
-    auto [first, last] = columns_;
+    auto [first, last] = box.columns;
     while (first < last && is_other(first)) ++first;
     while (first < last && is_other(last)) --last;
-    rows_ = {first / fold, last / fold};
-    columns_ = rows_.count() == 1 ? Range{first % fold, last % fold} : Range{0, fold - 1};
-    height_ = kit::ceil_div(width_, fold);
-    last_width_ = width_ - (height_ - 1) * fold;
-    width_ = fold;
+    box.rows = {first / fold, last / fold};
+    box.columns = box.rows.count() == 1 ? Range{first % fold, last % fold} : Range{0, fold - 1};
+    box.height = kit::ceil_div(w.count, fold);
+    box.width = fold;
+    box.folded_length = w.count;
   }
+  box.layer_ends = 1;
+  for (int lines = box.rows.count(); lines < leaf_lines; lines *= 2)
+    box.layer_ends |= box.layer_ends << lines;
+  const auto leaf_at = [&](int layer, int row, int column) {
+    return static_cast<int>((layer * box.height + row) / leaf_lines * box.width + column);
+  };
+  box.leaves = {leaf_at(box.layers.first, box.rows.first, box.columns.first),
+                leaf_at(box.layers.last, box.rows.last, box.columns.last)};
+  return box;
+}
 
-  /// The box's first line from `line` on, which counts all the lines that reach the element.
-  __device__ Line first_line_from(unsigned line) const {
-    int layer = static_cast<int>(line / height_);
-    int row = kit::max(static_cast<int>(line % height_), rows_.first);
-    if (row > rows_.last) ++layer, row = rows_.first;
-    if (layer < layers_.first) layer = layers_.first, row = rows_.first;
-    const int rank = (layer - layers_.first) * rows_.count() + row - rows_.first;
-    return {layer, row, kit::min(rank, layers_.count() * rows_.count())};
-  }
-
-  /// See `LeafTask`. `row` is that of the first term.
-  __device__ unsigned layer_ends(int row) const {
-    unsigned bits = 1;
-#pragma unroll 1
-    for (int lines = rows_.count(); lines < leaf_lines; lines *= 2) bits |= bits << lines;
-    return is_folded_ ? 0 : bits << kit::min(rows_.last - row, leaf_lines);
-  }
-
-  /// The offsets of the first output that reaches the element. The ranges count from there.
-  int gradient_at_;
-  int index_at_;
-  Range layers_;
-  Range rows_;
-  Range columns_;
-  /// The rows and columns that reach the element. Only a folded row has a shorter last line.
-  int height_;
-  int width_;
-  int last_width_;
-  bool is_folded_;
-  /// The next leaf to list, and how many are left.
-  int round_;
-  int column_;
-  int unlisted_ = 0;
+/// A line of a box, and how many of the box's lines come before it.
+struct BoxLine {
+  int layer;
+  int row;
+  int rank;
 };
+
+/// The first line of the box from `line` on, which counts all the lines that reach the element.
+__device__ BoxLine first_line_from(const MarkedBox& box, unsigned line) {
+  int layer = static_cast<int>(line / box.height);
+  int row = kit::max(static_cast<int>(line % box.height), box.rows.first);
+  if (row > box.rows.last) ++layer, row = box.rows.first;
+  if (layer < box.layers.first) layer = box.layers.first, row = box.rows.first;
+  const int rank = (layer - box.layers.first) * box.rows.count() + row - box.rows.first;
+  return {layer, row, kit::min(rank, box.layers.count() * box.rows.count())};
+}
 
 /// Goes down a column of a box in one tensor: row by row, and then on to the next layer.
 template <class Element>
 class ColumnWalk {
  public:
-  __device__ ColumnWalk(const PoolSource& tensor, int first, LeafOwner owner)
-      : row_step_(row_step(tensor, owner.rows == 0)),
-        layer_step_(opaque(tensor.offset(1, 1 - owner.rows, 0))),
-        at_(static_cast<const Element*>(tensor.data) + first) {}
+  __device__ ColumnWalk(const PoolSource& tensor, int corner, const MarkedBox& box, BoxLine line,
+                        int column)
+      : row_step_(box.folded_length > 0 ? tensor.offset(0, 0, fold) : tensor.offset(0, 1, 0)),
+        layer_step_(opaque(tensor.offset(1, 0, 0) - (box.rows.count() - 1) * row_step_)),
+        at_(opaque(static_cast<const Element*>(tensor.data) +
+                   (corner + tensor.offset(line.layer, 0, column) + line.row * row_step_))) {}
 
-  __device__ const Element* at() const { return opaque(at_); }
-  __device__ void step(bool ends_layer) { at_ = at() + (ends_layer ? layer_step_ : row_step_); }
+  __device__ const Element* at() const { return at_; }
+  __device__ void step(bool ends_layer) {
+    at_ = opaque(at_ + (ends_layer ? layer_step_ : row_step_));
+  }
 
  private:
   int row_step_;
@@ -325,70 +257,77 @@ class ColumnWalk {
   const Element* at_;
 };
 
-/// The sum of the gradients that one leaf sends to its element.
+/// The sum of the gradients that one leaf sends to the element.
 template <class T>
-__device__ SumOf<T> sum_leaf(const Pooling& pooling, LeafTask task, LeafOwner owner) {
-  ColumnWalk<std::int64_t> index(pooling.winners, task.index_at, owner);
-  ColumnWalk<T> gradient(pooling.source, task.gradient_at, owner);
+__device__ SumOf<T> sum_leaf(const Pooling& pooling, const MarkedBox& box, unsigned leaf) {
+  // 1. Find the leaf's lines in the box.
+  const auto column = static_cast<int>(leaf % box.width);
+  const unsigned line = leaf / box.width * leaf_lines;
+  unsigned end = line + leaf_lines;
+  if (box.folded_length > 0)
+    end = kit::min<unsigned>(end, kit::ceil_div(box.folded_length - column, fold));
+  const BoxLine first = first_line_from(box, line);
+  const bool is_in_box = column >= box.columns.first && column <= box.columns.last;
+  int terms = is_in_box ? first_line_from(box, end).rank - first.rank : 0;
+  unsigned layer_ends = box.layer_ends << kit::min(box.rows.last - first.row, leaf_lines);
+
+  // 2. Load several at once, and add those that chose the element.
+  ColumnWalk<std::int64_t> index(pooling.winners, box.first_index, box, first, column);
+  ColumnWalk<T> gradient(pooling.source, box.first_gradient, box, first, column);
   SumOf<T> sum = 0;
-  unsigned layer_ends = task.layer_ends;
 #pragma unroll 1
-  for (int terms = task.terms; terms > 0; terms -= mark_lines, layer_ends >>= mark_lines) {
+  for (; terms > 0; terms -= mark_lines, layer_ends >>= mark_lines) {
     int indices[mark_lines];
     kit::Pack<T, 1> gradients[mark_lines];
 #pragma unroll
     for (int i = 0; i < mark_lines; ++i) {
-      const std::int64_t* const own_index = index.at();
-      const T* const own_gradient = gradient.at();
       indices[i] = -1;
       if (i < terms) {
-        indices[i] = static_cast<int>(*own_index);
-        gradients[i] = kit::Pack<T, 1>::load(own_gradient);
+        indices[i] = static_cast<int>(*index.at());
+        gradients[i] = kit::Pack<T, 1>::load(gradient.at());
       }
       index.step((layer_ends >> i & 1) != 0);
       gradient.step((layer_ends >> i & 1) != 0);
     }
 #pragma unroll
     for (int i = 0; i < mark_lines; ++i) {
-      if (indices[i] == owner.index) sum += static_cast<SumOf<T>>(gradients[i].wide(0));
+      if (indices[i] == box.index) sum += static_cast<SumOf<T>>(gradients[i].wide(0));
     }
   }
   return sum;
 }
 
-/// Returns the sum of each thread's box. Every thread of the block must call it.
+/// The tree sum of one value from each of `team` neighbouring lanes, which `members` names.
+template <class Sum>
+__device__ Sum join_team(Sum value, int team, unsigned members) {
+  for (int lanes = 1; lanes < team; lanes *= 2) value += __shfl_xor_sync(members, value, lanes);
+  return value;
+}
+
+/// A *team* of 2^team_bits neighbouring lanes must call it, and all of them get the sum. The team
+/// takes an aligned group of leaves at a time, which is a subtree.
 template <class T>
-__device__ SumOf<T> sum_boxes(const Pooling& pooling, MarkedBox& box, int index) {
-  __shared__ LeafTask tasks[mark_tasks];
-  __shared__ SumOf<T> sums[mark_tasks];
-  __shared__ LeafOwner owners[mark_threads];
-  __shared__ int taken;
-  if (box.unlisted() > 0) owners[threadIdx.x] = {index, box.owner_rows()};
+__device__ SumOf<T> sum_box(const Pooling& pooling, const MarkedBox& box, int team_bits) {
+  const int team = 1 << team_bits;
+  const int member = lane_of_warp() & (team - 1);
+  const unsigned members = (all_lanes >> (kit::warp_size - team)) << (lane_of_warp() - member);
   typename SparseTreeSum<SumOf<T>>::Stack pending;
   SparseTreeSum<SumOf<T>> tree(pending);
-  for (;;) {
-    if (threadIdx.x == 0) taken = 0;
-    if (!__syncthreads_or(box.unlisted() > 0)) return tree.total();
-
-    // 1. List as many leaves as there is room for. Which boxes get the room changes no sum.
-    const int wanted = kit::min(box.unlisted(), mark_tasks);
-    const int first = wanted > 0 ? kit::min(atomicAdd(&taken, wanted), mark_tasks) : 0;
-    const int count = kit::min(wanted, mark_tasks - first);
-    box.list(pooling, tasks + first, count);
-    __syncthreads();
-
-    // 2. All threads sum them.
-    const int end = kit::min(taken, mark_tasks);
 #pragma unroll 1
-    for (int i = threadIdx.x; i < end; i += mark_threads) {
-      const LeafTask task = tasks[i];
-      sums[i] = sum_leaf<T>(pooling, task, owners[task.owner]);
-    }
-    __syncthreads();
+  for (int leaf = box.leaves.first;;) {
+    const int group = leaf >> team_bits;
+    SumOf<T> subtree = sum_leaf<T>(pooling, box, group * team + member);
+    // A shuffle among some lanes first takes several instructions to gather them.
+    subtree = team == kit::warp_size ? join_team(subtree, kit::warp_size, all_lanes)
+                                     : join_team(subtree, team, members);
+    tree.add(group, subtree);
 
-    // 3. Each box adds its own to its tree.
-#pragma unroll 1
-    for (int i = first; i < first + count; ++i) tree.add(tasks[i].leaf, sums[i]);
+    // Move on to the next leaf that lies in one of the box's columns.
+    leaf = (group + 1) * team;
+    if (leaf > box.leaves.last) return tree.total();
+    const auto column = static_cast<int>(leaf % box.width);
+    if (column < box.columns.first) leaf += box.columns.first - column;
+    if (column > box.columns.last) leaf += box.columns.first - column + box.width;
   }
 }
 
@@ -397,9 +336,11 @@ template <class T>
 __global__ void __launch_bounds__(mark_threads, mark_blocks)
     sum_marked(const __grid_constant__ Pooling pooling, const __grid_constant__ MarkPlan plan,
                const unsigned* marks) {
-  __shared__ std::uint16_t listed[mark_threads * mark_items];
+  constexpr int elements = mark_threads * mark_items;
+  __shared__ std::uint16_t listed[elements];
   __shared__ int count;
-  const unsigned first = blockIdx.x * (mark_threads * mark_items);
+  __shared__ MarkedBox boxes[mark_threads];
+  const unsigned first = blockIdx.x * elements;
   T* const results = static_cast<T*>(pooling.destination.data);
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
@@ -425,22 +366,30 @@ __global__ void __launch_bounds__(mark_threads, mark_blocks)
   }
   __syncthreads();
 
-  // 2. Each thread finds the box of one listed element, and the block sums those boxes.
+  // The fewer elements are marked, the larger are their boxes, and their teams.
+  int team_bits = 0;
+  while (1 << team_bits < kit::warp_size &&
+         (count * outputs_per_mark_lane << (team_bits + 1)) <= elements)
+    ++team_bits;
   for (int done = 0; done < count; done += mark_threads) {
-    const bool has_element = done + threadIdx.x < count;
-    MarkedBox box;
-    int index = 0;
-    int result_at = 0;
-    if (has_element) {
+    // 2. Each thread finds the box of one listed element.
+    const int batch = kit::min(count - done, mark_threads);
+    if (threadIdx.x < batch) {
       const unsigned number = first + listed[done + threadIdx.x];
       Site<int> input;
       plan.inputs.locate(number, input);
-      box = MarkedBox(pooling, plan, input, marks[number]);
-      index = winner_code(pooling, input.d, input.h, input.w);
-      result_at = offset_of(pooling.destination, input);
+      boxes[threadIdx.x] = find_box(pooling, input, plan, marks[number]);
     }
-    const auto sum = static_cast<kit::Wide<T>>(sum_boxes<T>(pooling, box, index));
-    if (has_element) results[result_at] = kit::narrow<T>(sum);
+    __syncthreads();
+
+    // 3. The teams take turns at summing those boxes.
+#pragma unroll 1
+    for (int i = threadIdx.x >> team_bits; i < batch; i += mark_threads >> team_bits) {
+      const auto sum = static_cast<kit::Wide<T>>(sum_box<T>(pooling, boxes[i], team_bits));
+      if ((threadIdx.x & ((1U << team_bits) - 1)) == 0)
+        results[boxes[i].result] = kit::narrow<T>(sum);
+    }
+    __syncthreads();
   }
 }
 

@@ -109,7 +109,7 @@ PoolPlan plan_pooling(const Pooling& pooling, const kit::DeviceLimits& device,
     if (prefers_sliding(planning)) {
       if (const auto plan = plan_sliding(planning)) return *plan;
     }
-    if (prefers_strips(planning)) {
+    if (prefers_strips(planning) && !prefers_lines_to_strips(planning)) {
       if (const auto plan = plan_strips(planning)) return *plan;
     }
     if (prefers_direct(planning)) {

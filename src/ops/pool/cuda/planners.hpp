@@ -108,8 +108,9 @@ std::optional<StripPlan> plan_strips(const PoolPlanning& planning);
 bool prefers_direct(const PoolPlanning& planning);
 std::optional<DirectPlan> plan_direct(const PoolPlanning& planning);
 
-/// Whether lines can run the pooling, and should be faster than teams.
+/// Whether lines can run the pooling, and should be faster than teams or the pointwise kernel.
 bool prefers_lines(const PoolPlanning& planning);
+bool prefers_lines_to_strips(const PoolPlanning& planning);
 std::optional<LinePlan> plan_lines(const PoolPlanning& planning);
 
 /// `Int` is std::int32_t or std::int64_t.

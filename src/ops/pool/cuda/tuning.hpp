@@ -46,9 +46,7 @@ inline constexpr int team_threads = 256;
 inline constexpr int line_threads = 128;
 /// The blocks on a multiprocessor. More hide more of a thread's setup; fewer leave it more
 /// registers.
-GRIDSTRIDE_HOST_DEVICE constexpr int line_blocks(int element_size) {
-  return element_size == 8 ? 4 : 5;
-}
+inline constexpr int line_blocks = 4;
 /// The columns whose loads are in flight together. More take more registers, and so do items that
 /// each need an address.
 GRIDSTRIDE_HOST_DEVICE constexpr int line_columns(bool is_packed) { return is_packed ? 8 : 4; }
@@ -86,14 +84,14 @@ inline constexpr int mark_threads = 256;
 inline constexpr int mark_blocks = 4;
 /// The planes in which a thread marks the winner of one output. They share its index arithmetic.
 inline constexpr int mark_planes = 4;
-/// Inputs whose marks a thread reads. Few are marked, so more of them give a block more leaves to
+/// Inputs whose marks a thread reads. Few are marked, so more of them give a block more boxes to
 /// share out. Fewer make more blocks.
 inline constexpr int mark_items = 16;
 /// The lines of a leaf whose loads are in flight together. More idle on the many short leaves.
 inline constexpr int mark_lines = 8;
-/// The leaves that a block lists at once. More need fewer barriers; fewer leave more of the
-/// first-level cache.
-inline constexpr int mark_tasks = 1024;
+/// An element's team has one lane for about this many of the outputs that chose it. Fewer idle more
+/// lanes beside a small box; more read a large one in shorter pieces.
+inline constexpr int outputs_per_mark_lane = 2;
 
 inline constexpr int claim_threads = 512;
 /// The indices that a thread loads at once. More hide more latency; fewer take fewer registers.
