@@ -14,10 +14,12 @@
 //                1  . . x x x . .     o  is read too
 //                0  . . . . . . .
 //
+// A team of up to 32 lanes sums a box, and each lane takes one of its leaves at a time.
+//
 // So the cost follows the number of outputs, and not the area of a window.
 #include "gridstride/kit/launch.cuh"
-#include "ops/pool/cuda/addresses.cuh"
 #include "ops/pool/cuda/check_winner.cuh"
+#include "ops/pool/cuda/items.cuh"
 #include "ops/pool/cuda/kernels.hpp"
 #include "runtime/scratch.hpp"
 #include "traverse/lanes.cuh"
@@ -26,7 +28,7 @@ namespace gridstride::detail {
 namespace {
 
 /// A thread takes one position of the output, in several planes.
-__global__ void __launch_bounds__(mark_threads, 4)
+__global__ void __launch_bounds__(mark_threads, mark_blocks)
     mark_winners(const __grid_constant__ Pooling pooling, const __grid_constant__ MarkPlan plan,
                  const __grid_constant__ FaultReporter fault, unsigned* marks) {
   // 1. Load the indices. A thread past the last output repeats that one.
@@ -78,7 +80,9 @@ __global__ void __launch_bounds__(mark_threads, 4)
     const unsigned lasts = __ballot_sync(all_lanes, is_first) >> 1 | 1U << (kit::warp_size - 1);
     const int last = lane_of_warp() + __ffs(static_cast<int>(lasts >> lane_of_warp())) - 1;
     const unsigned ends = bits | __shfl_sync(all_lanes, bits, last);
-    if (is_first && is_tap) atomicOr(marks + winner, ends);
+    // Beside the fence of a fault's report, `atomicOr` would be compiled to fetch the old word.
+    if (is_first && is_tap)
+      asm volatile("red.global.or.b32 [%0], %1;" ::"l"(marks + winner), "r"(ends));
   }
   if (bad_channel >= 0)
     check_winner(pooling, {site.batch, bad_channel, {site.d, site.h, site.w}}, fault);
@@ -88,6 +92,11 @@ __global__ void __launch_bounds__(mark_threads, 4)
 template <class Sum>
 class SparseTreeSum {
  public:
+  /// One sum for each level. It is not a member, which would put all the others in local memory.
+  using Stack = Sum[32];
+
+  __device__ explicit SparseTreeSum(Stack& pending) : pending_(pending) {}
+
   __device__ void add(unsigned place, Sum value) {
     if (place != place_) {
       // The two places part at this level. Everything below it on the left is now complete.
@@ -108,213 +117,279 @@ class SparseTreeSum {
 
  private:
   __device__ void join(unsigned levels) {
+#pragma unroll 1
     for (; (levels_ & levels) != 0; levels_ &= levels_ - 1) sum_ = pending_[--depth_] + sum_;
   }
 
-  Sum pending_[32];
+  Stack& pending_;
   Sum sum_ = 0;
   unsigned levels_ = 0;
   unsigned place_ = 0;
   int depth_ = 0;
 };
 
-/// The outputs that reach one marked element, as lines and columns, and the box that holds all
-/// those that chose it.
-template <class T>
-class MarkedBox {
-  using Sum = SumOf<T>;
-  static constexpr int leaf_lines = Leaves<int>::most_lines;
-  static constexpr int fold = Leaves<int>::fold_columns;
+constexpr int leaf_lines = Leaves<int>::most_lines;
+constexpr int fold = Leaves<int>::fold_columns;
 
- public:
-  __device__ MarkedBox(const Pooling& pooling, const MarkPlan& plan, const Site<int>& input,
-                       unsigned mark) {
-    const AxisRule* const axes = pooling.geometry.axes;
-    const Run<int> runs[] = {axes[0].reach(input.d), axes[1].reach(input.h),
-                             axes[2].reach(input.w)};
-    const auto offset = [&](const PoolStrides& tensor) {
-      return tensor.plane_offset(input.batch, input.group) +
-             tensor.offset(runs[0].first, runs[1].first, runs[2].first);
+struct Range {
+  int first;
+  int last;
+
+  __device__ int count() const { return last - first + 1; }
+};
+
+/// The outputs whose bits are set, counted from the first of `run`.
+__device__ Range marked_range(const MarkField& field, unsigned mark, Run<int> run) {
+  const int first_group = run.first >> field.shift;
+  const std::uint64_t ones = (std::uint64_t{1} << field.width) - 1;
+  const std::uint64_t bits = mark >> field.place & ones;
+  const auto rotated =
+      static_cast<int>((bits | bits << field.width) >> (first_group & (field.width - 1)) & ones);
+  const int first = (first_group + __ffs(rotated) - 1) << field.shift;
+  const int end = (first_group + 32 - __clz(rotated)) << field.shift;
+  return {kit::max(first - run.first, 0), kit::min(end - run.first, run.count) - 1};
+}
+
+__device__ int offset_of(const PoolStrides& tensor, const Site<int>& site) {
+  return tensor.plane_offset(site.batch, site.group) + tensor.offset(site.d, site.h, site.w);
+}
+
+/// The outputs that reach one marked element, and the box that holds all those that chose it. The
+/// box counts from the first of those outputs.
+struct alignas(16) MarkedBox {
+  /// The element's offset in the destination, and its index in its plane.
+  int result;
+  int index;
+  /// The offsets of the first output that reaches it.
+  int first_gradient;
+  int first_index;
+  /// The rows and columns of those outputs. The lines of a folded row count as rows.
+  unsigned height;
+  unsigned width;
+  /// The length of a folded row, and otherwise 0.
+  int folded_length;
+  /// Of 16 lines of the box, from the last row of a layer on, a bit for each that ends a layer.
+  unsigned layer_ends;
+  Range layers;
+  Range rows;
+  Range columns;
+  Range leaves;
+};
+
+__device__ MarkedBox find_box(const Pooling& pooling, const Site<int>& input, const MarkPlan& plan,
+                              unsigned mark) {
+  const AxisRule* const axes = pooling.geometry.axes;
+  const Run<int> d = axes[0].reach(input.d);
+  const Run<int> h = axes[1].reach(input.h);
+  const Run<int> w = axes[2].reach(input.w);
+  const Site<int> corner{input.batch, input.group, d.first, h.first, w.first};
+  MarkedBox box{.result = offset_of(pooling.destination, input),
+                .index = winner_code(pooling, input.d, input.h, input.w),
+                .first_gradient = offset_of(pooling.source, corner),
+                .first_index = offset_of(pooling.winners, corner),
+                .height = static_cast<unsigned>(h.count),
+                .width = static_cast<unsigned>(w.count),
+                .layers = marked_range(plan.fields[0], mark, d),
+                .rows = marked_range(plan.fields[1], mark, h),
+                .columns = marked_range(plan.fields[2], mark, w)};
+  if (Leaves<int>{d.count, h.count, w.count}.is_folded()) {
+    // A bit stands for many outputs here, and each would be a leaf, so the range is first trimmed.
+    const auto* const indices = static_cast<const std::int64_t*>(pooling.winners.data);
+    const auto is_other = [&](int column) {
+      return indices[box.first_index + pooling.winners.offset(0, 0, column)] != box.index;
     };
-    gradients_ = opaque(static_cast<const T*>(pooling.source.data) + offset(pooling.source));
-    indices_ =
-        opaque(static_cast<const std::int64_t*>(pooling.winners.data) + offset(pooling.winners));
-    index_ =
-        (input.d * static_cast<int>(axes[1].input) + input.h) * static_cast<int>(axes[2].input) +
-        input.w;
-#pragma unroll
-    for (int axis = 0; axis < 3; ++axis) box_[axis] = marked(plan.fields[axis], mark, runs[axis]);
-    height_ = runs[1].count;
-    width_ = runs[2].count;
-    last_term_ = width_ - 1;
-    is_folded_ = Leaves<int>{runs[0].count, height_, width_}.is_folded();
-    if (is_folded_) {  // its lines of 64 count as rows
-      // A bit stands for many outputs here, and each would be a leaf, so the box is first trimmed.
-      const auto is_other = [&](int w) {
-        return indices_[pooling.winners.offset(0, 0, w)] != index_;
-      };
-      while (box_[2].first < box_[2].last && is_other(box_[2].first)) ++box_[2].first;
-      while (box_[2].first < box_[2].last && is_other(box_[2].last)) --box_[2].last;
-      box_[1] = {box_[2].first / fold, box_[2].last / fold};
-      const bool is_one_line = box_[1].first == box_[1].last;
-      box_[2] = is_one_line ? Range{box_[2].first % fold, box_[2].last % fold} : Range{0, fold - 1};
-      height_ = kit::ceil_div(width_, fold);
-      width_ = fold;
-    }
+    auto [first, last] = box.columns;
+    while (first < last && is_other(first)) ++first;
+    while (first < last && is_other(last)) --last;
+    box.rows = {first / fold, last / fold};
+    box.columns = box.rows.count() == 1 ? Range{first % fold, last % fold} : Range{0, fold - 1};
+    box.height = kit::ceil_div(w.count, fold);
+    box.width = fold;
+    box.folded_length = w.count;
   }
+  box.layer_ends = 1;
+  for (int lines = box.rows.count(); lines < leaf_lines; lines *= 2)
+    box.layer_ends |= box.layer_ends << lines;
+  const auto leaf_at = [&](int layer, int row, int column) {
+    return static_cast<int>((layer * box.height + row) / leaf_lines * box.width + column);
+  };
+  box.leaves = {leaf_at(box.layers.first, box.rows.first, box.columns.first),
+                leaf_at(box.layers.last, box.rows.last, box.columns.last)};
+  return box;
+}
 
-  /// A *team* of 2^team_bits neighbouring lanes must call it, and all of them get the sum. The team
-  /// takes an aligned group of leaves at a time, which is a subtree.
-  __device__ Sum sum(const Pooling& pooling, int team_bits) const {
-    const int team = 1 << team_bits;
-    const int member = lane_of_warp() & (team - 1);
-    const unsigned members = (all_lanes >> (kit::warp_size - team)) << (lane_of_warp() - member);
-    const int last_round = (box_[0].last * height_ + box_[1].last) / leaf_lines;
-    SparseTreeSum<Sum> tree;
-    int group = 0;
-    int layer = box_[0].first;
-#pragma unroll 1
-    for (int round = (box_[0].first * height_ + box_[1].first) / leaf_lines; round <= last_round;
-         ++round) {
-      group = kit::max(group, (round * width_ + box_[2].first) >> team_bits);
-#pragma unroll 1
-      for (; group <= (round * width_ + box_[2].last) >> team_bits; ++group) {
-        // A group can begin in an earlier round, which was not in the box, and end in a later one.
-        int own_round = round;
-        int column = (group << team_bits) + member - round * width_;
-        for (; column >= width_; column -= width_) ++own_round;
-        Sum subtree = leaf(pooling, own_round * leaf_lines, column, layer);
-        for (int lanes = 1; lanes < team; lanes *= 2)
-          subtree += __shfl_xor_sync(members, subtree, lanes);
-        tree.add(group, subtree);
-      }
-    }
-    return tree.total();
+/// A line of a box, and how many of the box's lines come before it.
+struct BoxLine {
+  int layer;
+  int row;
+  int rank;
+};
+
+/// The first line of the box from `line` on, which counts all the lines that reach the element.
+__device__ BoxLine first_line_from(const MarkedBox& box, unsigned line) {
+  int layer = static_cast<int>(line / box.height);
+  int row = kit::max(static_cast<int>(line % box.height), box.rows.first);
+  if (row > box.rows.last) ++layer, row = box.rows.first;
+  if (layer < box.layers.first) layer = box.layers.first, row = box.rows.first;
+  const int rank = (layer - box.layers.first) * box.rows.count() + row - box.rows.first;
+  return {layer, row, kit::min(rank, box.layers.count() * box.rows.count())};
+}
+
+/// Goes down a column of a box in one tensor: row by row, and then on to the next layer.
+template <class Element>
+class ColumnWalk {
+ public:
+  __device__ ColumnWalk(const PoolSource& tensor, int corner, const MarkedBox& box, BoxLine line,
+                        int column)
+      : row_step_(box.folded_length > 0 ? tensor.offset(0, 0, fold) : tensor.offset(0, 1, 0)),
+        layer_step_(opaque(tensor.offset(1, 0, 0) - (box.rows.count() - 1) * row_step_)),
+        at_(opaque(static_cast<const Element*>(tensor.data) +
+                   (corner + tensor.offset(line.layer, 0, column) + line.row * row_step_))) {}
+
+  __device__ const Element* at() const { return at_; }
+  __device__ void step(bool ends_layer) {
+    at_ = opaque(at_ + (ends_layer ? layer_step_ : row_step_));
   }
 
  private:
-  struct Range {
-    int first;
-    int last;
-  };
-
-  /// The outputs whose bits are set, counted from the first of `run`.
-  __device__ static Range marked(const MarkField& field, unsigned mark, Run<int> run) {
-    const int first_group = run.first >> field.shift;
-    const std::uint64_t ones = (std::uint64_t{1} << field.width) - 1;
-    const std::uint64_t bits = mark >> field.place & ones;
-    const auto rotated =
-        static_cast<int>((bits | bits << field.width) >> (first_group & (field.width - 1)) & ones);
-    const int first = (first_group + __ffs(rotated) - 1) << field.shift;
-    const int end = (first_group + 32 - __clz(rotated)) << field.shift;
-    return {kit::max(first - run.first, 0), kit::min(end - run.first, run.count) - 1};
-  }
-
-  /// The sum of those terms in the box that belong to the leaf from `line` on in `column`. `layer`
-  /// follows the lines, which never decrease from call to call.
-  __device__ Sum leaf(const Pooling& pooling, int line, int column, int& layer) const {
-    Sum sum = 0;
-    if (column < box_[2].first || column > box_[2].last) return sum;
-    const int last_row =
-        is_folded_ ? kit::min(box_[1].last, (last_term_ - column) / fold) : box_[1].last;
-    if (last_row < box_[1].first) return sum;
-    while (layer * height_ + last_row < line) ++layer;
-
-    // A walk goes down the box's rows, and from the last of a layer to the first of the next.
-    struct Walk {
-      int at, down, wrap;
-    };
-    int h = kit::max(line - layer * height_, box_[1].first);
-    const auto walk = [&](int first, int layer_step, int row_step) {
-      return Walk{first + layer * layer_step + h * row_step, row_step,
-                  opaque(layer_step - (last_row - box_[1].first) * row_step)};
-    };
-    const auto walk_in = [&](const PoolStrides& tensor) {
-      return walk(tensor.offset(0, 0, column), tensor.offset(1, 0, 0),
-                  is_folded_ ? tensor.offset(0, 0, fold) : tensor.offset(0, 1, 0));
-    };
-    Walk walks[] = {walk(0, height_, 1), walk_in(pooling.winners), walk_in(pooling.source)};
-    const int last_line = kit::min(line + leaf_lines - 1, box_[0].last * height_ + last_row);
-#pragma unroll 1
-    while (walks[0].at <= last_line) {
-      int indices[mark_lines];
-      T gradients[mark_lines] = {};
-#pragma unroll
-      for (int i = 0; i < mark_lines; ++i) {
-        indices[i] = -1;
-        if (walks[0].at <= last_line) {
-          indices[i] = static_cast<int>(indices_[walks[1].at]);
-          gradients[i] = gradients_[walks[2].at];
-        }
-        const bool wraps = h == last_row;
-        h = wraps ? box_[1].first : h + 1;
-#pragma unroll
-        for (Walk& one : walks) one.at += wraps ? one.wrap : one.down;
-      }
-#pragma unroll
-      for (int i = 0; i < mark_lines; ++i) {
-        if (indices[i] == index_) sum += static_cast<Sum>(kit::widen(gradients[i]));
-      }
-    }
-    return sum;
-  }
-
-  const T* gradients_;
-  const std::int64_t* indices_;
-  int index_;
-  Range box_[3];
-  int height_;
-  int width_;
-  bool is_folded_;
-  int last_term_;
+  int row_step_;
+  int layer_step_;
+  const Element* at_;
 };
 
+/// The sum of the gradients that one leaf sends to the element.
 template <class T>
-__global__ void __launch_bounds__(mark_threads, 4)
+__device__ SumOf<T> sum_leaf(const Pooling& pooling, const MarkedBox& box, unsigned leaf) {
+  // 1. Find the leaf's lines in the box.
+  const auto column = static_cast<int>(leaf % box.width);
+  const unsigned line = leaf / box.width * leaf_lines;
+  unsigned end = line + leaf_lines;
+  if (box.folded_length > 0)
+    end = kit::min<unsigned>(end, kit::ceil_div(box.folded_length - column, fold));
+  const BoxLine first = first_line_from(box, line);
+  const bool is_in_box = column >= box.columns.first && column <= box.columns.last;
+  int terms = is_in_box ? first_line_from(box, end).rank - first.rank : 0;
+  unsigned layer_ends = box.layer_ends << kit::min(box.rows.last - first.row, leaf_lines);
+
+  // 2. Load several at once, and add those that chose the element.
+  ColumnWalk<std::int64_t> index(pooling.winners, box.first_index, box, first, column);
+  ColumnWalk<T> gradient(pooling.source, box.first_gradient, box, first, column);
+  SumOf<T> sum = 0;
+#pragma unroll 1
+  for (; terms > 0; terms -= mark_lines, layer_ends >>= mark_lines) {
+    int indices[mark_lines];
+    kit::Pack<T, 1> gradients[mark_lines];
+#pragma unroll
+    for (int i = 0; i < mark_lines; ++i) {
+      indices[i] = -1;
+      if (i < terms) {
+        indices[i] = static_cast<int>(*index.at());
+        gradients[i] = kit::Pack<T, 1>::load(gradient.at());
+      }
+      index.step((layer_ends >> i & 1) != 0);
+      gradient.step((layer_ends >> i & 1) != 0);
+    }
+#pragma unroll
+    for (int i = 0; i < mark_lines; ++i) {
+      if (indices[i] == box.index) sum += static_cast<SumOf<T>>(gradients[i].wide(0));
+    }
+  }
+  return sum;
+}
+
+/// The tree sum of one value from each of `team` neighbouring lanes, which `members` names.
+template <class Sum>
+__device__ Sum join_team(Sum value, int team, unsigned members) {
+  for (int lanes = 1; lanes < team; lanes *= 2) value += __shfl_xor_sync(members, value, lanes);
+  return value;
+}
+
+/// A *team* of 2^team_bits neighbouring lanes must call it, and all of them get the sum. The team
+/// takes an aligned group of leaves at a time, which is a subtree.
+template <class T>
+__device__ SumOf<T> sum_box(const Pooling& pooling, const MarkedBox& box, int team_bits) {
+  const int team = 1 << team_bits;
+  const int member = lane_of_warp() & (team - 1);
+  const unsigned members = (all_lanes >> (kit::warp_size - team)) << (lane_of_warp() - member);
+  typename SparseTreeSum<SumOf<T>>::Stack pending;
+  SparseTreeSum<SumOf<T>> tree(pending);
+#pragma unroll 1
+  for (int leaf = box.leaves.first;;) {
+    const int group = leaf >> team_bits;
+    SumOf<T> subtree = sum_leaf<T>(pooling, box, group * team + member);
+    // A shuffle among some lanes first takes several instructions to gather them.
+    subtree = team == kit::warp_size ? join_team(subtree, kit::warp_size, all_lanes)
+                                     : join_team(subtree, team, members);
+    tree.add(group, subtree);
+
+    // Move on to the next leaf that lies in one of the box's columns.
+    leaf = (group + 1) * team;
+    if (leaf > box.leaves.last) return tree.total();
+    const auto column = static_cast<int>(leaf % box.width);
+    if (column < box.columns.first) leaf += box.columns.first - column;
+    if (column > box.columns.last) leaf += box.columns.first - column + box.width;
+  }
+}
+
+/// `marks` may be the destination.
+template <class T>
+__global__ void __launch_bounds__(mark_threads, mark_blocks)
     sum_marked(const __grid_constant__ Pooling pooling, const __grid_constant__ MarkPlan plan,
                const unsigned* marks) {
-  __shared__ std::uint16_t listed[mark_threads * mark_items];
+  constexpr int elements = mark_threads * mark_items;
+  __shared__ std::uint16_t listed[elements];
   __shared__ int count;
-  const unsigned first = blockIdx.x * (mark_threads * mark_items);
-  const auto result = [&](const Site<int>& input) -> T& {
-    const PoolDestination& tensor = pooling.destination;
-    return static_cast<T*>(tensor.data)[tensor.plane_offset(input.batch, input.group) +
-                                        tensor.offset(input.d, input.h, input.w)];
-  };
+  __shared__ MarkedBox boxes[mark_threads];
+  const unsigned first = blockIdx.x * elements;
+  T* const results = static_cast<T*>(pooling.destination.data);
   if (threadIdx.x == 0) count = 0;
   __syncthreads();
 
   // 1. Clear the block's elements that have no mark, and list the others in any order.
-  unsigned own[mark_items];
+  unsigned marked_items = 0;
 #pragma unroll
   for (int item = 0; item < mark_items; ++item) {
     const unsigned number = first + item * mark_threads + threadIdx.x;
-    own[item] = number < plan.inputs.count ? marks[number] : 0;
+    if (number < plan.inputs.count && marks[number] != 0) marked_items |= 1U << item;
   }
-#pragma unroll
-  for (int item = 0; item < mark_items; ++item) {
-    const unsigned place = item * mark_threads + threadIdx.x;
+#pragma unroll 1
+  for (int item = 0; item < mark_items && !plan.marks_destination; ++item) {
+    const unsigned number = first + item * mark_threads + threadIdx.x;
+    if (number >= plan.inputs.count || (marked_items >> item & 1) != 0) continue;
     Site<int> input;
-    if (own[item] != 0) {
-      listed[atomicAdd(&count, 1)] = place;
-    } else if (plan.is_dense) {
-      if (first + place < plan.inputs.count)
-        static_cast<T*>(pooling.destination.data)[first + place] = T{};
-    } else if (plan.inputs.locate(first + place, input)) {
-      result(input) = T{};
-    }
+    if (!plan.is_dense) plan.inputs.locate(number, input);
+    results[plan.is_dense ? static_cast<int>(number) : offset_of(pooling.destination, input)] = T{};
+  }
+  for (; marked_items != 0; marked_items &= marked_items - 1) {
+    const int item = __ffs(static_cast<int>(marked_items)) - 1;
+    listed[atomicAdd(&count, 1)] = item * mark_threads + threadIdx.x;
   }
   __syncthreads();
 
-  // 2. Sum each listed element. The fewer they are, the larger are their boxes, and their teams.
+  // The fewer elements are marked, the larger are their boxes, and their teams.
   int team_bits = 0;
-  while (team_bits < most_mark_team_bits && count << (team_bits + 1) <= mark_threads) ++team_bits;
-  for (int i = threadIdx.x >> team_bits; i < count; i += mark_threads >> team_bits) {
-    Site<int> input;
-    plan.inputs.locate(first + listed[i], input);
-    const MarkedBox<T> box(pooling, plan, input, marks[first + listed[i]]);
-    const auto sum = static_cast<kit::Wide<T>>(box.sum(pooling, team_bits));
-    if ((threadIdx.x & ((1U << team_bits) - 1)) == 0) result(input) = kit::narrow<T>(sum);
+  while (1 << team_bits < kit::warp_size &&
+         (count * outputs_per_mark_lane << (team_bits + 1)) <= elements)
+    ++team_bits;
+  for (int done = 0; done < count; done += mark_threads) {
+    // 2. Each thread finds the box of one listed element.
+    const int batch = kit::min(count - done, mark_threads);
+    if (threadIdx.x < batch) {
+      const unsigned number = first + listed[done + threadIdx.x];
+      Site<int> input;
+      plan.inputs.locate(number, input);
+      boxes[threadIdx.x] = find_box(pooling, input, plan, marks[number]);
+    }
+    __syncthreads();
+
+    // 3. The teams take turns at summing those boxes.
+#pragma unroll 1
+    for (int i = threadIdx.x >> team_bits; i < batch; i += mark_threads >> team_bits) {
+      const auto sum = static_cast<kit::Wide<T>>(sum_box<T>(pooling, boxes[i], team_bits));
+      if ((threadIdx.x & ((1U << team_bits) - 1)) == 0)
+        results[boxes[i].result] = kit::narrow<T>(sum);
+    }
+    __syncthreads();
   }
 }
 
@@ -323,13 +398,16 @@ __global__ void __launch_bounds__(mark_threads, 4)
 void launch_marks(const PoolLaunch& launch, const MarkPlan& plan) {
   const Call& call = launch.call;
   const std::size_t bytes = std::size_t{plan.inputs.count} * sizeof(unsigned);
-  const Scratch marks(call, bytes);
-  cuda::clear(marks.as<unsigned>(), bytes, call);
+  const Scratch scratch(call, plan.marks_destination ? 0 : bytes);
+  auto* const marks = plan.marks_destination
+                          ? static_cast<unsigned*>(launch.pooling.destination.data)
+                          : scratch.as<unsigned>();
+  cuda::clear(marks, bytes, call);
   kit::launch(call.name(), mark_winners, plan.marking(), call.stream().handle, launch.pooling, plan,
-              launch.fault, marks.as<unsigned>());
+              launch.fault, marks);
   const auto kernel = dispatch(launch.pooling.dtype, []<class T>(T) { return sum_marked<T>; });
   kit::launch(call.name(), kernel, plan.summing(), call.stream().handle, launch.pooling, plan,
-              marks.as<unsigned>());
+              marks);
 }
 
 }  // namespace gridstride::detail
