@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 
+#include "ops/scatter/strategies.hpp"
 #include "support/backend.hpp"
 
 namespace gridstride::test {
@@ -95,17 +96,19 @@ TEST_F(Large, MoreThan32BitsOfOutputsOrOfTermsInEach) {
 
 TEST_F(Large, ScatterIntoMoreThan32BitsOfKeys) {
   Tensor out({past_32_bits}, DType::bfloat16, device());
-  fill(out, 1);
-  // In 32 bits, the last key is 7.
-  const Tensor index = Tensor::from(
-      std::vector<std::int64_t>{past_32_bits - 1, 7, past_32_bits - 1, 1L << 31}, device());
-  Tensor source({4}, DType::bfloat16, device());
-  fill(source, 2);
-  index_add(out, 0, index, source, 1, out);
-  EXPECT_EQ(total(out), past_32_bits + 8);
-  EXPECT_EQ(total(last_of(out)), 5);
-  EXPECT_EQ(total(out.view().slice(0, 7, 1)), 3);
-  EXPECT_EQ(total(out.view().slice(0, 1L << 31, 1)), 3);
+  with_every_strategy(device(), [&] {
+    fill(out, 1);
+    // In 32 bits, the last key is 7.
+    const Tensor index = Tensor::from(
+        std::vector<std::int64_t>{past_32_bits - 1, 7, past_32_bits - 1, 1L << 31}, device());
+    Tensor source({4}, DType::bfloat16, device());
+    fill(source, 2);
+    index_add(out, 0, index, source, 1, out);
+    EXPECT_EQ(total(out), past_32_bits + 8);
+    EXPECT_EQ(total(last_of(out)), 5);
+    EXPECT_EQ(total(out.view().slice(0, 7, 1)), 3);
+    EXPECT_EQ(total(out.view().slice(0, 1L << 31, 1)), 3);
+  });
 }
 
 TEST_F(Large, ScatterOfRowsPast32Bits) {
@@ -113,18 +116,20 @@ TEST_F(Large, ScatterOfRowsPast32Bits) {
   Tensor large({side, side}, DType::float16, device());
   Tensor small({2, side}, DType::float16, device());
   Tensor index({side}, DType::int32, device());
-  fill(large, 0x1p-4);
-  fill(last_of(large), 3);
-  fill(small, 0);
-  fill(index, 0);
-  fill(last_of(index), 1);
-  index_add(small, 0, index, large, 1, small);
-  EXPECT_EQ(total(small.view().slice(0, 0, 1)), 4124 * side);  // 65999 / 16, rounded
-  EXPECT_EQ(total(last_of(small)), 3 * side);
-  index_add(large, 0, Tensor::from(std::vector<std::int64_t>{0, side - 1}, device()), small, -1,
-            large);
-  EXPECT_EQ(total(last_of(large)), 0);
-  EXPECT_EQ(total(large), (side - 2) * side / 16 - 4124 * side);
+  with_every_strategy(device(), [&] {
+    fill(large, 0x1p-4);
+    fill(last_of(large), 3);
+    fill(small, 0);
+    fill(index, 0);
+    fill(last_of(index), 1);
+    index_add(small, 0, index, large, 1, small);
+    EXPECT_EQ(total(small.view().slice(0, 0, 1)), 4124 * side);  // 65999 / 16, rounded
+    EXPECT_EQ(total(last_of(small)), 3 * side);
+    index_add(large, 0, Tensor::from(std::vector<std::int64_t>{0, side - 1}, device()), small, -1,
+              large);
+    EXPECT_EQ(total(last_of(large)), 0);
+    EXPECT_EQ(total(large), (side - 2) * side / 16 - 4124 * side);
+  });
 }
 
 TEST_F(Large, GatherOfRowsPast32Bits) {
@@ -158,27 +163,30 @@ TEST_F(Large, EqualIndicesAreAboutAsFastAsScatteredOnes) {
   Random random(1);
   for (std::int32_t& index : scattered)
     index = static_cast<std::int32_t>(random.integer(0, (1 << 20) - 1));
-  Tensor index = Tensor::from(scattered, device());
-  Tensor source(index.shape(), DType::float32, device());
-  Tensor out({1 << 20}, DType::float32, device());
-  fill(source, 1);
-  const auto best_seconds = [&] {
-    double best = INFINITY;
-    for (int round = 0; round < 10; ++round) {
-      fill(out, 0);
-      synchronize();
-      const auto start = std::chrono::steady_clock::now();
-      index_add(out, 0, index, source, 1, out);
-      synchronize();
-      best = std::min(
-          best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    }
-    EXPECT_EQ(total(out), 1e7);
-    return best;
-  };
-  const double usual = best_seconds();
-  fill(index, 12345);
-  EXPECT_LT(best_seconds(), 1.25 * usual);
+  // The first type is added by atomics, and the second in buckets.
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    Tensor index = Tensor::from(scattered, device());
+    Tensor source(index.shape(), dtype, device());
+    Tensor out({1 << 20}, dtype, device());
+    fill(source, 1);
+    const auto best_seconds = [&] {
+      double best = INFINITY;
+      for (int round = 0; round < 10; ++round) {
+        fill(out, 0);
+        synchronize();
+        const auto start = std::chrono::steady_clock::now();
+        index_add(out, 0, index, source, 1, out);
+        synchronize();
+        best = std::min(
+            best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      }
+      EXPECT_EQ(total(out), 1e7);
+      return best;
+    };
+    const double usual = best_seconds();
+    fill(index, 12345);
+    EXPECT_LT(best_seconds(), (dtype == DType::float32 ? 1.25 : 2) * usual);
+  }
 }
 
 TEST_F(Large, IndexArithmeticIsRightAtBothEnds) {

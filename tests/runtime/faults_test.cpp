@@ -1,6 +1,7 @@
 // Bad data: what the message says, and that a bad term reaches no element.
 #include <algorithm>
 
+#include "ops/scatter/strategies.hpp"
 #include "support/array.hpp"
 #include "support/backend.hpp"
 
@@ -142,11 +143,13 @@ TEST_F(BadDataOnGpu, ABadTermIsDroppedAndTheOthersAreAdded) {
       }
       const Array index(dense({count}), DType::int64, device(), indices);
       const Array source(dense({count, width}), dtype, device(), terms);
-      Array out(dense({bins, width}), dtype, device(), Values(bins * width, encode(-0.0, dtype)));
-      fault_of<IndexError>(device(), [&] { index_add(out, 0, index, source, 1, out); });
       Values wanted;
       for (const double sum : sums) wanted.push_back(encode(sum, dtype));
-      EXPECT_TRUE(same_values(out.read(), wanted, dtype)) << bins << " bins of " << width;
+      with_every_strategy(device(), [&] {
+        Array out(dense({bins, width}), dtype, device(), Values(bins * width, encode(-0.0, dtype)));
+        fault_of<IndexError>(device(), [&] { index_add(out, 0, index, source, 1, out); });
+        EXPECT_TRUE(same_values(out.read(), wanted, dtype)) << bins << " bins of " << width;
+      });
     }
   }
 }

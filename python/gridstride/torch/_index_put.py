@@ -98,6 +98,12 @@ def _span(input: Array, indexed: Sequence[int], others: Sequence[int]) -> tuple[
     return input.as_strided((span, *row), (unit, *map(input.stride, others))), axes
 
 
+def _clear_of_gaps(values: Array, input: Array) -> Array:
+    """Values may lie in the gaps of a view that is not dense, and its `_span` has those too."""
+    may_be_in_gaps = private.is_alias_of(values, input) and private.internal_overlap(input)
+    return values.clone() if may_be_in_gaps else values
+
+
 def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element: bool) -> None:
     """For several indices, or one with several axes."""
     others = [axis for axis in range(input.ndim) if axis not in by_axis]
@@ -111,9 +117,7 @@ def _add_rows(input: Array, by_axis: dict[int, Array], values: Array, by_element
     values = _expanded(values, (*row[:first], *common, *row[first:]))
     if first:
         values = values.movedim(tuple(range(first, first + len(common))), tuple(range(len(common))))
-    # Values may lie in the gaps of a view that is not dense, and `rows` spans those too.
-    if private.is_alias_of(values, input) and private.internal_overlap(input):
-        values = values.clone()
+    values = _clear_of_gaps(values, input)
 
     if by_element:  # the axes of a row get indices too
         for axis in others:
@@ -161,5 +165,6 @@ def _put_flat(input: Array, index: Array, source: Array, accumulate: bool = Fals
         _add_slices(input.view(-1), 0, index, source)
     else:
         rows, axes = _span(input, range(input.ndim), [])
-        _put(rows, 0, [index], [(0, size, step) for _, size, step in axes], (len(index),), source)
+        axes = [(0, size, step) for _, size, step in axes]  # messages name the flat index's axis
+        _put(rows, 0, [index], axes, (len(index),), _clear_of_gaps(source, input))
     return input

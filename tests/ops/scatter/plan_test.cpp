@@ -163,7 +163,7 @@ TEST(ScatterPlan, EveryKeyHasASlotOfItsOwnInABucketThatFitsTheDevice) {
     for (const std::int64_t key : {std::int64_t{0}, random.integer(0, keys - 1), keys - 1}) {
       const std::uint32_t bucket = plan->map.bucket_of(key);
       const std::uint32_t slot = plan->map.slot_of(key);
-      ASSERT_LT(bucket, static_cast<std::uint32_t>(plan->count()));
+      ASSERT_LT(bucket, static_cast<std::uint32_t>(plan->ordinary()));
       ASSERT_LT(slot, static_cast<std::uint32_t>(std::min(plan->slots, 0xffff)));
       ASSERT_EQ(plan->map.key_of(bucket, slot), key);
     }
@@ -179,7 +179,7 @@ TEST(ScatterPlan, NeitherAClusterOfKeysNorAStrideCrowdsABucket) {
   const std::int64_t entries = 1 << 21;
   const detail::BucketPlan plan = plan_buckets(Shapes{{1 << 24}, 0, {entries}}.scatter(), 4, h100)
                                       .value_or(detail::BucketPlan{});
-  ASSERT_GE(plan.count(), 256);
+  ASSERT_GE(plan.ordinary(), 256);
   for (int stride_bits = 0; stride_bits <= 16; ++stride_bits) {
     const std::uint32_t keys = std::min(1 << 16, 1 << (24 - stride_bits));
     std::vector<std::uint32_t> sizes(plan.count());

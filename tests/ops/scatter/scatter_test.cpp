@@ -302,6 +302,29 @@ TEST_P(Scatter, ATableLargerThanTheCache) {
   }
 }
 
+TEST_P(Scatter, ManyFairlyFrequentIndices) {
+  if (device().is_cpu() || few_cases()) return;
+  // Most are too rare to be hot, and a few of them overfill a bucket. The sums are exact.
+  const std::int64_t bins = 1 << 20;
+  Random random(1);
+  const Values frequent = draw_indices(600, bins, Skew::even, random);
+  std::vector<std::int32_t> indices(bins);
+  std::vector<double> terms(bins);
+  std::vector<double> wanted(bins);
+  for (std::int64_t i = 0; i < bins; ++i) {
+    indices[i] = static_cast<int>(i % 8 == 0 ? i : frequent[random.integer(0, 599)]);
+    wanted[indices[i]] += terms[i] = static_cast<double>(i);
+  }
+  const Tensor index = Tensor::from(indices, device());
+  const Tensor source = Tensor::from(terms, device());
+  on_every_scatter_path(device(), [&] {
+    Tensor out({bins}, DType::float64, device());
+    fill(out, 0);
+    index_add(out, 0, index, source, 1, out);
+    EXPECT_TRUE(out.to_vector<double>() == wanted);
+  });
+}
+
 TEST_P(Scatter, ZerosAndEmptyTensors) {
   const DType dtype = DType::float32;
   const Array input(dense({3}), dtype, device(), encode({-0.0, -0.0, 1}, dtype));

@@ -17,6 +17,7 @@
 #include "ops/loss/problem.hpp"
 #include "runtime/scratch.hpp"
 #include "traverse/float_types.hpp"
+#include "traverse/lanes.cuh"
 #include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
@@ -104,7 +105,7 @@ __device__ void round_totals(const volatile ExactSum* totals, const LossResults&
   std::uint64_t bits = 0;
   if (threadIdx.x < sum_count)
     bits = round_leading(sums[threadIdx.x].take_leading(), results.rounding());
-  const std::uint64_t weight_bits = __shfl_sync(~0U, bits, weights);
+  const std::uint64_t weight_bits = __shfl_sync(all_lanes, bits, weights);
   if (threadIdx.x == losses) results.store(bits, weight_bits);
 }
 
@@ -162,7 +163,7 @@ __global__ void __launch_bounds__(loss_threads)
 
 /// A block for each tile, up to as many as are resident at once. Even no pixels take one.
 template <class Kernel>
-kit::LaunchPlan plan_tiles(Kernel kernel, const PixelTiles& pixels) {
+kit::LaunchPlan plan_pixels(Kernel kernel, const PixelTiles& pixels) {
   const std::int64_t resident = std::int64_t{cuda::limits().multiprocessors} *
                                 kit::kernel_traits(kernel, loss_threads).blocks_per_multiprocessor;
   return {.blocks = std::clamp<std::int64_t>(pixels.tiles(), 1, resident), .threads = loss_threads};
@@ -172,7 +173,7 @@ template <class T>
 void launch_sums(const Call& call, const PixelTiles& pixels, const T* scores,
                  const MeanGradient& mean, Workspace* workspace, const LossResults& results,
                  const FaultReporter& fault) {
-  kit::LaunchPlan plan = plan_tiles(loss_kernel<T>, pixels);
+  kit::LaunchPlan plan = plan_pixels(loss_kernel<T>, pixels);
   // No block may get more terms than its digits hold.
   constexpr std::int64_t most_tiles = BlockDigits<T, 1>::capacity / tile_pixels;
   plan.blocks = std::max(plan.blocks, kit::ceil_div(pixels.tiles(), most_tiles));
@@ -203,7 +204,7 @@ void loss_gradient_cuda(const Call& call, const Pixels& pixels, const MeanGradie
     launch_sums<T>(call, tiles, nullptr, mean, scratch.as<Workspace>(),
                    {rounded + losses, rounded + weights, DType::float64}, fault);
     const auto kernel = loss_gradient_kernel<T>;
-    kit::launch(call.name(), kernel, plan_tiles(kernel, tiles), call.stream().handle, tiles,
+    kit::launch(call.name(), kernel, plan_pixels(kernel, tiles), call.stream().handle, tiles,
                 reinterpret_cast<T*>(pixels.nest.data[Pixels::scores]), mean, rounded + weights,
                 fault);
   });

@@ -13,14 +13,17 @@
 namespace gridstride::detail {
 
 struct BucketMemory {
-  /// These two start as zeros: each bucket's size, and the blocks that have added to the sizes.
+  /// Each bucket's size, and the blocks that have added to the sizes.
   std::uint32_t* sizes;
   std::uint32_t* finished;
+  /// The key of each hot bucket, or `dropped_key`.
+  std::uint32_t* hot_keys;
   /// Where each bucket's next run goes in the arrays below. In the end, that is where it ends.
   std::uint32_t* cursors;
   std::uint16_t* slots;
-  std::byte* dealt_payloads;
+  /// The dealt payloads follow the grouped ones, so that a list's record can name either.
   std::byte* grouped_payloads;
+  std::byte* dealt_payloads;
 };
 
 template <class T>

@@ -26,7 +26,7 @@ constexpr int blocks_per_multiprocessor = 2;
 
 /// A bound on the kernels' static shared memory. Dynamic shared memory is asked for in steps, since
 /// a launch is slower the first time it has a size.
-constexpr int static_shared_bytes = 1024;
+constexpr int static_shared_bytes = 2048;
 constexpr int shared_step = 2048;
 
 std::size_t in_steps(std::int64_t bytes) {
@@ -51,7 +51,7 @@ std::optional<BucketPlan> plan_buckets(const Scatter& scatter, int payload_bytes
   const std::int64_t keys = scatter.keys.count();
   const int most_bytes = device.shared_bytes_per_block - static_shared_bytes - shared_step;
   const int usual_bytes = std::max(most_bytes / blocks_per_multiprocessor - shared_step,
-                                   std::min(most_bytes, 45 << 10));
+                                   std::min(most_bytes, 44 << 10));
   const std::int64_t resident = std::int64_t{device.multiprocessors} * blocks_per_multiprocessor;
 
   // 1. Take the fewest buckets that fill the GPU and fit in shared memory, with room to spare for
@@ -80,7 +80,7 @@ std::optional<BucketPlan> plan_buckets(const Scatter& scatter, int payload_bytes
   const auto dealing_bytes = [&](int threads) {
     return 8 * plan.count() + bucket_items * threads * (4 + payload_bytes);
   };
-  int threads = plan.count() > bucket_threads ? kit::max_block_threads : bucket_threads;
+  int threads = plan.ordinary() > bucket_threads ? kit::max_block_threads : bucket_threads;
   while (dealing_bytes(threads) > most_bytes && threads > bucket_threads / 2) threads /= 2;
   if (dealing_bytes(threads) > most_bytes) return std::nullopt;
   plan.dealing = {kit::ceil_div<std::int64_t>(entries, bucket_items * threads), threads,

@@ -22,6 +22,12 @@ inline constexpr int bucket_threads = 512;
 /// longer runs to each bucket; they take more registers and shared memory.
 inline constexpr int bucket_items = 8;
 
+/// One block would take long to group a key that has a large share of the entries. Such a "hot" key
+/// gets a bucket of its own, which needs no grouping. With more of those, fewer hot keys collide,
+/// and each chunk has more buckets to go through.
+inline constexpr int hot_bits = 8;
+inline constexpr int hot_buckets = 1 << hot_bits;
+
 /// The kernels locate an entry or a key among at most this many axes, in 32 bits.
 inline constexpr int max_bucket_rank = 3;
 
@@ -65,7 +71,9 @@ struct BucketPlan {
   kit::LaunchPlan dealing;
   kit::LaunchPlan grouping;
 
-  GRIDSTRIDE_HOST_DEVICE int count() const { return 1 << map.bucket_bits; }
+  /// The hot buckets follow the ordinary ones.
+  GRIDSTRIDE_HOST_DEVICE int ordinary() const { return 1 << map.bucket_bits; }
+  GRIDSTRIDE_HOST_DEVICE int count() const { return ordinary() + hot_buckets; }
   GRIDSTRIDE_HOST_DEVICE int chunk() const { return bucket_items * dealing.threads; }
 };
 

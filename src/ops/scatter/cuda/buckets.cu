@@ -2,19 +2,21 @@
 // within each. Every scattered access of both goes to shared memory.
 //
 //   keys               7 2 9 2 3 7 2      here the even keys are one bucket, and the odd another
+//   survey_kernel                         finds the hot keys in a sample
 //   histogram_kernel   3 | 4              the size of each bucket
 //   deal_kernel        2 2 2|7 9 3 7      a block sorts its chunk, and appends a run to each bucket
 //   group_kernel      [2 2 2|3|7 7|9]     a block groups each bucket
 //
 // Where the payloads are single terms, `group_kernel` also sums the short lists, which it has at
-// hand. Only long and undecided ones then get a record. bucket_plan.hpp defines buckets, slots and
-// chunks.
+// hand. Only long and undecided ones then get a record. bucket_plan.hpp defines buckets, slots, hot
+// keys and chunks.
 #include <type_traits>
 
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "ops/scatter/cuda/bucket_lists.cuh"
 #include "ops/scatter/cuda/grouping.cuh"
+#include "ops/scatter/cuda/key_table.cuh"
 #include "ops/scatter/cuda/near_entries.cuh"
 #include "ops/scatter/cuda/places.cuh"
 #include "ops/scatter/cuda/results.cuh"
@@ -24,6 +26,64 @@ namespace {
 
 /// A thread of `group_kernel` sums lists of up to this length. Its warp waits for the longest.
 constexpr std::uint32_t longest_summed = 64;
+
+/// A key is hot if it has so many of the sampled entries. A lower share catches more keys that
+/// crowd their buckets, and more that do not.
+constexpr int sampled_entries = 1024;
+constexpr std::uint32_t least_hot_samples = 4;
+
+__device__ std::uint32_t hot_place(std::uint32_t key) { return hash_of(key) >> (32 - hot_bits); }
+
+/// Gives each key its bucket, from a block's own copy of the hot keys.
+class BucketFinder {
+ public:
+  /// Every thread of the block must construct it, and pass a barrier before it is used.
+  __device__ BucketFinder(const BucketPlan& plan, const BucketMemory& memory) : plan_(plan) {
+    for (const int i : kit::block_stride(hot_buckets)) hot_keys()[i] = memory.hot_keys[i];
+  }
+
+  __device__ std::uint32_t operator()(std::uint32_t key) const {
+    const std::uint32_t place = hot_place(key);
+    return hot_keys()[place] == key ? plan_.ordinary() + place : plan_.map.bucket_of(key);
+  }
+
+ private:
+  __device__ static std::uint32_t* hot_keys() {
+    __shared__ std::uint32_t own[hot_buckets];
+    return own;
+  }
+
+  const BucketPlan& plan_;
+};
+
+/// One block, with a thread for each sampled entry. It also clears the later kernels' counters.
+__global__ void __launch_bounds__(sampled_entries)
+    survey_kernel(const __grid_constant__ NearEntries entries, BucketPlan plan, BucketMemory memory,
+                  const __grid_constant__ ListRecords records) {
+  constexpr int slots = 2 * sampled_entries;
+  __shared__ std::uint32_t owners[slots];
+  __shared__ std::uint32_t counts[slots];
+  // For each hot bucket: the count and the slot of its most frequent key, in the halves of a word.
+  __shared__ std::uint32_t hottest[hot_buckets];
+  // Multiples of the golden ratio spread evenly, and follow no period of the data.
+  const std::uint32_t key = entries.key_of(__umulhi(hash_of(threadIdx.x), entries.count));
+  for (const int slot : kit::block_stride(slots)) owners[slot] = counts[slot] = 0;
+  for (const int i : kit::block_stride(hot_buckets)) hottest[i] = 0;
+  for (const int bucket : kit::block_stride(plan.count())) memory.sizes[bucket] = 0;
+  if (threadIdx.x == 0) *memory.finished = 0;
+  records.clear();
+  __syncthreads();
+
+  const KeyTable table{owners, slots};
+  if (key != dropped_key) {
+    const std::uint32_t slot = table.claim(key, hash_of(key)).slot;
+    const std::uint32_t count = atomicAdd(&counts[slot], 1) + 1;
+    if (count >= least_hot_samples) atomicMax(&hottest[hot_place(key)], count << 16 | slot);
+  }
+  __syncthreads();
+  for (const int i : kit::block_stride(hot_buckets))
+    memory.hot_keys[i] = hottest[i] != 0 ? table.key_in(hottest[i] % 0x10000) : dropped_key;
+}
 
 /// Calls `visit(bucket, exists)` with all lanes of a warp, until every bucket has had a thread.
 template <class Visit>
@@ -35,10 +95,10 @@ __device__ void for_each_bucket(const BucketPlan& plan, Visit visit) {
 
 __global__ void __launch_bounds__(bucket_threads, 2)
     histogram_kernel(const __grid_constant__ NearEntries entries, BucketPlan plan,
-                     BucketMemory memory, const __grid_constant__ ListRecords records) {
+                     BucketMemory memory) {
   auto* const sizes = shared_array<std::uint32_t>();
   __shared__ std::uint32_t placed;
-  records.clear();
+  const BucketFinder bucket_of(plan, memory);
   if (threadIdx.x == 0) placed = 0;
   for (const int bucket : kit::block_stride(plan.count())) sizes[bucket] = 0;
   __syncthreads();
@@ -53,7 +113,7 @@ __global__ void __launch_bounds__(bucket_threads, 2)
     entries.load_keys(first, keys, offsets, bad);
 #pragma unroll
     for (const std::uint32_t key : keys) {
-      if (key != dropped_key) atomicAdd(&sizes[plan.map.bucket_of(key)], 1);
+      if (key != dropped_key) atomicAdd(&sizes[bucket_of(key)], 1);
     }
   }
   __syncthreads();
@@ -88,6 +148,7 @@ __global__ void __launch_bounds__(kit::max_block_threads)
   std::uint32_t* const runs = labels + plan.chunk();
   std::uint32_t* const targets = runs + plan.count();
   __shared__ std::uint32_t placed;
+  const BucketFinder bucket_of(plan, memory);
   if (threadIdx.x == 0) placed = 0;
   for (const int bucket : kit::block_stride(plan.count())) runs[bucket] = 0;
 
@@ -103,7 +164,7 @@ __global__ void __launch_bounds__(kit::max_block_threads)
 #pragma unroll
   for (int item = 0; item < bucket_items; ++item) {
     const std::uint32_t key = own[item];
-    const std::uint32_t bucket = key != dropped_key ? plan.map.bucket_of(key) : no_counter;
+    const std::uint32_t bucket = key != dropped_key ? bucket_of(key) : no_counter;
     ranks[item] = take_place(runs, bucket);
     own[item] = key != dropped_key ? bucket << 16 | plan.map.slot_of(key) : key;
   }
@@ -147,6 +208,7 @@ struct GroupArguments {
   BucketPlan plan;
   BucketMemory memory;
   ListRecords records;
+  std::int64_t entries;
   /// Null unless the payloads are the terms.
   T* out;
   NearMap<2> keys;
@@ -181,12 +243,21 @@ __device__ void sum_short_lists(const GroupArguments<T>& args, const Word* paylo
   }
 }
 
-/// One block for each bucket. If the payloads are offsets, T is the integer type of their size.
+/// One block for each bucket. If the payloads are offsets, T is int32.
 template <class T>
 __global__ void __launch_bounds__(bucket_threads, 2)
     group_kernel(const __grid_constant__ GroupArguments<T> args) {
   using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-  // 1. Group the entries.
+  // 1. Group the entries. A hot bucket is one list already, where it was dealt.
+  if (const int hot = static_cast<int>(blockIdx.x) - args.plan.ordinary(); hot >= 0) {
+    const std::uint32_t size = args.memory.sizes[blockIdx.x];
+    if (size == 0) return;
+    FoundList found[found_items] = {};
+    if (threadIdx.x == 0)
+      found[0] = {args.entries + args.memory.cursors[blockIdx.x] - size, size,
+                  args.memory.hot_keys[hot]};
+    return args.records.append(found);
+  }
   const Bucket<Word> bucket(args.plan, args.memory);
 
   // 2. Sum each list, or else record it.
@@ -226,14 +297,13 @@ class BucketSort : public ListMaker {
       : call_(call), scatter_(scatter), plan_(plan) {}
 
   void place(ScratchLayout& layout) override {
-    const std::size_t before = layout.bytes();
+    const std::int64_t payload_bytes = plan_.entries * plan_.payload_bytes;
     layout.place(memory_.sizes, plan_.buckets.count());
     layout.place(memory_.finished, 1);
-    cleared_bytes_ = layout.bytes() - before;
+    layout.place(memory_.hot_keys, hot_buckets);
     layout.place(memory_.cursors, plan_.buckets.count());
     layout.place(memory_.slots, plan_.entries);
-    layout.place(memory_.dealt_payloads, plan_.entries * plan_.payload_bytes);
-    layout.place(memory_.grouped_payloads, plan_.entries * plan_.payload_bytes);
+    layout.place(memory_.grouped_payloads, 2 * payload_bytes);
   }
 
   /// Buckets have so few keys that the first is always 0.
@@ -251,20 +321,18 @@ class BucketSort : public ListMaker {
                               static_cast<std::uint32_t>(scatter_.key_step),
                               static_cast<std::uint32_t>(plan_.lowest_offset),
                               sums ? size_of(scatter_.dtype) : 0};
-    cuda::clear(memory_.sizes, cleared_bytes_, call_);
-    launch(histogram_kernel, buckets.histogram, entries, buckets, memory_, records);
+    memory_.dealt_payloads = memory_.grouped_payloads + plan_.entries * plan_.payload_bytes;
+    launch(survey_kernel, {1, sampled_entries}, entries, buckets, memory_, records);
+    launch(histogram_kernel, buckets.histogram, entries, buckets, memory_);
     launch(is_wide ? deal_kernel<std::uint64_t> : deal_kernel<std::uint32_t>, buckets.dealing,
            entries, buckets, memory_);
-    dispatch(sums      ? scatter_.dtype
-             : is_wide ? DType::int64
-                       : DType::int32,
-             [&]<class T>(T) {
-               launch(group_kernel<T>, buckets.grouping,
-                      GroupArguments<T>{buckets, memory_, records,
-                                        sums ? static_cast<T*>(scatter_.out_data) : nullptr,
-                                        NearMap<2>(scatter_.keys),
-                                        sums ? ResultRule<T>(call_, scatter_) : ResultRule<T>()});
-             });
+    dispatch(sums ? scatter_.dtype : DType::int32, [&]<class T>(T) {
+      launch(group_kernel<T>, buckets.grouping,
+             GroupArguments<T>{buckets, memory_, records, plan_.entries,
+                               sums ? static_cast<T*>(scatter_.out_data) : nullptr,
+                               NearMap<2>(scatter_.keys),
+                               sums ? ResultRule<T>(call_, scatter_) : ResultRule<T>()});
+    });
     return memory_.grouped_payloads;
   }
 
@@ -273,7 +341,6 @@ class BucketSort : public ListMaker {
   const Scatter& scatter_;
   const ListPlan& plan_;
   BucketMemory memory_{};
-  std::size_t cleared_bytes_ = 0;
 };
 
 }  // namespace

@@ -59,6 +59,13 @@ struct NearEntries {
   /// 0 if the payloads are offsets.
   int term_bytes;
 
+  __device__ std::uint32_t key_of(std::uint32_t entry) const {
+    const auto at = map.locate(entry);
+    std::int64_t bad = 0;
+    const auto index = static_cast<int>(indices.resolve(indices.load(at.of[Scatter::index]), bad));
+    return index != IndexReader::dropped ? at.of[Scatter::key] + index * key_step : dropped_key;
+  }
+
   /// The keys of the entries `first`, `first + blockDim.x`, ..., and their offsets in the source.
   /// A bad index is kept in `bad`.
   __device__ void load_keys(std::uint32_t first, std::uint32_t (&keys)[bucket_items],

@@ -27,10 +27,9 @@ constexpr std::int64_t dense_terms = 4;
 constexpr std::int64_t most_cells = 1 << 23;
 
 /// Buckets pay beyond this many entries. They scan a slot for each key, so the keys must not be far
-/// more than the entries. With very few, they would leave most of the GPU idle.
+/// more than the entries.
 constexpr std::int64_t least_bucket_entries = 1 << 17;
 constexpr std::int64_t most_bucket_keys_per_entry = 12;
-constexpr std::int64_t least_bucket_keys = 128;
 
 /// Counting has the least latency, but scatters its accesses. It beats the radix sort up to so many
 /// entries. Long rows get more, since their keys are usually fewer.
@@ -62,7 +61,7 @@ bool suits(ScatterStrategy strategy, const Scatter& scatter) {
            (!is_float(scatter.dtype) || cells <= few_cells || (is_dense && cells <= most_cells));
   }
   if (strategy == buckets) {
-    return is_short && entries > least_bucket_entries && keys >= least_bucket_keys &&
+    return is_short && entries > least_bucket_entries &&
            keys / most_bucket_keys_per_entry <= entries;
   }
   if (strategy == counting) return entries <= most_counted_entries(!is_short);
