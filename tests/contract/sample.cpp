@@ -227,6 +227,48 @@ void draw_sparse(Draft& draft) {
   draft.example.story += to_string(matrix);
 }
 
+void draw_compressed(Draft& draft) {
+  Random& random = draft.random;
+  const DType dtype = random.pick(float_types);
+  const Dims from = draft.shape(1, 2);
+  Dims to = from;
+  const Dims terms{from[0] * random.integer(1, 3)};
+  to[0] =
+      from[0] == 0 ? random.integer(0, 3) : random.integer(1, random.one_in(3) ? 4 : 2 * from[0]);
+
+  const auto index_type = [&] { return random.one_in(2) ? DType::int32 : DType::int64; };
+  Argument& offsets = draft.input({to[0] + 1}, index_type());
+  Argument& columns = draft.input(terms, index_type());
+  Argument& values = draft.input(terms, dtype);
+  Argument& dense = draft.input(from, dtype);
+  Argument& product = draft.output(to, dtype);
+  const auto call = [](Views v, Stream stream) {
+    compressed_sparse_matmul(v[0], v[1], v[2], v[3], v[4], stream);
+  };
+  bool is_sound = !is_float(offsets.dtype) && !is_float(columns.dtype) &&
+                  columns.shape.size() == 1 && values.shape == columns.shape &&
+                  values.dtype == dense.dtype && have_like_rows(dense, product) &&
+                  offsets.shape.size() == 1 && offsets.shape[0] - 1 == product.shape[0];
+  const bool reads_indices = is_sound && columns.count() > 0 && product.count() > 0;
+  if (reads_indices) is_sound = dense.shape[0] > 0;
+  if (!draft.set_call(is_sound, call)) return;
+  product.values.resize(product.count());
+  if (!reads_indices) return;
+
+  draft.fill_indices(columns, dense.shape[0]);
+  draft.fill(values);
+  draft.fill(dense);
+  Values rows(columns.count());
+  for (Bits& row : rows) row = random.integer(0, product.shape[0] - 1);
+  std::ranges::sort(rows);
+  const SparseCase matrix{product.shape[0], dense.shape, dense.dtype,    offsets.dtype,
+                          columns.dtype,    rows,        columns.values, values.values};
+  offsets.values = offsets_of_rows(matrix);
+  offsets.bad_values = {encode(-1, offsets.dtype), static_cast<Bits>(columns.count() + 1)};
+  product.values = defined_output(matrix, dense.values);
+  draft.example.story += to_string(matrix);
+}
+
 }  // namespace
 
 std::vector<Row> sample_rows() {
@@ -236,6 +278,7 @@ std::vector<Row> sample_rows() {
           {"roi_align", draw_boxes<Result::output>},
           {"roi_align_backward", draw_boxes<Result::input_gradient>},
           {"sparse_matmul", draw_sparse<Result::output>},
+          {"compressed_sparse_matmul", draw_compressed},
           {"sparse_matmul_values_backward", draw_sparse<Result::other_gradient>}};
 }
 

@@ -1,8 +1,9 @@
 """Products of a COO, CSR or CSC matrix with a dense one, and the gradient of its values.
 
 The native operators take terms in any order, so a transpose only exchanges two vectors, and a
-product never sorts, coalesces or waits for a GPU. It is exact and rounded once; `alpha` and `beta`
-then round once each, unless they are 1 and 0.
+product never coalesces or waits for a GPU. Compressed rows go to an operator of their own, as they
+are. A product is exact and rounded once; `alpha` and `beta` then round once each, unless they are 1
+and 0.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._core.primitive import Array, Primitive
+from .. import _native
+from .._core.primitive import Array
 from .._frameworks.torch import private
 from .._frameworks.torch.framework import TORCH
 from .._frameworks.torch.memory import launch
@@ -23,6 +25,8 @@ from ._table import FLOAT_TYPES, Refusal, differentiates, replaces
 # CSC shares the keys of CSR, as do the blocked layouts.
 _COO_KEYS = "SparseCPU", "SparseCUDA"
 _COMPRESSED_KEYS = "SparseCsrCPU", "SparseCsrCUDA"
+
+_COMPRESSED_SPARSE_MATMUL = _native.operators["compressed_sparse_matmul"]
 
 
 class Terms(NamedTuple):
@@ -52,6 +56,15 @@ def _terms(matrix: Array) -> Terms:
     return Terms(matrix.row_indices(), _expand(matrix.ccol_indices(), len(values)), values)
 
 
+def _compressed_rows(matrix: Array, is_transposed: bool) -> tuple[Array, Array, Array] | None:
+    """The offsets, columns and values of the matrix or its transpose, if that is CSR."""
+    if matrix.layout is not (torch.sparse_csc if is_transposed else torch.sparse_csr):
+        return None
+    if is_transposed:
+        return matrix.ccol_indices(), matrix.row_indices(), matrix.values()
+    return matrix.crow_indices(), matrix.col_indices(), matrix.values()
+
+
 def _by_rows(dense: Array, term_count: int) -> Array:
     """Each term reads a row. If rows are read again and again, it pays to make them contiguous."""
     is_scattered = dense.ndim == 2 and dense.shape[1] > 1 and dense.stride(1) > 1
@@ -74,14 +87,14 @@ def _check_factors(dtype: torch.dtype, *factors: Any) -> None:
 
 
 def _launch_scaled(
-    primitive: Primitive, inputs: Sequence[Array], out: Array, attributes: Any, alpha: float
+    operator: _native.Operator, inputs: Sequence[Array], out: Array, attributes: Any, alpha: float
 ) -> None:
     """`inputs` are two indices and two factors. A 16-bit product may overflow before `alpha`."""
     product = out
     if alpha != 1 and out.itemsize == 2:
         inputs = *inputs[:2], inputs[2].float(), inputs[3].float()
         product = torch.empty_like(out, dtype=torch.float32)
-    launch(primitive.operator, inputs, (product,), attributes)
+    launch(operator, inputs, (product,), attributes)
     if alpha != 1:
         launch(MULTIPLY.operator, (product, float(alpha)), (product,), ())
     if product is not out:
@@ -118,11 +131,13 @@ def _add_product(
     product = target = result(dense, shape, strides, dense.dtype, out)
     if beta != 0 and out is not None:  # it may be `input`
         product = result(dense, shape, strides, dense.dtype, None)
-    rows, columns, values = _terms(sparse)
-    written = product
-    if is_transposed:
-        rows, columns, dense, written = columns, rows, dense.t(), product.t()
-    _launch_scaled(SPARSE_MATMUL, (rows, columns, values, dense), written, (len(written),), alpha)
+    dense, written = (dense.t(), product.t()) if is_transposed else (dense, product)
+    if compressed := _compressed_rows(sparse, is_transposed):
+        _launch_scaled(_COMPRESSED_SPARSE_MATMUL, (*compressed, dense), written, (), alpha)
+    else:
+        rows, columns, values = _terms(sparse)
+        inputs = *((columns, rows) if is_transposed else (rows, columns)), values, dense
+        _launch_scaled(SPARSE_MATMUL.operator, inputs, written, (len(written),), alpha)
     _add_scaled(input, beta, product, target)
     return target
 
@@ -178,7 +193,7 @@ def _sampled_addmm(
     rows, columns, values = _terms(pattern)
     inputs = rows, columns, _by_rows(a, len(values)), _by_rows(b.t(), len(values))
     dots = values.new_empty(values.shape)
-    _launch_scaled(SPARSE_MATMUL_VALUES_BACKWARD, inputs, dots, (), alpha)
+    _launch_scaled(SPARSE_MATMUL_VALUES_BACKWARD.operator, inputs, dots, (), alpha)
     _add_scaled(values, beta, dots, dots)
     indices = pattern.crow_indices().clone(), columns.clone()
     sampled = torch.sparse_csr_tensor(

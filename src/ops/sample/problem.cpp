@@ -13,6 +13,11 @@ std::string describe_batch_index(const BadData& data) {
 }
 
 std::string describe_sparse_index(const BadData& data) {
+  if (data.axis == offsets_axis) {
+    return "expected offsets that start at 0, never fall, and end at " + std::to_string(data.high) +
+           ", the number of terms, got " + std::to_string(data.value) + " at position " +
+           std::to_string(data.low);
+  }
   const std::string name = data.axis == 0 ? "rows" : "columns";
   return "expected each of " + name + " to be at least 0 and less than " +
          std::to_string(data.high) + ", the sparse matrix's number of " + name + ", got " +

@@ -73,14 +73,25 @@ struct BinSampling {
 
 /// `source` and `destination` are matrices. A term whose value is zero still counts, so that it
 /// passes on a NaN.
+///
+/// If it `is_compressed`, `rows` holds *offsets*: where each row's terms start, and where the last
+/// row's end. Each back end checks those itself. A GPU leaves a row with a bad offset empty.
 struct SparseProduct {
   ConstView rows;
   ConstView columns;
   std::optional<ConstView> values;
   ConstView source;
   View destination;
+  bool is_compressed = false;
   bool force_exact = ForceExactPass::current();
 };
+
+/// Offsets start at 0, never fall, and end at the number of terms.
+GRIDSTRIDE_HOST_DEVICE inline bool is_good_offset(std::int64_t position, std::int64_t offset,
+                                                  std::int64_t previous, std::int64_t rows,
+                                                  std::int64_t terms) {
+  return offset >= (position == rows ? terms : previous) && offset <= (position == 0 ? 0 : terms);
+}
 
 /// `destination[i]` is the exact dot product of the rows `left[rows[i]]` and `right[columns[i]]`.
 struct SparseDots {
@@ -95,8 +106,14 @@ struct SparseDots {
 /// A box's batch index that is not in [0, high). `value` holds the bits of a double.
 extern const FaultKind bad_batch_index;
 
+GRIDSTRIDE_HOST_DEVICE inline BadData bad_box(const Boxes& boxes, std::int64_t box) {
+  return {kit::bit_cast<std::int64_t>(boxes.field<double>(box, 0)), 0, boxes.images};
+}
+
 /// An index of a sparse matrix that is not in [0, high). `axis` is 0 for a row, and 1 for a column.
+/// With `offsets_axis`, it is the bad offset at position `low`, in a matrix of `high` terms.
 extern const FaultKind bad_sparse_index;
+inline constexpr int offsets_axis = 2;
 
 void sample_cpu(const Call& call, const GridSampling& problem);
 void sample_cpu(const Call& call, const TransposedGridSampling& problem);

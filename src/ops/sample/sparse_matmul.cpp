@@ -1,4 +1,4 @@
-// sparse_matmul and the gradient of its values: their arguments.
+// sparse_matmul, its form for compressed rows, and the gradient of its values: their arguments.
 #include "core/indexing.hpp"
 #include "core/table.hpp"
 #include "gridstride/elementwise.hpp"
@@ -9,18 +9,18 @@ namespace gridstride {
 namespace detail {
 namespace {
 
-/// Checks what both operators share, and returns the shape of `rows`.
-const Dims& check_arguments(const Arguments& in) {
-  const Dims& terms = in.input("rows").view.shape();
-  if (terms.size() != 1) {
-    fail<ValueError>(in.where, "expected rows to have one axis, got shape ", terms);
+/// Checks what all operators share, and returns the shape of the vector called `rows`.
+const Dims& check_arguments(const Arguments& in, const char* rows = "rows") {
+  const Dims& shape = in.input(rows).view.shape();
+  if (shape.size() != 1) {
+    fail<ValueError>(in.where, "expected ", rows, " to have one axis, got shape ", shape);
   }
-  check_shape(in.where, in.input("columns"), terms);
+  check_shape(in.where, in.input("columns"), shape);
   const Dims& dense = in.input("dense").view.shape();
   if (dense.size() != 1 && dense.size() != 2) {
     fail<ValueError>(in.where, "expected dense to have one axis or two, got shape ", dense);
   }
-  return terms;
+  return shape;
 }
 
 void check_indices(const Arguments& in, std::int64_t rows) {
@@ -68,6 +68,39 @@ struct SparseMatmul {
   }
 };
 
+/// For the drop-in's CSR matrices, whose rows it would otherwise expand only to have them counted.
+struct CompressedSparseMatmul {
+  static constexpr Signature signature{.name = "compressed_sparse_matmul",
+                                       .inputs = {indices("offsets"), indices("columns"),
+                                                  floats("values").like("dense"), floats("dense")},
+                                       .outputs = {tensor("out")},
+                                       .attributes = {}};
+
+  static Specs infer(const Arguments& in) {
+    check_shape(in.where, in.input("values"), check_arguments(in, "columns"));
+    const Dims& offsets = in.input("offsets").view.shape();
+    if (offsets.size() != 1 || offsets[0] == 0) {
+      fail<ValueError>(in.where, "expected offsets to have one axis that is not empty, got shape ",
+                       offsets);
+    }
+    const ConstView& dense = in.input("dense").view;
+    Dims shape = dense.shape();
+    shape[0] = offsets[0] - 1;
+    checked_count(in.where, "the result", shape);
+    return {{shape, dense.dtype()}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    const ConstView& columns = in.input("columns").view;
+    const ConstView dense = as_matrix(in.input("dense").view);
+    const View out = as_matrix(in.output("out"));
+    if (columns.count() == 0 || out.count() == 0) return fill(out, 0, call.stream());
+    check_index_values(in.where, columns, 1, dense.shape()[0], bad_sparse_index);
+    run_sampling(call, SparseProduct{in.input("offsets").view, columns, in.input("values").view,
+                                     dense, out, true});
+  }
+};
+
 struct SparseMatmulValuesBackward {
   static constexpr Signature signature{
       .name = "sparse_matmul_values_backward",
@@ -98,7 +131,9 @@ struct SparseMatmulValuesBackward {
 
 }  // namespace
 
-Operators sparse_operators() { return operators_of<SparseMatmul, SparseMatmulValuesBackward>(); }
+Operators sparse_operators() {
+  return operators_of<SparseMatmul, CompressedSparseMatmul, SparseMatmulValuesBackward>();
+}
 
 }  // namespace detail
 

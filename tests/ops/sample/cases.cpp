@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+
+#include "core/table.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -139,6 +142,20 @@ BoxCase with_boxes(BoxCase boxes, std::int64_t count, BoxKind kind, Random& rand
   }
   boxes.boxes = encode(fields, boxes.box_type);
   return boxes;
+}
+
+Values offsets_of_rows(const SparseCase& matrix) {
+  Values offsets(matrix.output_shape()[0] + 1);
+  for (const Bits row : matrix.rows) ++offsets[row + 1];
+  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+  return offsets;
+}
+
+void compressed_sparse_matmul(const ConstView& offsets, const ConstView& columns,
+                              const ConstView& values, const ConstView& dense, const View& out,
+                              Stream stream) {
+  detail::invoke(detail::find_operator("compressed_sparse_matmul"),
+                 {offsets, columns, values, dense}, {out}, {}, stream);
 }
 
 SparseCase with_terms(SparseCase matrix, std::int64_t count, RowOrder order, bool is_skewed,

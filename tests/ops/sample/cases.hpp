@@ -72,6 +72,14 @@ inline constexpr std::array all_row_orders{RowOrder::sorted, RowOrder::nearly_so
 SparseCase with_terms(SparseCase matrix, std::int64_t count, RowOrder order, bool is_skewed,
                       Random& random);
 
+/// Where each row's terms start in a sorted matrix, and where the last row's end.
+Values offsets_of_rows(const SparseCase& matrix);
+
+/// The operator for compressed rows, which has no public function.
+void compressed_sparse_matmul(const ConstView& offsets, const ConstView& columns,
+                              const ConstView& values, const ConstView& dense, const View& out,
+                              Stream stream = {});
+
 double uniform(double low, double high, Random& random);
 
 }  // namespace gridstride::test

@@ -183,6 +183,17 @@ SamplePass forward_pass(const SparseCase& matrix, const Values& dense) {
           }};
 }
 
+SamplePass compressed_pass(const SparseCase& matrix, const Values& dense) {
+  SamplePass pass = forward_pass(matrix, dense);
+  pass.story.insert(0, "compressed_");
+  pass.parts[0].values = offsets_of_rows(matrix);
+  pass.parts[0].shape = {std::ssize(pass.parts[0].values)};
+  pass.call = [](auto v, Stream stream) {
+    compressed_sparse_matmul(v[0], v[1], v[2], v[3], v[4], stream);
+  };
+  return pass;
+}
+
 SamplePass values_backward_pass(const SparseCase& matrix, const Values& grad_output,
                                 const Values& dense) {
   std::vector<Part> parts = indices_of(matrix);
@@ -235,8 +246,13 @@ std::vector<SamplePass> passes_of(const BoxCase& boxes, Filler filler, Random& r
 std::vector<SamplePass> passes_of(SparseCase matrix, Filler filler, Random& random) {
   if (!random.one_in(4)) matrix.values = filler({matrix.count()}, matrix.dtype, random);
   const Values dense = filler(matrix.dense_shape, matrix.dtype, random);
-  return {forward_pass(matrix, dense),
-          values_backward_pass(matrix, filler(matrix.output_shape(), matrix.dtype, random), dense)};
+  std::vector passes{
+      forward_pass(matrix, dense),
+      values_backward_pass(matrix, filler(matrix.output_shape(), matrix.dtype, random), dense)};
+  const bool can_be_compressed = matrix.count() > 0 && std::ranges::is_sorted(matrix.rows) &&
+                                 matrix.rows.back() < static_cast<Bits>(matrix.output_shape()[0]);
+  if (matrix.values && can_be_compressed) passes.push_back(compressed_pass(matrix, dense));
+  return passes;
 }
 
 Layout dense_or_turned(const Dims& shape, bool is_turned) {

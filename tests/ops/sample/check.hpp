@@ -34,6 +34,8 @@ SamplePass grid_backward_pass(const GridCase& grid, const Values& grad_output, c
 SamplePass forward_pass(const BoxCase& boxes, const Values& input);
 SamplePass backward_pass(const BoxCase& boxes, const Values& grad_output);
 SamplePass forward_pass(const SparseCase& matrix, const Values& dense);
+/// The matrix must be sorted by row, and have values.
+SamplePass compressed_pass(const SparseCase& matrix, const Values& dense);
 SamplePass values_backward_pass(const SparseCase& matrix, const Values& grad_output,
                                 const Values& dense);
 
@@ -45,7 +47,8 @@ Values ordinary_values(const Dims& shape, DType dtype, Random& random);
 /// subnormal, or of any exponent.
 Values varied_values(const Dims& shape, DType dtype, Random& random);
 
-/// Every pass of a case. A sparse matrix usually gets values here.
+/// Every pass of a case. A sparse matrix usually gets values here, and if its rows are sorted it is
+/// then compressed too.
 std::vector<SamplePass> passes_of(const GridCase& grid, Filler filler, Random& random);
 std::vector<SamplePass> passes_of(const BoxCase& boxes, Filler filler, Random& random);
 std::vector<SamplePass> passes_of(SparseCase matrix, Filler filler, Random& random);

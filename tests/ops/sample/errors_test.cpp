@@ -198,5 +198,64 @@ TEST_P(SampleBadData, AnIndexOutsideTheSparseMatrix) {
   }
 }
 
+/// Only one offset is bad, so the message is certain. A GPU leaves the rows beside it empty.
+TEST_P(SampleBadData, AnOffsetOfCompressedRows) {
+  struct Fault {
+    std::int64_t position;
+    std::int64_t offset;
+    std::vector<Bits> empty_rows;
+  };
+  // Each of the 4 rows has 3 terms.
+  const std::vector<Fault> faults{{0, 1, {0}},
+                                  {0, -1, {0}},
+                                  {4, 11, {3}},
+                                  {4, 13, {3}},
+                                  {2, 13, {1, 2}},
+                                  {2, -1, {1, 2}},
+                                  {2, (1L << 32) + 6, {1, 2}},
+                                  {1, INT64_MIN, {0, 1}}};
+  for (const auto& [position, offset, empty_rows] : faults) {
+    for (const std::int64_t channels : {1, 3, 8}) {
+      if (!takes_next(4)) continue;
+      Random random = case_random();
+      SparseCase matrix = with_terms({4, {5, channels}, random.pick(float_types)}, 12,
+                                     RowOrder::sorted, false, random);
+      if (std::in_range<std::int32_t>(offset) && random.one_in(2)) matrix.row_type = DType::int32;
+      for (std::int64_t i = 0; i < 12; ++i) matrix.rows[i] = i / 3;
+      matrix.values = ordinary_values({12}, matrix.dtype, random);
+      SamplePass pass =
+          compressed_pass(matrix, ordinary_values(matrix.dense_shape, matrix.dtype, random));
+      pass.parts[0].values[position] = wrapped(offset, matrix.row_type);
+      for (const Bits row : empty_rows)
+        std::fill_n(&pass.parts.back().values[row * channels], channels, 0);
+      check(
+          {pass},
+          "expected offsets that start at 0, never fall, and end at 12, the number of terms, got " +
+              std::to_string(offset) + " at position " + std::to_string(position),
+          random);
+    }
+  }
+}
+
+/// The rows are long and overlap, so their pieces overflow the room that a GPU has for them.
+TEST_P(SampleBadData, OffsetsThatFall) {
+  const std::int64_t terms = scaled(20000);
+  Values offsets(402);
+  for (std::size_t i = 1; i < offsets.size(); i += 2) offsets[i] = terms;
+  const Array starts(dense({402}), DType::int64, device(), offsets);
+  const Array columns(dense({terms}), DType::int32, device(), Values(terms));
+  const Array values(dense({terms}), DType::float32, device(), Values(terms));
+  const Array operand(dense({1, 16}), DType::float32, device(), Values(16));
+  Array out(dense({401, 16}), DType::float32, device());
+  const std::string message = message_of<IndexError>([&] {
+    compressed_sparse_matmul(starts, columns, values, operand, out);
+    synchronize(device());
+  });
+  EXPECT_NE(message.find("the number of terms, got 0 at position"), message.npos) << message;
+  if (device().is_cuda()) {
+    EXPECT_EQ(out.read(), Values(std::size_t{401} * 16));
+  }
+}
+
 }  // namespace
 }  // namespace gridstride::test

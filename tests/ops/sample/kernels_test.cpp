@@ -131,6 +131,28 @@ TEST_P(SampleGrids, ManyPoints) {
   }
 }
 
+/// With too many points for bands, but few for each pixel, a thread gathers a strip of pixels.
+TEST_P(SampleGrids, FewPointsInStripsOfPixels) {
+  const std::vector<Dims> images{{90, 81},     {70, 130},   {7000, 1}, {3, 2503},
+                                 {18, 20, 23}, {9, 400, 2}, {40, 44}};
+  for (const Dims& image : images) {
+    for (const Points points : all_points) {
+      if (!takes_case(8)) continue;
+      Random random = case_random();
+      GridCase grid{{2, 1},
+                    image.size() == 2 ? Dims{8, 201} : Dims{2, 3, 150},
+                    linear_sampling(random),
+                    random.pick(float_types)};
+      for (const std::int64_t size : image) grid.input_shape.push_back(size);
+      if (random.one_in(3)) grid.sampling.mode = SampleMode::nearest;
+      grid = with_points(grid, points, random);
+      SCOPED_TRACE("points of kind " + std::to_string(static_cast<int>(points)));
+      check_pass(backward_pass(grid, varied_values(grid.output_shape(), grid.dtype, random)),
+                 device(), random);
+    }
+  }
+}
+
 TEST_P(SampleGrids, BatchOrChannelsPast65535) {
   filler_ = ordinary_values;
   for (const Dims& input : {Dims{65539, 1, 1, 2}, Dims{1, 65544, 2, 1}}) {
@@ -198,6 +220,33 @@ TEST_P(SampleBoxes, BinsOfEverySize) {
               kind == BoxKind::huge && ratio < 0 ? 4 : 30, kind, random);
       }
     }
+  }
+}
+
+/// With few channels, the forward pass reads a table of weights, and the gradient works in tiles of
+/// pixels and patches of bins.
+TEST_P(SampleBoxes, MasksOfManyBins) {
+  const std::vector<Dims> all_bins{{28, 28}, {14, 15}, {33, 32}, {9, 70}};
+  for (const Dims& bins : all_bins) {
+    for (const BoxKind kind : all_box_kinds) {
+      if (!takes_case(8)) continue;
+      Random random = case_random();
+      const Dims input{2, random.pick(std::array{1, 1, 3}), random.integer(30, 100),
+                       random.integer(33, 100)};
+      check({input, bins, random_box_sampling(random), random.pick(float_types)}, 5, kind, random);
+    }
+  }
+}
+
+/// Spread out, these boxes take a tile several steps to test. On one place, they overflow its list.
+TEST_P(SampleBoxes, ManyBoxesOnManyTiles) {
+  filler_ = ordinary_values;
+  for (const BoxKind kind : {BoxKind::ordinary, BoxKind::one_place}) {
+    if (few_cases() || !takes_case(2)) continue;
+    Random random = case_random();
+    const BoxCase boxes = with_boxes({{600, 1, 2, 4}, {4, 5}, {1, 2}}, 4500, kind, random);
+    check_pass(backward_pass(boxes, ordinary_values(boxes.output_shape(), boxes.dtype, random)),
+               device(), random);
   }
 }
 

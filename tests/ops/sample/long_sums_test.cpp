@@ -155,7 +155,9 @@ SamplePass long_rows(const Piles& piles, Random& random) {
     values.push_back(value);
   }
   if (!random.one_in(4)) matrix.values = values;
-  return forward_pass(matrix, piles.fill(matrix.dense_shape, columns, random));
+  const Values dense = piles.fill(matrix.dense_shape, columns, random);
+  const bool compresses = matrix.values && std::ranges::is_sorted(matrix.rows) && random.one_in(2);
+  return compresses ? compressed_pass(matrix, dense) : forward_pass(matrix, dense);
 }
 
 class SampleLongSums : public OnSampleCases {

@@ -14,7 +14,6 @@ using namespace detail::sample;
 using Count = std::int64_t;
 
 constexpr kit::DeviceLimits large_gpu{132, 2048, 227 << 10, 90};
-constexpr int total_bytes = 192;
 
 View planar(const Dims& shape, DType dtype = DType::float32) {
   return {nullptr, dtype, shape, contiguous_strides(shape)};
@@ -31,8 +30,7 @@ detail::TransposedGridSampling gradient_of(const Dims& input, Count height, Coun
 
 GatherPlan plan_of(const detail::TransposedGridSampling& problem,
                    const kit::DeviceLimits& limits = large_gpu) {
-  return plan_gather(problem.source, problem.destination, count_terms(problem), true, total_bytes,
-                     limits);
+  return plan_gather(problem.source, problem.destination, count_terms(problem), true, limits);
 }
 
 TEST(SamplePlan, WarpsTakeEveryRunOnce) {
@@ -86,9 +84,9 @@ TEST(SamplePlan, AGatherCoversItsChannelsWithinItsScratch) {
     ASSERT_GE(plan.mark_words * 32, rows);
     ASSERT_LE(plan.mark_words * 4, 2 * rows + 4);
     ASSERT_LE(plan.copied_channels * rows_of(problem.source) * 4, counts.copy_bytes);
-    ASSERT_LE(plan.most_divided * channels * total_bytes, counts.heavy_bytes);
-    // Every list that is long enough to be divided finds room for its totals.
-    ASSERT_LE(std::min(rows, counts.terms / (plan.divided_terms + 1)), plan.most_divided);
+    ASSERT_LE(plan.most_pieces * channels * heavy_bounds_bytes(4), counts.heavy_bytes);
+    // Every list that is long enough to be divided finds room for its pieces.
+    ASSERT_LE(counts.terms / (plan.piece_terms + 1) * 2, plan.most_pieces);
   }
 }
 
@@ -110,6 +108,52 @@ TEST(SamplePlan, BandsAreForFewPointsAndFitInSharedMemory) {
     EXPECT_GE(plan.rows, 1);
     EXPECT_LE((plan.rows + 1) * width, most_band_cells);
   }
+}
+
+TEST(SamplePlan, StripsAreForOneChannelOfFewPoints) {
+  EXPECT_TRUE(plan_strips(gradient_of({2, 1, 90, 81}, 8, 201)).is_used);
+  EXPECT_GT(plan_strips(gradient_of({2, 1, 90, 81}, 8, 201)).cell_bits, 0);
+  EXPECT_FALSE(plan_strips(gradient_of({2, 3, 90, 81}, 8, 201)).is_used);
+  EXPECT_FALSE(plan_strips(gradient_of({2, 1, 90, 81}, 90, 81)).is_used);
+  EXPECT_EQ(plan_strips(gradient_of({2, 1, 90, 81}, 90, 81)).cell_bits, 0);
+}
+
+TEST(SamplePlan, FewPointsShareTheirChannelsAmongBlocks) {
+  const View planes = planar({19, 768, 17, 17});
+  const PointPlan values = plan_points(planes, planes, 4, true, large_gpu);
+  EXPECT_EQ(values.lanes, 1);
+  EXPECT_GT(values.parts, 1);
+  EXPECT_EQ(plan_points(planes, planes, 4, false, large_gpu).parts, 1);
+  EXPECT_EQ(plan_points(planes, planes, 768, true, large_gpu).parts, 1);
+}
+
+detail::BinSampling boxes_of(const Dims& input, Count count, Count height, Count width,
+                             bool is_transposed) {
+  const View pixels = planar(input);
+  const View bins = planar({count, input[1], height, width});
+  return {
+      {.count = count, .images = input[0], .sizes = {input[3], input[2]}, .bins = {width, height}},
+      is_transposed,
+      is_transposed ? bins : pixels,
+      is_transposed ? pixels : bins};
+}
+
+TEST(SamplePlan, MasksTakeTablesAndTiles) {
+  const Dims masks{2, 1, 800, 1088};
+  EXPECT_EQ(tabled_lines(boxes_of(masks, 2000, 28, 28, false)), 2000 * 56);
+  EXPECT_EQ(tabled_lines(boxes_of(masks, 2000, 7, 7, false)), 0);
+  EXPECT_EQ(tabled_lines(boxes_of({2, 256, 200, 272}, 2000, 28, 28, false)), 0);
+
+  const BoxTilePlan plan =
+      plan_box_tiles(boxes_of(masks, 2000, 28, 40, true)).value_or(BoxTilePlan{});
+  EXPECT_EQ(plan.tiles, 2 * 25 * 34);
+  EXPECT_EQ(plan.patches, 2000 * 2);
+  EXPECT_TRUE(plan_box_tiles(boxes_of({600, 1, 2, 4}, 4500, 4, 5, true)));
+  EXPECT_FALSE(plan_box_tiles(boxes_of(masks, 2000, 28, 28, false)));
+  EXPECT_FALSE(plan_box_tiles(boxes_of({2, 256, 200, 272}, 100, 28, 28, true)));
+  EXPECT_FALSE(plan_box_tiles(boxes_of({1, 1, 64, 64}, 2000, 28, 28, true)));
+  // The rows of tiles could not be numbered in 16 bits.
+  EXPECT_FALSE(plan_box_tiles(boxes_of({70000, 1, 32, 32}, 10, 28, 28, true)));
 }
 
 TEST(SamplePlan, LargeImagesTakeWideIndices) {

@@ -105,7 +105,8 @@ TEST_F(SampleScratchOnGpu, OfBoxes) {
   const std::vector<std::array<Dims, 2>> cases{
       {{{1, 1, 1, 1}, {1, 1, 1, 1}}},       {{{2, 64, 50, 68}, {100, 64, 7, 7}}},
       {{{2, 32, 200, 200}, {3, 32, 2, 2}}}, {{{1, 16, 8, 8}, {2000, 16, 3, 3}}},
-      {{{1, 1, 1, 100000}, {5, 1, 1, 1}}},  {{{3000, 3, 1, 1}, {50000, 3, 1, 1}}}};
+      {{{1, 1, 1, 100000}, {5, 1, 1, 1}}},  {{{3000, 3, 1, 1}, {50000, 3, 1, 1}}},
+      {{{1, 1, 8, 8}, {500, 1, 14, 14}}},   {{{2, 1, 300, 300}, {400, 1, 28, 28}}}};
   for (const std::array<Dims, 2>& shapes : cases) {
     SCOPED_TRACE(to_string(shapes[0]) + " to " + to_string(shapes[1]));
     for_each_storage([&](DType dtype, bool is_turned) {
@@ -137,6 +138,12 @@ TEST_F(SampleScratchOnGpu, OfSparseProducts) {
       EXPECT_LE(
           peak_bytes([&](Stream on) { sparse_matmul(index, index, values, operand, out, on); }),
           most);
+      const View offsets = zeros({sizes[0] + 1}, DType::int64);
+      fill(offsets.slice(0, 1, sizes[0]), sizes[2]);
+      EXPECT_LE(peak_bytes([&](Stream on) {
+                  compressed_sparse_matmul(offsets, index, values, operand, out, on);
+                }),
+                most);
       EXPECT_LE(peak_bytes([&](Stream on) {
                   sparse_matmul_values_backward(index, index, out, operand, values, on);
                 }),

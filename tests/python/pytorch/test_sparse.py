@@ -62,8 +62,13 @@ def test_every_spelling_is_exact_in_both_passes(device, dtype, layout):
             product = multiply(a, b)
             assert_same(product, wanted[0])
             assert_same(torch.autograd.grad(product, b, gradient)[0], wanted[1])
-        assert counts.launched["sparse_matmul"] == (6 if name == "mv" else 2)
-        assert set(counts.launched) - {"sparse_matmul"} == (
+        # Compressed rows are read as they are, which serves one of the two passes.
+        products = {"sparse_matmul": 2}
+        if layout in ("csr", "csc"):
+            products = {"sparse_matmul": 1, "compressed_sparse_matmul": 1}
+        launched = {key: count * (3 if name == "mv" else 1) for key, count in products.items()}
+        assert {key: counts.launched[key] for key in launched} == launched
+        assert set(counts.launched) - set(launched) == (
             {"axpy"} if name == "sparse.addmm" else set()
         )
 
@@ -123,7 +128,7 @@ def test_the_rest_stays_with_pytorch(multiply):
     wanted = multiply(a)
     with replaced("cpu") as counts:
         assert torch.equal(multiply(a), wanted)
-    assert "sparse_matmul" not in counts.launched
+    assert not any("sparse_matmul" in name for name in counts.launched)
 
 
 def test_a_hybrid_matrix_gets_pytorchs_error():
@@ -146,16 +151,24 @@ def test_empty_rows_stay_empty(device, dtype):
 
 
 @every_torch_device
-def test_a_column_out_of_range_is_bad_data(device):
+@pytest.mark.parametrize(
+    ("starts", "columns", "message"),
+    [
+        ([0, 1, 2], [0, 2], "number of columns, got 2"),
+        ([0, 3, 2], [0, 1], "got 3 at position 1"),
+        ([0, 1, 1], [0, 1], "got 1 at position 2"),
+    ],
+)
+def test_a_column_or_an_offset_out_of_range_is_bad_data(device, starts, columns, message):
     b = draw(device, 2, 2)
-    starts, columns = torch.tensor([0, 1, 2], device=device), torch.tensor([0, 2], device=device)
-    a = torch.sparse_csr_tensor(starts, columns, b[0], (2, 2), check_invariants=False)
+    indices = (torch.tensor(x, device=device) for x in (starts, columns))
+    a = torch.sparse_csr_tensor(*indices, b[0], (2, 2), check_invariants=False)
 
     def run():
         a @ b
         gs.synchronize()
 
-    with replaced(device), pytest.raises(IndexError, match="sparse_matmul"):
+    with replaced(device), pytest.raises(IndexError, match=f"sparse_matmul: .*{message}"):
         run()
 
 

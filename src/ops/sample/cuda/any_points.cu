@@ -7,10 +7,9 @@ namespace gridstride::detail::sample {
 
 void gather_any_points(const Call& call, const TransposedGridSampling& problem) {
   const auto run = [&]<class T, class Index>(const GatherPlan& plan, T, Index) {
-    run_gather<T, Index>(call, plan, problem.source, problem.destination, problem.force_exact,
-                         [&](const Dims& strides) {
-                           return Grouped<AnyPoints<T, Index>>{{problem, strides}};
-                         });
+    run_gather<T, Index>(
+        call, plan, problem.source, problem.destination, problem.force_exact,
+        [&](const Dims& strides) { return Grouped(AnyPoints<T, Index>(problem, strides)); });
   };
   const Grid& grid = problem.grid;
   const bool is_narrow = grid.mode == SampleMode::cubic && !grid.has_derivatives() &&

@@ -126,9 +126,10 @@ __device__ __noinline__ void gather_marked(BandTerms<T> terms, const std::uint16
       for (int channel = 0; channel < operands.channels; ++channel) {
         if (turn++ % (block_threads() / kit::warp_size) != warp_of_block()) continue;
         auto list = terms.open(pixel);
-        const Piece<T, int> piece{pixel, 0, list.size, nullptr, 1};
-        gather_by_warp<1, band_queue_terms>(terms, operands, list, piece, channel, 1,
-                                            slots[warp_of_block()]);
+        const ChannelGroup<int> group(channel, 1, operands.channels);
+        const auto sum = bound_by_warp<1, band_queue_terms>(operands, list, 0, list.size, group, 1,
+                                                            slots[warp_of_block()]);
+        store_by_warp(terms, operands, pixel, list.offset, group, sum);
       }
     }
   }

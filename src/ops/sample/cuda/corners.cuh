@@ -24,6 +24,7 @@ struct Variant {
   static constexpr int taps = TapsValue;
   static constexpr int corners = corners_of(taps, rank);
   static constexpr bool packed = Packed;
+  static constexpr bool has_one_round = Channels > 0;
   static constexpr bool has_derivatives = sizeof(Index) == 8;
   /// The neighbouring channels that a lane takes at a time. More keep more loads in flight, as long
   /// as their corners fit in registers.
@@ -63,6 +64,8 @@ struct PointArguments {
   /// A team has 2^lane_bits lanes.
   int lane_bits;
   WarpTiling tiling;
+  /// The blocks that take the same points, and share out their channels.
+  kit::Divisor<std::uint32_t> parts;
   bool has_packed_rows;
 };
 
@@ -79,9 +82,9 @@ struct Point {
   Place<Real> places[V::rank];
   AxisTaps<Real, Index, V::taps> taps[V::rank];
 
-  __device__ explicit Point(const Arguments& args) {
+  __device__ Point(const Arguments& args, std::uint32_t block) {
     const auto count = static_cast<Index>(args.points.space().count());
-    const Index run = args.tiling.template run_of<Index>(blockIdx.x, threadIdx.x / kit::warp_size);
+    const Index run = args.tiling.template run_of<Index>(block, threadIdx.x / kit::warp_size);
     const Index number = run * (kit::warp_size >> V::lane_bits(args)) +
                          static_cast<Index>(threadIdx.x % kit::warp_size >> V::lane_bits(args));
     exists = number < count;
@@ -208,7 +211,8 @@ void launch_on_points(const Call& call, const Grid& grid, const ConstView& input
       using T = typename V::T;
       using Index = typename V::Index;
       const auto data = [&](int k) { return static_cast<T*>(const_cast<void*>(views[k].data())); };
-      const int lanes = point_lanes(read, views[1], V::width, limits);
+      const auto [lanes, parts] =
+          plan_points(read, views[1], V::width, Kernel::has_independent_channels, limits);
       PointArguments<T, Index> args{
           .grid = data(0),
           .input = data(2),
@@ -219,6 +223,7 @@ void launch_on_points(const Call& call, const Grid& grid, const ConstView& input
           .channels = static_cast<Index>(read.shape()[1]),
           .lane_bits = kit::bit_width(lanes - 1),
           .tiling = {views[1], kit::warp_size / lanes, point_threads / kit::warp_size},
+          .parts = kit::Divisor<std::uint32_t>(parts),
           .has_packed_rows = has_packed_channels(views[1])};
       for (int k = 0; k < 4; ++k) args.steps[k] = step_of<Index>(views[k], 1);
       for (int axis = 0; axis < grid.rank; ++axis) {
@@ -227,8 +232,8 @@ void launch_on_points(const Call& call, const Grid& grid, const ConstView& input
         args.orders[axis] = grid.orders[axis];
       }
       kit::launch(call.name(), Kernel::template of<V>(),
-                  {.blocks = args.tiling.blocks(), .threads = point_threads}, call.stream().handle,
-                  args);
+                  {.blocks = args.tiling.blocks() * parts, .threads = point_threads},
+                  call.stream().handle, args);
     };
 
     // 2. Choose the variant. Tricubic sampling is rare, and has only the most general one.

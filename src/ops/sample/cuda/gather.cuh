@@ -19,16 +19,17 @@ namespace gridstride::detail::sample {
 inline constexpr int gather_warps = gather_threads / kit::warp_size;
 
 /// Blocks on one multiprocessor. More hide more latency; fewer leave each lane more registers.
-template <class Own>
-inline constexpr int gather_blocks = sizeof(typename Own::T) == 8                  ? 4
-                                     : Own::width > 1 || Own::count > single_loads ? 5
-                                     : Own::batch > 2                              ? 8
-                                                                                   : 10;
+/// The terms of a sparse matrix, which alone share lists, need the fewest.
+template <class Own, class Terms>
+constexpr int gather_blocks() {
+  if (sizeof(typename Own::T) == 8) return Own::count == 1 ? 8 : Terms::shares_lists ? 5 : 4;
+  if (Own::width > 1 || Own::count > single_loads) return 5;
+  return Own::batch > 2 ? 8 : 10;
+}
 inline constexpr int heavy_blocks = 4;
 
-template <class Terms, class T, class Index>
-struct GatherArguments {
-  Terms terms;
+template <class T, class Index>
+struct GatherSetup {
   Operands<T, Index> operands;
   HeavyRows<T, Index> heavy;
   Index rows;
@@ -46,6 +47,11 @@ struct GatherArguments {
   WarpTiling tiling;
   /// The cache lines of a source row that a block reads, if they are worth prefetching.
   int prefetched_lines;
+};
+
+template <class Terms, class T, class Index>
+struct GatherArguments : GatherSetup<T, Index> {
+  Terms terms;
 };
 
 /// The fast pass over a team's row, in the groups of channels [first_group, end_group). The whole
@@ -90,19 +96,44 @@ __device__ bool gather_by_team(const Arguments& args, List& list, bool has_row, 
   return is_decided;
 }
 
-/// With `Queued`, teams of any size share their terms through a queue. Without, a team is one lane.
+/// The fast pass over one group of a row's channels, by a team whose lanes take turns along the
+/// list. Their number is a power of two. The whole warp must call it. Returns whether this lane has
+/// decided all its results.
+template <class Own, class List, class Index>
+__device__ bool gather_along_list(const Operands<typename Own::T, Index>& operands, List& list,
+                                  bool has_row, int lanes, int lane, Index group) {
+  const Own columns(operands.channels, group, 1, 0);
+  BoundsOf<typename Own::T> sums[Own::count] = {};
+  add_terms(operands, columns, sums, Index{lane}, Index{lanes}, has_row ? list.size : 0,
+            [&](Index at) { return list.term(at); });
+#pragma unroll 1
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (auto& sum : sums) sum = sum + shuffled(sum, lane_of_warp() ^ distance);
+  }
+  return !has_row || lane != 0 || store_bounded(operands, columns, sums, list.offset);
+}
+
+template <class List>
+__device__ void report_fault(const List& list) {
+  if constexpr (requires { list.report_fault(); }) list.report_fault();
+}
+
+/// With `Queued`, the lanes of a team share out the channels, and pass terms through a queue.
+/// Without, they share out the list if `Terms::shares_lists`, and otherwise a team is one lane.
 template <class Own, bool Queued, class Terms>
-__global__ void __launch_bounds__(gather_threads, gather_blocks<Own>) gather_kernel(
+__global__ void __launch_bounds__(gather_threads, gather_blocks<Own, Terms>()) gather_kernel(
     const __grid_constant__ GatherArguments<Terms, typename Own::T, typename Own::Index> args) {
   using Index = typename Own::Index;
 
   // 1. Find this team's row and its list. A team with no row repeats the last, and stores nothing.
   const auto [part, row_block] = args.row_blocks.divmod_small(blockIdx.x);
-  const int teams = Queued ? args.teams : kit::warp_size;
-  const int team = Queued
+  constexpr bool has_teams = Queued || Terms::shares_lists;
+  const int teams = has_teams ? args.teams : kit::warp_size;
+  const int team = has_teams
                        ? static_cast<int>(args.lanes_divisor.divmod_small(lane_of_warp()).quotient)
                        : lane_of_warp();
-  const int lane = Queued ? lane_of_warp() - team * args.lanes : 0;
+  const int lane = has_teams ? lane_of_warp() - team * args.lanes : 0;
   Index row = args.tiling.template run_of<Index>(row_block, warp_of_block()) * teams + team;
   bool has_row = team < teams && row < args.rows;
   row = kit::min<Index>(row, args.rows - 1);
@@ -115,7 +146,7 @@ __global__ void __launch_bounds__(gather_threads, gather_blocks<Own>) gather_ker
   bool is_left = false;
   if (is_long && (!is_crowded || list.size > args.crowded_terms)) {
     has_row = false;
-    is_left = lane == 0 && part == 0 && !args.heavy.divide(row, list.size, args.operands.channels);
+    is_left = lane == 0 && part == 0 && !args.heavy.divide(row, list.size);
   }
 
   // 3. Bound the sums in each group of channels. If any is undecided, leave the row as well.
@@ -123,12 +154,17 @@ __global__ void __launch_bounds__(gather_threads, gather_blocks<Own>) gather_ker
   const Index end_group = kit::min<Index>(first_group + args.groups_per_block, args.groups);
   if constexpr (Queued) {
     is_left |= !gather_by_team<Own>(args, list, has_row, team, lane, first_group, end_group);
+  } else if constexpr (Terms::shares_lists) {
+#pragma unroll 1
+    for (Index group = first_group; group < end_group; ++group)
+      is_left |= !gather_along_list<Own>(args.operands, list, has_row, args.lanes, lane, group);
   } else if (has_row) {
 #pragma unroll 1
     for (Index group = first_group; group < end_group; ++group)
       is_left |= !gather_by_lane<Own>(args.operands, list, group);
   }
   if (is_left) args.heavy.mark(row);
+  report_fault(list);
 }
 
 template <class Terms, class T, class Index>
@@ -139,21 +175,39 @@ __global__ void __launch_bounds__(gather_threads, heavy_blocks)
   const int warps = static_cast<int>(gridDim.x) * gather_warps - 1;
   const int warp = static_cast<int>(blockIdx.x) * gather_warps + warp_of_block();
   if (warp == warps) return;
-  HeavyTasks<T, Index> tasks(args.heavy, args.groups, warp, warps);
-  Piece<T, Index> piece;
-  for (Index group = 0; tasks.next(piece, group, args.operands.channels);) {
+  const Index channels = args.operands.channels;
+  HeavyTasks<T, Index> tasks(args.heavy, warp, warps);
+  Piece<Index> piece;
+  for (Index number = 0; tasks.next(piece, number);) {
+    // 1. Bound the sums of the piece.
     auto list = args.terms.open(piece.row);
-    piece.end = piece.totals == nullptr
-                    ? list.size
-                    : kit::min<Index>(piece.begin + args.heavy.piece_terms, list.size);
-    gather_by_warp<single_loads, queue_terms>(args.terms, args.operands, list, piece, group,
-                                              args.lanes, slots[warp_of_block()]);
+    const ChannelGroup<Index> group(number, single_loads * args.lanes, channels);
+    const Index length =
+        piece.count == 1 ? list.size : kit::ceil_div<Index>(list.size, piece.count);
+    const Index begin = (piece.place - piece.first_place) * length;
+    HeavySumOf<T> sum = bound_by_warp<single_loads, queue_terms>(
+        args.operands, list, begin, kit::min(begin + length, list.size), group, args.lanes,
+        slots[warp_of_block()]);
+    report_fault(list);
+
+    // 2. The last piece to arrive joins the bounds of all, and stores the results.
+    if (piece.count > 1) {
+      if (!args.heavy.arrive(piece, group, channels, sum)) continue;
+      sum = join_pieces(args.heavy.bounds + (piece.first_place * channels + group.first),
+                        piece.count, channels, group.count);
+    }
+    store_by_warp(args.terms, args.operands, piece.row, list.offset, group, sum);
   }
 }
 
 /// Only narrow indices have kernels that load packs, or that have no queue.
 template <class Terms, class T, class Index>
 auto choose_gather_kernel(const GatherPlan& plan, std::int64_t channels) {
+  if constexpr (sizeof(Index) == 4 && Terms::shares_lists) {
+    using Single = Columns<T, Index, 1, 1, sizeof(T) == 8 ? 8 : 4>;
+    if (plan.shares_lists && channels == 1) return gather_kernel<Single, false, Terms>;
+    if (plan.shares_lists) return gather_kernel<Columns<T, Index, single_loads>, false, Terms>;
+  }
   if constexpr (sizeof(Index) == 4) {
     using Packs = Columns<T, Index, packed_loads(sizeof(T)), kit::Pack<T>::width>;
     if (plan.loads_packs) return gather_kernel<Packs, true, Terms>;
@@ -162,18 +216,27 @@ auto choose_gather_kernel(const GatherPlan& plan, std::int64_t channels) {
     if (plan.reads_many_planes)
       return gather_kernel<Columns<T, Index, planar_loads, 1, 3>, false, Terms>;
   }
-  if constexpr (sizeof(Index) == 4 && sizeof(T) < 8 && Terms::suits_single_lanes) {
+  if constexpr (sizeof(Index) == 4 && Terms::suits_single_lanes) {
     if (channels == 1) return gather_kernel<Columns<T, Index, 1, 1, 2>, false, Terms>;
+  }
+  if constexpr (sizeof(Index) == 4 && sizeof(T) < 8 && Terms::suits_single_lanes) {
     if (channels == 3) return gather_kernel<Columns<T, Index, 3, 1, 2>, false, Terms>;
     if (plan.light.lanes == 1) return gather_kernel<Columns<T, Index, single_loads>, false, Terms>;
   }
   return gather_kernel<Columns<T, Index, single_loads>, true, Terms>;
 }
 
+struct NoOwnKernel {
+  bool operator()(const auto&, const kit::LaunchPlan&) const { return false; }
+};
+
 /// Runs a planned gather. `make_terms(strides)` gives its `Terms` for a source with those strides.
-template <class T, class Index, class MakeTerms>
+/// `launch_own(arguments, launch)` returns true if it has launched another kernel in place of the
+/// first.
+template <class T, class Index, class MakeTerms, class LaunchOwn = NoOwnKernel>
 void run_gather(const Call& call, const GatherPlan& plan, const ConstView& source,
-                const View& destination, bool force_exact, MakeTerms make_terms) {
+                const View& destination, bool force_exact, MakeTerms make_terms,
+                LaunchOwn launch_own = {}) {
   const std::int64_t channels = source.shape()[1];
   const bool copies = plan.copied_channels > 0;
   const std::int64_t slice_channels = copies ? plan.copied_channels : channels;
@@ -190,23 +253,27 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
   using Terms = decltype(terms);
   using Unsigned = std::make_unsigned_t<Index>;
   HeavyRows<T, Index> heavy{
-      .most_divided = static_cast<Index>(plan.most_divided),
-      .divided_terms = narrowed(plan.divided_terms),
+      .places = plan.most_pieces,
       .piece_terms = narrowed(plan.piece_terms),
       .words = kit::Divisor<Unsigned>(static_cast<Unsigned>(plan.mark_words))};
   T* copy = nullptr;
-  // The marks follow the counter, so that one call clears both.
-  const std::int64_t cleared = 1 + kit::ceil_div<std::int64_t>(plan.mark_words, 2);
+  // What must start at zero comes first, so that one call clears it all.
+  const std::int64_t mark_counters = 1 + kit::ceil_div<std::int64_t>(plan.mark_words, 2);
+  std::size_t counter_bytes = 0;
   const Scratch scratch(call, [&](ScratchLayout& layout) {
+    layout.place(heavy.asked, mark_counters);
+    terms.place_counters(layout);
+    counter_bytes = layout.bytes();
     terms.place(call, layout);
-    layout.place(heavy.counter, cleared);
-    layout.place(heavy.divided, plan.most_divided);
-    layout.place(heavy.totals, plan.most_divided * slice_channels);
+    layout.place(heavy.pieces, plan.most_pieces);
+    layout.place(heavy.bounds, plan.most_pieces * slice_channels);
+    layout.place(heavy.arrivals, plan.most_pieces * plan.heavy.groups);
     layout.place(copy, copies ? rows_of(source) * slice_channels : 0);
   });
-  heavy.marks = reinterpret_cast<unsigned*>(heavy.counter + 1);
+  heavy.marks = reinterpret_cast<unsigned*>(heavy.asked + 1);
 
   // 2. Group the terms once, and gather each slice of the channels.
+  cuda::clear(heavy.asked, counter_bytes, call);
   terms.prepare(call);
   const int teams = kit::warp_size / plan.light.lanes;
   const WarpTiling tiling(destination, teams, gather_warps);
@@ -215,8 +282,7 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
     const std::int64_t count = std::min(slice_channels, channels - first);
     const ConstView from = copies ? ConstView(copy_at(copy).slice(1, 0, count)) : source;
     if (copies) transpose(call, source.slice(1, first, count), from);
-    GatherArguments<Terms, T, Index> args{
-        .terms = terms,
+    const GatherSetup<T, Index> setup{
         .operands = {from, destination.slice(1, first, count), force_exact},
         .heavy = heavy,
         .rows = static_cast<Index>(rows),
@@ -231,13 +297,17 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
         .row_blocks = kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(tiling.blocks())),
         .tiling = tiling,
         .prefetched_lines = plan.prefetched_lines};
-    cuda::clear(heavy.counter, cleared * sizeof(*heavy.counter), call);
-    kit::launch(call.name(), choose_gather_kernel<Terms, T, Index>(plan, slice_channels),
-                {.blocks = tiling.blocks() * parts, .threads = gather_threads},
-                call.stream().handle, args);
+    GatherArguments<Terms, T, Index> args{setup, terms};
+    args.heavy.groups =
+        kit::ceil_div<Index>(args.operands.channels, single_loads * plan.heavy.lanes);
+    if (first > 0) cuda::clear(heavy.asked, mark_counters * sizeof(*heavy.asked), call);
+    const kit::LaunchPlan launch{.blocks = tiling.blocks() * parts, .threads = gather_threads};
+    if (!launch_own(args, launch)) {
+      kit::launch(call.name(), choose_gather_kernel<Terms, T, Index>(plan, slice_channels), launch,
+                  call.stream().handle, args);
+    }
     args.lanes = plan.heavy.lanes;
-    args.groups = static_cast<Index>(plan.heavy.groups);
-    const int blocks = cuda::limits().multiprocessors * heavy_blocks * heavy_waves;
+    const int blocks = cuda::limits().multiprocessors * heavy_blocks * plan.heavy_waves;
     kit::launch(call.name(), heavy_kernel<Terms, T, Index>,
                 {.blocks = blocks, .threads = gather_threads}, call.stream().handle, args);
   }
@@ -248,8 +318,8 @@ template <class Visit>
 void with_gather_plan(const ConstView& source, const View& destination, const TermCounts& counts,
                       bool is_narrow, Visit visit) {
   dispatch_float(source.dtype(), [&]<class T>(T) {
-    const GatherPlan plan =
-        plan_gather(source, destination, counts, is_narrow, sizeof(Total<T>), cuda::limits());
+    static_assert(sizeof(HeavySumOf<T>) == heavy_bounds_bytes(sizeof(T)));
+    const GatherPlan plan = plan_gather(source, destination, counts, is_narrow, cuda::limits());
     plan.is_narrow ? visit(plan, T{}, std::int32_t{}) : visit(plan, T{}, std::int64_t{});
   });
 }

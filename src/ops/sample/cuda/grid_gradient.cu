@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(point_threads)
   using Real = typename V::Real;
 
   // 1. Find the point's taps, and their derivatives.
-  const Point<V> point(args);
+  const Point<V> point(args, blockIdx.x);
   AxisTaps<Real, Index, V::taps> raised[V::rank];
   bool is_inside = true;
 #pragma unroll
@@ -105,6 +105,7 @@ __global__ void __launch_bounds__(point_threads)
 
 struct Gradient {
   static constexpr bool has_nearest = false;
+  static constexpr bool has_independent_channels = false;
 
   template <class V>
   static auto of() {

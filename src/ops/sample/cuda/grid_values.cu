@@ -13,16 +13,21 @@ __global__ void __launch_bounds__(point_threads)
   using Real = typename V::Real;
 
   // 1. Find the point's taps.
-  const Point<V> point(args);
+  const kit::DivMod<std::uint32_t> block = V::has_one_round
+                                               ? kit::DivMod<std::uint32_t>{blockIdx.x, 0}
+                                               : args.parts.divmod_small(blockIdx.x);
+  const Point<V> point(args, block.quotient);
   if (!point.exists) return;
   const Real factor = point.factor(args);
   Corners<V> corners(args, point,
                      [&](int axis, int tap) { return point.taps[axis].weights[tap] != 0; });
   const Index step = args.steps[args.in_rows];
 
+  const int round = V::width << V::lane_bits(args);
+  const Index stride = V::has_one_round ? round : round * static_cast<Index>(args.parts.value());
 #pragma unroll 1
-  for (Index channel = point.lane * V::width; channel < V::channels(args);
-       channel += V::width << V::lane_bits(args)) {
+  for (Index channel = static_cast<Index>(block.remainder) * round + point.lane * V::width;
+       channel < V::channels(args); channel += stride) {
     // 2. Load the corners that have a weight.
     corners.load(args, channel);
 
@@ -48,6 +53,7 @@ __global__ void __launch_bounds__(point_threads)
 
 struct Values {
   static constexpr bool has_nearest = true;
+  static constexpr bool has_independent_channels = true;
 
   template <class V>
   static auto of() {

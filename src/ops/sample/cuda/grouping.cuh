@@ -10,16 +10,20 @@
 // finds its terms in a few *runs* of neighbouring keys. A `Matrix` has
 //
 //   items(), keys()              their numbers
+//   load(item)                   optionally, what the next two take in place of the item. It has
+//                                no branch, so the loads of several items are in flight together
 //   record(item)                 what a term needs of the item
 //   key(record, item)            its key, or -1 to drop it
 //   report(item)                 is called once for each dropped item
+//   may_come_grouped             whether to ask `follows_in_order(item)` of every item
+//
+// That is all that a `Sort` needs. To be `Grouped` as the terms of a gather, it also has
+//
 //   destination(row)             the row's `offset`, and its coordinates
 //   runs(), run(destination, r)  the keys of each run; `fixed_runs` is their number, or else 0
 //   term(record, destination)    a `Candidate`
-//
-// and three flags. `is_costly` says that a term takes long to find, `suits_single_lanes` that it is
-// so cheap that a lane needs no queue, and `may_come_grouped` that it is worth asking
-// `follows_in_order(item)` of every item.
+//   is_costly                    whether a term takes long to find
+//   suits_single_lanes           whether it is so cheap that a lane needs no queue
 #pragma once
 
 #include "gridstride/kit/launch.cuh"
@@ -102,28 +106,68 @@ class WalkedRuns {
   Index shift_ = 0;
 };
 
-/// A matrix with its items grouped. These are the `Terms` of a gather.
+/// A matrix, and the arrays that group its items.
 template <class Matrix>
-struct Grouped {
+struct Sort {
   using Index = typename Matrix::Index;
   using Record = typename Matrix::Record;
-  using Argument = const Grouped&;
-  static constexpr bool suits_single_lanes = Matrix::suits_single_lanes;
-  /// Only bilinear points, which have two runs, can be a `TermCounts::is_warp`.
-  static constexpr bool may_warp = Matrix::fixed_runs == 2;
   /// A record that would take too much scratch memory is made again from its item's number.
   static constexpr bool stores_records = sizeof(Record) + sizeof(Index) <= 24;
   using Stored = std::conditional_t<stores_records, Record, Index>;
 
   Matrix matrix;
   /// Where each key's records start, and where the last key's end.
-  Index* starts;
-  Stored* records;
-  Index* ranks;
+  Index* starts = nullptr;
+  Stored* records = nullptr;
+  Index* ranks = nullptr;
   /// Set unless the items came in the order of their keys, with none dropped. It starts at zero.
-  Index* is_shuffled;
+  Index* is_shuffled = nullptr;
+  Scan<Index> scan = {};
 
+  /// If so, no record has been placed.
   __device__ bool is_in_place() const { return Matrix::may_come_grouped && *is_shuffled == 0; }
+
+  __device__ Run<Index> positions(const Run<Index>& keys) const {
+    return {__ldg(starts + keys.begin), __ldg(starts + keys.end)};
+  }
+
+  __device__ Record record_at(Index position) const {
+    if constexpr (stores_records) {
+      return records[position];
+    } else {
+      return matrix.record(records[position]);
+    }
+  }
+
+  /// Places the arrays that the caller must clear.
+  void place_counters(ScratchLayout& layout) {
+    layout.place(starts, matrix.keys() + 2);
+    is_shuffled = starts != nullptr ? starts + matrix.keys() + 1 : nullptr;
+  }
+
+  /// Places the other arrays, and the scan's workspace.
+  void place(const Call& call, ScratchLayout& layout) {
+    layout.place(records, matrix.items());
+    layout.place(ranks, matrix.items());
+    scan.place(call, layout, matrix.keys() + 1);
+  }
+
+  /// Queues the sort.
+  void prepare(const Call& call);
+};
+
+/// A sorted matrix as the `Terms` of a gather.
+template <class Matrix>
+struct Grouped : Sort<Matrix> {
+  using Index = typename Matrix::Index;
+  using Argument = const Grouped&;
+  static constexpr bool suits_single_lanes = Matrix::suits_single_lanes;
+  static constexpr bool shares_lists = false;
+  /// Only bilinear points, which have two runs, can be a `TermCounts::is_warp`.
+  static constexpr bool may_warp = Matrix::fixed_runs == 2;
+  static_assert(!Matrix::may_come_grouped, "a list reads the placed records");
+
+  explicit Grouped(const Matrix& items) : Sort<Matrix>{items} {}
 
   class List {
    public:
@@ -132,31 +176,19 @@ struct Grouped {
     Index size;
 
     __device__ List(const Grouped& grouped, Index row)
-        : grouped_(grouped),
-          destination_(grouped.matrix.destination(row)),
-          is_in_place_(grouped.is_in_place()) {
+        : grouped_(grouped), destination_(grouped.matrix.destination(row)) {
       offset = destination_.offset;
       size = runs_.open(grouped.matrix.runs(), finder());
     }
 
     __device__ auto term(Index entry) {
-      const Matrix& matrix = grouped_.matrix;
-      const Index position = runs_.position(entry, finder());
-      if constexpr (stores_records) {
-        const Record record = is_in_place_ ? matrix.record(position) : grouped_.records[position];
-        return matrix.term(record, destination_);
-      } else {
-        return matrix.term(matrix.record(is_in_place_ ? position : grouped_.records[position]),
-                           destination_);
-      }
+      return grouped_.matrix.term(grouped_.record_at(runs_.position(entry, finder())),
+                                  destination_);
     }
 
    private:
     __device__ auto finder() const {
-      return [this](int r) {
-        const Run<Index> keys = grouped_.matrix.run(destination_, r);
-        return Run<Index>{__ldg(grouped_.starts + keys.begin), __ldg(grouped_.starts + keys.end)};
-      };
+      return [this](int r) { return grouped_.positions(grouped_.matrix.run(destination_, r)); };
     }
 
     const Grouped& grouped_;
@@ -164,24 +196,9 @@ struct Grouped {
     std::conditional_t<Matrix::fixed_runs == 0, WalkedRuns<Index>,
                        FixedRuns<Index, kit::max(Matrix::fixed_runs, 1)>>
         runs_;
-    bool is_in_place_;
   };
 
   __device__ List open(Index row) const { return {*this, row}; }
-
-  /// Gives the arrays their places, and the scan its workspace.
-  void place(const Call& call, ScratchLayout& layout) {
-    layout.place(starts, matrix.keys() + 2);
-    is_shuffled = starts != nullptr ? starts + matrix.keys() + 1 : nullptr;
-    layout.place(records, matrix.items());
-    layout.place(ranks, matrix.items());
-    scan.place(call, layout, matrix.keys() + 1);
-  }
-
-  /// Queues the sort.
-  void prepare(const Call& call);
-
-  Scan<Index> scan = {};
 };
 
 /// Item number `i` of this thread.
@@ -189,6 +206,17 @@ template <class Index>
 __device__ Index item_of_thread(int i) {
   return (static_cast<Index>(blockIdx.x) * grouping_items + i) * grouping_threads +
          static_cast<Index>(threadIdx.x);
+}
+
+template <class Matrix>
+__device__ auto load_item(const Matrix& matrix, int i) {
+  using Index = typename Matrix::Index;
+  const Index item = kit::min<Index>(item_of_thread<Index>(i), matrix.items() - 1);
+  if constexpr (requires { matrix.load(item); }) {
+    return matrix.load(item);
+  } else {
+    return item;
+  }
 }
 
 /// The lanes that have this lane's key, or just this lane. Finding them is slow where all keys
@@ -204,20 +232,22 @@ __device__ unsigned lanes_with_key(Index key) {
 
 template <class Matrix>
 __global__ void __launch_bounds__(grouping_threads)
-    count_kernel(const __grid_constant__ Grouped<Matrix> grouped) {
+    count_kernel(const __grid_constant__ Sort<Matrix> sort) {
   using Index = typename Matrix::Index;
   using Counter = std::conditional_t<sizeof(Index) == 4, unsigned, unsigned long long>;
-  const Matrix& matrix = grouped.matrix;
+  const Matrix& matrix = sort.matrix;
 
   // 1. Find the keys.
+  decltype(load_item(matrix, 0)) items[grouping_items];
+#pragma unroll
+  for (int i = 0; i < grouping_items; ++i) items[i] = load_item(matrix, i);
   Index keys[grouping_items];
   bool is_shuffled = false;
 #pragma unroll
   for (int i = 0; i < grouping_items; ++i) {
-    const Index item = kit::min<Index>(item_of_thread<Index>(i), matrix.items() - 1);
-    keys[i] = matrix.key(matrix.record(item), item);
+    keys[i] = matrix.key(matrix.record(items[i]), items[i]);
     if constexpr (Matrix::may_come_grouped)
-      is_shuffled |= keys[i] < 0 || !matrix.follows_in_order(item);
+      is_shuffled |= keys[i] < 0 || !matrix.follows_in_order(items[i]);
   }
 
   // 2. Count them. Lanes that crowd on one key add once, and share out the ranks.
@@ -233,7 +263,7 @@ __global__ void __launch_bounds__(grouping_threads)
     }
     peers[i] = lanes_with_key(keys[i]);
     if (keys[i] >= 0 && __ffs(static_cast<int>(peers[i])) - 1 == lane_of_warp()) {
-      firsts[i] = static_cast<Index>(atomicAdd(reinterpret_cast<Counter*>(grouped.starts + keys[i]),
+      firsts[i] = static_cast<Index>(atomicAdd(reinterpret_cast<Counter*>(sort.starts + keys[i]),
                                                static_cast<Counter>(__popc(peers[i]))));
     }
   }
@@ -242,50 +272,57 @@ __global__ void __launch_bounds__(grouping_threads)
     const Index first = __shfl_sync(all_lanes, firsts[i], __ffs(static_cast<int>(peers[i])) - 1);
     const Index item = item_of_thread<Index>(i);
     if (item < matrix.items())
-      grouped.ranks[item] = first + __popc(peers[i] & ~(all_lanes << lane_of_warp()));
+      sort.ranks[item] = first + __popc(peers[i] & ~(all_lanes << lane_of_warp()));
   }
   if constexpr (Matrix::may_come_grouped) {
-    if (__syncthreads_or(is_shuffled) != 0 && threadIdx.x == 0) *grouped.is_shuffled = 1;
+    if (__syncthreads_or(is_shuffled) != 0 && threadIdx.x == 0) *sort.is_shuffled = 1;
   }
 }
 
 template <class Matrix>
 __global__ void __launch_bounds__(grouping_threads)
-    place_kernel(const __grid_constant__ Grouped<Matrix> grouped) {
+    place_kernel(const __grid_constant__ Sort<Matrix> sort) {
   using Index = typename Matrix::Index;
-  if (grouped.is_in_place()) return;
-  const Matrix& matrix = grouped.matrix;
-  typename Matrix::Record records[grouping_items];
+  if (sort.is_in_place()) return;
+  const Matrix& matrix = sort.matrix;
+  decltype(load_item(matrix, 0)) items[grouping_items];
   Index positions[grouping_items];
 #pragma unroll
   for (int i = 0; i < grouping_items; ++i) {
-    const Index item = kit::min<Index>(item_of_thread<Index>(i), matrix.items() - 1);
-    records[i] = matrix.record(item);
-    positions[i] = grouped.ranks[item];
+    items[i] = load_item(matrix, i);
+    positions[i] = sort.ranks[kit::min<Index>(item_of_thread<Index>(i), matrix.items() - 1)];
   }
+  typename Matrix::Record records[grouping_items];
+  Index keys[grouping_items];
+#pragma unroll
+  for (int i = 0; i < grouping_items; ++i) records[i] = matrix.record(items[i]);
+#pragma unroll
+  for (int i = 0; i < grouping_items; ++i)
+    keys[i] = item_of_thread<Index>(i) < matrix.items() ? matrix.key(records[i], items[i]) : -1;
+#pragma unroll
+  for (int i = 0; i < grouping_items; ++i)
+    positions[i] += __ldg(sort.starts + kit::max<Index>(keys[i], 0));
 #pragma unroll
   for (int i = 0; i < grouping_items; ++i) {
-    const Index item = item_of_thread<Index>(i);
-    const Index key = item < matrix.items() ? matrix.key(records[i], item) : -1;
-    positions[i] = key >= 0 ? positions[i] + __ldg(grouped.starts + key) : -1;
-  }
-#pragma unroll
-  for (int i = 0; i < grouping_items; ++i) {
-    if (positions[i] < 0) continue;
-    if constexpr (Grouped<Matrix>::stores_records) {
-      grouped.records[positions[i]] = records[i];
+    if (keys[i] < 0) continue;
+    if constexpr (alignof(typename Sort<Matrix>::Stored) == sizeof(uint4)) {
+      // The compiler would store a record with padding in two halves, each a partial sector.
+      const auto [x, y, z, w] = kit::bit_cast<uint4>(records[i]);
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(sort.records + positions[i]),
+                   "r"(x), "r"(y), "r"(z), "r"(w));
+    } else if constexpr (Sort<Matrix>::stores_records) {
+      sort.records[positions[i]] = records[i];
     } else {
-      grouped.records[positions[i]] = item_of_thread<Index>(i);
+      sort.records[positions[i]] = item_of_thread<Index>(i);
     }
   }
 }
 
 template <class Matrix>
-void Grouped<Matrix>::prepare(const Call& call) {
+void Sort<Matrix>::prepare(const Call& call) {
   const kit::LaunchPlan launch{
       .blocks = kit::ceil_div<std::int64_t>(matrix.items(), grouping_items * grouping_threads),
       .threads = grouping_threads};
-  cuda::clear(starts, (matrix.keys() + std::size_t{2}) * sizeof(Index), call);
   kit::launch(call.name(), count_kernel<Matrix>, launch, call.stream().handle, *this);
   scan.run(call, starts);
   kit::launch(call.name(), place_kernel<Matrix>, launch, call.stream().handle, *this);

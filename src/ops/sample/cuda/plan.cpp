@@ -52,6 +52,15 @@ TeamPlan plan_teams(Count shares, int most) {
   return {static_cast<int>(kit::ceil_div(shares, groups)), groups};
 }
 
+/// The lanes that share out a list, which are a power of two. A few rows get more, up to about one
+/// for each term.
+int lanes_along_list(Count rows, Count mean, const kit::DeviceLimits& limits) {
+  const Count filling = kit::ceil_div(resident_threads(limits) / 4, rows);
+  const Count wanted =
+      std::max(kit::ceil_div<Count>(mean, shared_list_terms), std::min(2 * mean, filling));
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<Count>(wanted, kit::warp_size)));
+}
+
 }  // namespace
 
 void for_each_slice(Count image_bytes, std::initializer_list<ConstView> views,
@@ -92,13 +101,20 @@ bool copies_input(const ConstView& input, const ConstView& output) {
   return is_worth_copying(input) && output.count() / least_points_per_copied_pixel >= input.count();
 }
 
-int point_lanes(const ConstView& input, const ConstView& output, int width,
-                const kit::DeviceLimits& limits) {
+PointPlan plan_points(const ConstView& input, const ConstView& output, int width,
+                      bool has_independent_channels, const kit::DeviceLimits& limits) {
+  // Few points fill the GPU with more blocks where they can, since more lanes on one point read
+  // shorter pieces of each plane.
   const Count shares = kit::ceil_div<Count>(input.shape()[1], width);
-  int lanes = !has_inner_channels(input) ? 1 : team_lanes;
-  while (lanes < kit::warp_size && rows_of(output) * lanes < resident_threads(limits) / 2)
+  const Count points = rows_of(output);
+  Count lanes = !has_inner_channels(input) ? 1 : team_lanes;
+  while (!has_independent_channels && lanes < kit::warp_size &&
+         points * lanes < resident_threads(limits) / 2)
     lanes *= 2;
-  return static_cast<int>(std::min<Count>(lanes, std::bit_ceil<std::uint64_t>(shares)));
+  lanes = std::min<Count>(lanes, std::bit_ceil<std::uint64_t>(shares));
+  const Count parts = has_independent_channels ? resident_threads(limits) / (points * lanes) : 1;
+  return {static_cast<int>(lanes),
+          static_cast<int>(std::clamp<Count>(parts, 1, kit::ceil_div(shares, lanes)))};
 }
 
 TermCounts count_terms(const TransposedGridSampling& problem) {
@@ -124,30 +140,38 @@ TermCounts count_terms(const BinSampling& problem) {
   // Forward, nothing is grouped, and the marks of heavy rows take up to 2 bytes a bin.
   const Count heavy_bytes = problem.is_transposed
                                 ? rows_of(bins) * (item_bytes - grouped_item_bytes)
-                                : rows_of(bins) * (item_bytes - 2) + rows_of(pixels) * cell_bytes;
+                                : rows_of(bins) * (item_bytes - 2) + rows_of(pixels) * cell_bytes -
+                                      tabled_lines(problem) * line_bytes;
   return {.terms = terms,
           .heavy_bytes = heavy_bytes,
           .copy_bytes = is_read_often ? bins.count() * size_of(bins.dtype()) : 0};
 }
 
+bool has_narrow_terms(const SparseProduct& problem) {
+  return fit_narrow_indices(
+             {problem.rows, problem.columns, problem.values.value_or(problem.rows)}) &&
+         std::abs(step_of<Count>(problem.columns, 0)) < 1 << 27;
+}
+
 TermCounts count_terms(const SparseProduct& problem) {
   const ConstView& source = problem.source;
-  const Count terms = problem.rows.count();
-  const bool has_small_records = size_of(source.dtype()) < 8 &&
-                                 fit_narrow_indices({problem.rows, source, problem.destination});
+  const Count terms = problem.columns.count();
+  const bool has_small_records = size_of(source.dtype()) < 8 && has_narrow_terms(problem) &&
+                                 fit_narrow_indices({source, problem.destination});
+  const int grouped_bytes = has_small_records ? small_term_bytes : grouped_item_bytes;
+  const Count output_bytes = problem.destination.count() * size_of(source.dtype());
+  const Count copy_bytes = is_worth_copying(source) && terms >= source.shape()[0] / 4
+                               ? std::min(source.count() * size_of(source.dtype()), output_bytes)
+                               : 0;
   return {.terms = terms,
           .is_random = true,
-          .heavy_bytes =
-              terms * (item_bytes - (has_small_records ? small_term_bytes : grouped_item_bytes)),
-          .copy_bytes =
-              terms >= source.shape()[0] / 4
-                  ? std::min(source.count(), problem.destination.count()) * size_of(source.dtype())
-                  : 0};
+          .heavy_bytes = terms * (item_bytes - (problem.is_compressed ? 0 : grouped_bytes)) +
+                         output_bytes - copy_bytes,
+          .copy_bytes = copy_bytes};
 }
 
 GatherPlan plan_gather(const ConstView& given, const ConstView& destination,
-                       const TermCounts& counts, bool is_narrow, int total_bytes,
-                       const kit::DeviceLimits& limits) {
+                       const TermCounts& counts, bool is_narrow, const kit::DeviceLimits& limits) {
   // 1. Choose what to read: the source, or copies of its channels.
   GatherPlan plan{};
   plan.copied_channels = channels_to_copy(given, std::min(counts.copy_bytes, slice_bytes(limits)));
@@ -175,6 +199,13 @@ GatherPlan plan_gather(const ConstView& given, const ConstView& destination,
   if (counts.is_random && has_inner_channels(destination)) lanes = random_lanes;
   if (!has_inner_channels(source)) lanes = 1;
   plan.light = plan_teams(shares, lanes);
+  plan.shares_lists = plan.is_narrow && counts.is_random &&
+                      (channels <= single_loads || (!plan.loads_packs && plan.light.lanes == 1));
+  if (plan.shares_lists) {
+    plan.loads_packs = false;
+    plan.light = {lanes_along_list(rows, mean, limits),
+                  kit::ceil_div<Count>(channels, single_loads)};
+  }
   plan.heavy = plan_teams(kit::ceil_div<Count>(channels, single_loads),
                           lanes == 1 ? 1 : kit::warp_size / single_loads);
   const Count threads = rows * plan.light.lanes;
@@ -190,27 +221,37 @@ GatherPlan plan_gather(const ConstView& given, const ConstView& destination,
   const Count filling = resident_threads(limits) / 2 / (plan.light.lanes * plan.light.groups);
   const Count share = counts.terms / std::max<Count>(filling, 1);
   plan.heavy_terms = std::max<Count>(least_heavy_terms, std::min(heavy_means * mean, share));
-  // A team whose terms overflow its queue must find them again for each group.
-  const Count queued =
-      plan.light.lanes == 1 ? share : 2 * Count{queue_terms} * plan.light.lanes / kit::warp_size;
-  plan.crowded_terms = std::max(
-      plan.heavy_terms,
-      std::min({crowded_factor * plan.heavy_terms, counts.is_random ? queued : share, queued}));
+  if (plan.shares_lists)
+    plan.heavy_terms = std::max(plan.heavy_terms, Count{most_shared_list_terms} * plan.light.lanes);
+  // A team whose terms overflow its queue must find them again for each group. Even in a small
+  // matrix, the rows of ordinary length stay with their teams.
+  const Count busy = counts.is_random ? std::max(share, mean + mean / 2) : share;
+  const Count queued = plan.light.lanes == 1 || plan.shares_lists ? share
+                       : counts.is_random && plan.light.groups == 1
+                           ? busy
+                           : 2 * Count{queue_terms} * plan.light.lanes / kit::warp_size;
+  plan.crowded_terms =
+      std::max(plan.heavy_terms, std::min({crowded_factor * plan.heavy_terms, busy, queued}));
+  plan.heavy_waves = plan.shares_lists ? 1 : heavy_waves;
   // An odd count keeps the rows down an image's edge out of one word.
   plan.mark_words =
       std::max(kit::ceil_div<Count>(rows, 32), std::min(rows / 2, resident_threads(limits) / 8)) |
       1;
 
-  // 4. Divide as many of the longest lists as there is room for.
-  constexpr int entry_bytes = 32;
-  const Count bytes = std::min(counts.heavy_bytes, Count{most_totals_mib} << 20);
-  plan.most_divided = std::min(
-      {rows, counts.terms / least_piece_terms, bytes / (entry_bytes + channels * total_bytes)});
-  plan.divided_terms = std::max<Count>(least_piece_terms, counts.terms / (plan.most_divided + 1));
-  // The pieces of a whole matrix should still give each warp several tasks.
+  // 4. Divide the longest lists. A list has fewer than twice as many pieces as its terms fill, and
+  //    since the count of terms may be a guess, there is also room to give every warp some.
+  constexpr int piece_bytes = 24;
   const Count warps = resident_threads(limits) / kit::warp_size;
-  plan.piece_terms = std::clamp<Count>(counts.terms * plan.heavy.groups / warps / 4,
-                                       least_piece_terms, 8 * Count{least_piece_terms});
+  const Count room = std::min(counts.heavy_bytes, Count{most_pieces_mib} << 20) /
+                     (piece_bytes + plan.heavy.groups * 4 + channels * heavy_bounds_bytes(size));
+  const Count least =
+      std::min(least_piece_terms, team_piece_terms * (kit::warp_size / plan.heavy.lanes));
+  plan.most_pieces = static_cast<int>(std::min(room, std::max(2 * counts.terms / least, warps)));
+  // The pieces of a whole matrix should still give each warp several tasks.
+  plan.piece_terms =
+      std::max(std::clamp<Count>(counts.terms * plan.heavy.groups / warps / 4, least,
+                                 8 * Count{least_piece_terms}),
+               kit::ceil_div<Count>(2 * counts.terms, std::max(plan.most_pieces, 1)));
   return plan;
 }
 
@@ -218,6 +259,15 @@ bool is_plainly_linear(const Grid& grid) {
   constexpr Count exact_floats = Count{1} << 24;
   return grid.mode != SampleMode::cubic && !grid.has_derivatives() &&
          std::ranges::max(grid.sizes) <= exact_floats;
+}
+
+StripPlan plan_strips(const TransposedGridSampling& problem) {
+  const Grid& grid = problem.grid;
+  const Count terms = rows_of(problem.source) * corners_of(taps_of(grid.mode), grid.rank);
+  const double mean =
+      static_cast<double>(terms) / static_cast<double>(rows_of(problem.destination));
+  const bool is_used = problem.source.shape()[1] == 1 && mean <= most_strip_terms;
+  return {is_used, is_used && mean <= most_wide_cell_terms ? kit::bit_width(strip_pixels - 1) : 0};
 }
 
 std::optional<BandPlan> plan_bands(const TransposedGridSampling& problem,
@@ -250,6 +300,47 @@ std::optional<BandPlan> plan_bands(const TransposedGridSampling& problem,
   return BandPlan{static_cast<int>(rows),
                   static_cast<int>(std::min<Count>(warps * kit::warp_size, most_band_threads)),
                   is_planar};
+}
+
+Count tabled_lines(const BinSampling& problem) {
+  const Boxes& boxes = problem.boxes;
+  const Count lines = boxes.bins[0] + boxes.bins[1];
+  const bool fits = lines <= boxes.bins[0] * boxes.bins[1] / (line_bytes / tabled_bin_bytes);
+  const bool suits = !problem.is_transposed && problem.source.shape()[1] <= single_loads;
+  return suits && fits ? boxes.count * lines : 0;
+}
+
+std::optional<BoxTilePlan> plan_box_tiles(const BinSampling& problem) {
+  const Boxes& boxes = problem.boxes;
+  const Count channels = problem.source.shape()[1];
+  if (!problem.is_transposed || channels > most_tiled_channels ||
+      !fit_narrow_indices({problem.source, problem.destination}))
+    return std::nullopt;
+
+  const auto cut = [](Count size) { return kit::ceil_div<Count>(size, box_tile_side); };
+  const Count tile_rows = boxes.images * cut(boxes.sizes[1]);
+  const Count tiles = tile_rows * cut(boxes.sizes[0]);
+  const Count patches = boxes.count * cut(boxes.bins[0]) * cut(boxes.bins[1]);
+  const Count items = rows_of(problem.source) + rows_of(problem.destination);
+  const int size = size_of(problem.source.dtype());
+  const Count spare_bytes = rows_of(problem.source) * (item_bytes + channels * size) +
+                            rows_of(problem.destination) * cell_bytes -
+                            boxes.count * (boxes.bins[0] + boxes.bins[1]) * tiled_line_bytes;
+  // A tile's coordinates have 16 bits.
+  if (spare_bytes < 0 || std::max(tile_rows, cut(boxes.sizes[0])) > 1 << 16 ||
+      patches > std::min<Count>(most_patches, most_tile_patches * tiles) ||
+      tiles * channels * patches > tests_per_grouped_item * items)
+    return std::nullopt;
+  const Count summed_pixels = spare_bytes / (patches * channels * heavy_bounds_bytes(size));
+  const auto divisor = [&](Count count) {
+    return kit::Divisor<std::uint32_t>(static_cast<std::uint32_t>(cut(count)));
+  };
+  return BoxTilePlan{
+      {divisor(boxes.sizes[0]), divisor(boxes.sizes[1])},
+      {divisor(boxes.bins[0]), divisor(boxes.bins[1])},
+      tiles,
+      static_cast<int>(patches),
+      static_cast<int>(std::min<Count>(summed_pixels, Count{box_tile_side} * box_tile_side))};
 }
 
 }  // namespace gridstride::detail::sample

@@ -20,6 +20,12 @@ inline constexpr int item_bytes = 32;
 inline constexpr int grouped_item_bytes = 24;
 /// What grouping takes for a term of a sparse product whose value and column have 32 bits each.
 inline constexpr int small_term_bytes = 12;
+/// The most for a row or a column of a box's bins, in the table of their weights.
+inline constexpr int line_bytes = 112;
+/// The same in the gradient's tiles, with its share of what each patch takes.
+inline constexpr int tiled_line_bytes = 64;
+/// The bounds of one sum in a heavy row.
+constexpr int heavy_bounds_bytes(int element_size) { return element_size == 8 ? 32 : 24; }
 /// The most for each pixel, or each row of a sparse product.
 inline constexpr int cell_bytes = 8;
 
@@ -62,9 +68,16 @@ class WarpTiling {
 /// Whether to sample a channels-last copy of the input. `output` may be the output's gradient.
 bool copies_input(const ConstView& input, const ConstView& output);
 
-/// The lanes of a point's team, which is a power of two. A lane takes `width` channels at a time.
-int point_lanes(const ConstView& input, const ConstView& output, int width,
-                const kit::DeviceLimits& limits);
+struct PointPlan {
+  /// The lanes of a point's team, which is a power of two.
+  int lanes;
+  /// The blocks that share out the channels of the same points.
+  int parts;
+};
+
+/// A lane takes `width` channels at a time. Only `has_independent_channels` allows several parts.
+PointPlan plan_points(const ConstView& input, const ConstView& output, int width,
+                      bool has_independent_channels, const kit::DeviceLimits& limits);
 
 // The weighted gather.
 
@@ -78,7 +91,8 @@ inline constexpr int planar_loads = 8;
 struct TermCounts {
   /// The sum of the lengths of all lists. If the data decides it, this is a guess.
   std::int64_t terms;
-  /// Whether neighbouring rows of the result read unrelated rows of the source.
+  /// Whether neighbouring rows of the result read unrelated rows of the source. The `Terms` must
+  /// then let a team share a list.
   bool is_random = false;
   /// Whether it is a smooth warp of an image.
   bool is_warp = false;
@@ -90,6 +104,9 @@ struct TermCounts {
 TermCounts count_terms(const TransposedGridSampling& problem);
 TermCounts count_terms(const BinSampling& problem);
 TermCounts count_terms(const SparseProduct& problem);
+
+/// Whether narrow indices can address the matrix's vectors, and hold its columns' stride in bytes.
+bool has_narrow_terms(const SparseProduct& problem);
 
 /// How a warp's lanes share the channels. Each team takes them in `groups`, one after another.
 struct TeamPlan {
@@ -104,6 +121,8 @@ struct GatherPlan {
   bool loads_packs;
   /// Whether lanes take `planar_loads` channels.
   bool reads_many_planes;
+  /// Whether the lanes of a light team share out its list, and not its channels.
+  bool shares_lists;
   TeamPlan light;
   TeamPlan heavy;
   /// The groups of one block. Other blocks take the rest.
@@ -112,23 +131,31 @@ struct GatherPlan {
   std::int64_t heavy_terms;
   /// The same limit in a warp where many lists exceed that one.
   std::int64_t crowded_terms;
-  /// A longer list is also divided into pieces, if there is room for its totals.
-  std::int64_t divided_terms;
+  /// A longer list is also divided into pieces, if there is room for their bounds.
   std::int64_t piece_terms;
-  std::int64_t most_divided;
+  int most_pieces;
   /// The words of 32 bits that mark the heavy rows.
   std::int64_t mark_words;
   int prefetched_lines;
+  /// The waves of blocks that share the heavy rows.
+  int heavy_waves;
 };
 
-/// `is_narrow` says whether the matrix itself allows narrow indices, and `total_bytes` is the size
-/// of one channel's total.
+/// `is_narrow` says whether the matrix itself allows narrow indices.
 GatherPlan plan_gather(const ConstView& source, const ConstView& destination,
-                       const TermCounts& counts, bool is_narrow, int total_bytes,
-                       const kit::DeviceLimits& limits);
+                       const TermCounts& counts, bool is_narrow, const kit::DeviceLimits& limits);
 
 /// Whether a grid's weights are those of `LinearPoints`, as the nearest mode's are too.
 bool is_plainly_linear(const Grid& grid);
+
+struct StripPlan {
+  /// Whether a thread takes a strip of pixels, and not just one.
+  bool is_used;
+  /// A cell is 2^cell_bits pixels wide.
+  int cell_bits;
+};
+
+StripPlan plan_strips(const TransposedGridSampling& problem);
 
 struct BandPlan {
   /// The image rows of a band.
@@ -141,5 +168,27 @@ struct BandPlan {
 /// A plan, if the input's gradient should be computed in bands.
 std::optional<BandPlan> plan_bands(const TransposedGridSampling& problem,
                                    const kit::DeviceLimits& limits);
+
+// Boxes.
+
+/// The rows and columns of all boxes' bins if a table should hold their weights, or else 0.
+std::int64_t tabled_lines(const BinSampling& problem);
+
+/// The pixels along each side of a tile, and the most bins along each side of a patch.
+inline constexpr int box_tile_side = 32;
+
+struct BoxTilePlan {
+  /// Along x and y: the tiles of an image, and the patches of a box.
+  kit::Divisor<std::uint32_t> image_tiles[2];
+  kit::Divisor<std::uint32_t> box_patches[2];
+  /// Those of all images, and of all boxes.
+  std::int64_t tiles;
+  int patches;
+  /// A patch that covers at most this many pixels has room for their sums.
+  int summed_pixels;
+};
+
+/// A plan, if this is a gradient that should be computed in tiles.
+std::optional<BoxTilePlan> plan_box_tiles(const BinSampling& problem);
 
 }  // namespace gridstride::detail::sample

@@ -7,6 +7,9 @@
 //
 //     y - 1    . [c c] .
 //     y        . [c P] .        P is the pixel, and each bracket is a run
+//
+// Where linear points are few, a cell is several pixels wide, which leaves fewer keys to clear and
+// to scan. Its points that do not reach a pixel have no weight there.
 #pragma once
 
 #include "ops/sample/cuda/grouping.cuh"
@@ -33,16 +36,22 @@ struct PointMatrix {
   GridAxis<Real> axes[Rank];
   /// The keys from one cell to the next along each axis.
   Index key_steps[Rank];
+  Index image_keys;
+  Index key_count;
 
-  PointMatrix(const TransposedGridSampling& problem, const Dims& source_strides) {
+  /// A cell is 2^cell_bits pixels wide.
+  PointMatrix(const TransposedGridSampling& problem, const Dims& source_strides, int cell_bits) {
     const ConstView coordinates = coordinates_as_channels(problem.grid.points);
     grid = static_cast<const T*>(coordinates.data());
     coordinate_step = step_of<Index>(coordinates, 1);
     std::int64_t cells = 1;
-    for (int axis = 0; axis < Rank; cells *= problem.grid.sizes[axis++]) {
+    for (int axis = 0; axis < Rank; ++axis) {
       axes[axis] = problem.grid.axis<Real>(axis);
       key_steps[axis] = static_cast<Index>(cells);
+      cells *= ((problem.grid.sizes[axis] - 1) >> (axis == 0 ? cell_bits : 0)) + 1;
     }
+    image_keys = static_cast<Index>(cells);
+    key_count = static_cast<Index>(cells * problem.destination.shape()[0]);
     Dims first_keys = source_strides;
     std::ranges::fill(first_keys, 0);
     first_keys[0] = cells;
@@ -53,13 +62,12 @@ struct PointMatrix {
   }
 
   GRIDSTRIDE_HOST_DEVICE Index items() const { return static_cast<Index>(points.space().count()); }
-  GRIDSTRIDE_HOST_DEVICE Index keys() const { return static_cast<Index>(pixels.space().count()); }
+  GRIDSTRIDE_HOST_DEVICE Index keys() const { return key_count; }
   __device__ void report(Index) const {}
 
-  __device__ Real coordinate(Index offset, int axis) const {
-    return kit::widen(kit::Pack<T, 1>::load(grid + (offset + axis * coordinate_step))[0]);
+  __device__ kit::Pack<T, 1> coordinate(Index offset, int axis) const {
+    return kit::Pack<T, 1>::load(grid + (offset + axis * coordinate_step));
   }
-  __device__ Index first_key(Index item) const { return points.locate(item).offsets[2]; }
 };
 
 /// Linear weights, with no derivative, in an input whose positions a float holds exactly. A weight
@@ -75,9 +83,15 @@ struct LinearPoints : PointMatrix<T, std::int32_t, Rank> {
   static constexpr bool suits_single_lanes = true;
 
   bool is_nearest;
+  int cell_bits;
+  /// The destination's stride along x.
+  Index pixel_step;
 
-  LinearPoints(const TransposedGridSampling& problem, const Dims& source_strides)
-      : Base(problem, source_strides), is_nearest(problem.grid.mode == SampleMode::nearest) {}
+  LinearPoints(const TransposedGridSampling& problem, const Dims& source_strides, int bits = 0)
+      : Base(problem, source_strides, bits),
+        is_nearest(problem.grid.mode == SampleMode::nearest),
+        cell_bits(bits),
+        pixel_step(step_of<Index>(problem.destination, Rank + 1)) {}
 
   struct alignas(sizeof(Real) == 4 ? 16 : 8) Record {
     Real positions[Rank];
@@ -86,19 +100,33 @@ struct LinearPoints : PointMatrix<T, std::int32_t, Rank> {
 
   struct Destination {
     Index offset;
-    Index key;
+    /// The first key of the pixel's line.
+    Index line_key;
     Index coordinates[Rank];
   };
 
-  __device__ Record record(Index item) const {
+  struct Loaded {
+    kit::Pack<T, 1> coordinates[Rank];
+    Index source;
+    Index first_key;
+  };
+
+  __device__ Loaded load(Index item) const {
     const auto at = this->points.locate(item);
-    Record made{.source = at.offsets[1]};
+    Loaded point{.source = at.offsets[1], .first_key = at.offsets[2]};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis)
-      made.positions[axis] = this->coordinate(at.offsets[0], axis);
+      point.coordinates[axis] = this->coordinate(at.offsets[0], axis);
+    return point;
+  }
+
+  __device__ Record record(Index item) const { return record(load(item)); }
+
+  __device__ Record record(const Loaded& point) const {
+    Record made{.source = point.source};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
-      const Real position = this->axes[axis].place(made.positions[axis], 2).position;
+      const Real position = this->axes[axis].place(point.coordinates[axis].wide(0), 2).position;
       made.positions[axis] = is_nearest ? std::rint(position) : position;
     }
     return made;
@@ -111,36 +139,45 @@ struct LinearPoints : PointMatrix<T, std::int32_t, Rank> {
     return position > -1 && pixel < static_cast<Index>(this->axes[axis].size) ? pixel : -1;
   }
 
-  __device__ Index key(const Record& record, Index item) const {
-    Index found = this->first_key(item);
+  __device__ Index key(const Record& record, const Loaded& point) const {
+    Index found = point.first_key;
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
       const Index along = cell(record, axis);
-      found = found < 0 || along < 0 ? -1 : found + along * this->key_steps[axis];
+      const Index keys = axis == 0 ? along >> cell_bits : along * this->key_steps[axis];
+      found = found < 0 || along < 0 ? -1 : found + keys;
     }
     return found;
   }
 
   __device__ Destination destination(Index row) const {
     const auto at = this->pixels.locate(row);
-    Destination found{at.offsets[0], row};
+    Destination found{at.offsets[0], static_cast<Index>(at.coordinates[Rank]) * this->image_keys};
 #pragma unroll
-    for (int axis = 0; axis < Rank; ++axis) found.coordinates[axis] = at.coordinates[axis];
+    for (int axis = 0; axis < Rank; ++axis) {
+      found.coordinates[axis] = at.coordinates[axis];
+      if (axis > 0) found.line_key += found.coordinates[axis] * this->key_steps[axis];
+    }
     return found;
   }
 
   __device__ int runs() const { return fixed_runs; }
 
-  __device__ Run<Index> run(const Destination& pixel, int number) const {
-    Index last = pixel.key;
+  /// A run of `pixels` neighbours along x. In the nearest mode, no point reaches past its own
+  /// pixel.
+  __device__ Run<Index> run(const Destination& first, int number, int pixels = 1) const {
+    Index line = first.line_key;
     bool exists = true;
 #pragma unroll
     for (int axis = 1; axis < Rank; ++axis) {
       if ((number >> (axis - 1) & 1) != 0) continue;
-      last -= this->key_steps[axis];
-      exists &= pixel.coordinates[axis] > 0;
+      line -= this->key_steps[axis];
+      exists &= first.coordinates[axis] > 0 && !is_nearest;
     }
-    return exists ? Run<Index>{last - (pixel.coordinates[0] > 0 ? 1 : 0), last + 1} : Run<Index>{};
+    const Index x = first.coordinates[0];
+    const Index before = x > 0 && !is_nearest ? x - 1 : x;
+    if (!exists) return {};
+    return {line + (before >> cell_bits), line + ((x + pixels - 1) >> cell_bits) + 1};
   }
 
   __device__ Candidate<Real, Index> term(const Record& record, const Destination& pixel) const {
@@ -174,7 +211,7 @@ struct AnyPoints : PointMatrix<T, IndexType, 3> {
   int orders[3];
 
   AnyPoints(const TransposedGridSampling& problem, const Dims& source_strides)
-      : Base(problem, source_strides), rank(problem.grid.rank), mode(problem.grid.mode) {
+      : Base(problem, source_strides, 0), rank(problem.grid.rank), mode(problem.grid.mode) {
     std::ranges::copy(problem.grid.orders, orders);
   }
 
@@ -204,7 +241,7 @@ struct AnyPoints : PointMatrix<T, IndexType, 3> {
   __device__ Record record(Index item) const {
     const auto at = this->points.locate(item);
     const auto read = [&](int axis) {
-      const Real coordinate = this->coordinate(at.offsets[0], axis);
+      const Real coordinate = this->coordinate(at.offsets[0], axis).wide(0);
       return is_general ? coordinate : this->axes[axis].place(coordinate, 4).position;
     };
     return {{read(0), read(1), rank == 3 ? read(2) : 0}, at.offsets[1]};
@@ -226,7 +263,7 @@ struct AnyPoints : PointMatrix<T, IndexType, 3> {
   }
 
   __device__ Index key(const Record& record, Index item) const {
-    Index found = this->first_key(item);
+    Index found = this->points.locate(item).offsets[2];
     for_each_axis(record, [&](int axis, const Place<Real>&, const auto& along) {
       const Index cell = kit::max<Index>(along.first, 0);
       found = found < 0 || along.inside == 0 ? -1 : found + cell * this->key_steps[axis];

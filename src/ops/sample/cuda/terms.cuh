@@ -2,10 +2,11 @@
 //
 // A gather's `Terms` give each row of the result a `List`, through `open(row)`. A list has
 //
-//   offset      that of its row in the destination
-//   size        its length
-//   term(i)     its `Candidate` number i. It is fastest if i rises from call to call
-//   add_all     optionally, a faster way for one lane to add all of its terms
+//   offset          that of its row in the destination
+//   size            its length
+//   term(i)         its `Candidate` number i. It is fastest if i rises from call to call
+//   add_all         optionally, a faster way for one lane to add all of its terms
+//   report_fault()  optionally, records any bad data that the list has met
 //
 // Finding a term can cost more than adding it to a few channels. So the lanes of a team first find
 // different terms, and put them in a queue in shared memory. Then each lane adds all of those, in

@@ -16,6 +16,18 @@ struct Factors {
   Real value;
 };
 
+/// Sets every lane's `sum` to the total of all lanes'.
+template <class T>
+__device__ void join_exactly(ExactOf<T>& sum) {
+  sum.carry();
+#pragma unroll 1
+  for (int distance = kit::warp_size / 2; distance > 0; distance /= 2) {
+    ExactOf<T>::template for_each<ExactOf<T>::words_in_all>([&](int word) {
+      sum.words[word] += __shfl_xor_sync(all_lanes, sum.words[word], distance);
+    });
+  }
+}
+
 /// Sets every lane's `sum`, which must be zero, to that of the products `factors(i)` for i in
 /// [begin, end).
 template <class T, class Index, class Find>
@@ -27,13 +39,7 @@ __device__ void add_exactly(ExactOf<T>& sum, Index begin, Index end, Find factor
     sum.add(term_of(term.weight, term.value));
     if (++added == RunningSum<ExactOf<T>>::capacity) sum.carry(), added = 0;
   }
-  sum.carry();
-#pragma unroll 1
-  for (int distance = kit::warp_size / 2; distance > 0; distance /= 2) {
-    ExactOf<T>::template for_each<ExactOf<T>::words_in_all>([&](int word) {
-      sum.words[word] += __shfl_xor_sync(all_lanes, sum.words[word], distance);
-    });
-  }
+  join_exactly<T>(sum);
 }
 
 template <class T>
@@ -42,12 +48,15 @@ __device__ T rounded(const LeadingBits& sum) {
 }
 
 /// The bounds of another lane, whose number is taken modulo the warp's size.
-__device__ inline DirectedSum shuffled(const DirectedSum& sum, int lane) {
-  return {__shfl_sync(all_lanes, sum.low, lane), __shfl_sync(all_lanes, sum.high, lane)};
-}
-
-__device__ inline CompensatedSum shuffled(const CompensatedSum& sum, int lane) {
-  return {__shfl_sync(all_lanes, sum.head, lane), shuffled(sum.lost, lane)};
+template <class Sum>
+__device__ Sum shuffled(const Sum& sum, int lane) {
+  struct Words {
+    double at[sizeof(Sum) / sizeof(double)];
+  };
+  auto words = kit::bit_cast<Words>(sum);
+#pragma unroll
+  for (double& word : words.at) word = __shfl_sync(all_lanes, word, lane);
+  return kit::bit_cast<Sum>(words);
 }
 
 }  // namespace gridstride::detail::sample
