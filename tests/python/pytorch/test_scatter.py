@@ -252,6 +252,17 @@ def test_a_few_points_in_a_cropped_view_touch_only_themselves(device, channels):
 
 
 @every_torch_device
+def test_put_stays_exact_for_values_in_the_gaps_of_its_input(device):
+    need(device)
+    x = torch.zeros(4, 6, device=device)
+    x[:, 4] = torch.tensor([1e8, 1, -1e8, 1])
+    with replaced(device) as counts:
+        x[:, :3].put_(torch.full((4,), -8, device=device), x[:, 4], accumulate=True)
+    assert not counts.unrepeatable
+    assert x[:, :4].tolist() == [[0] * 4, [0, 2, 0, 0], [0] * 4, [0] * 4]
+
+
+@every_torch_device
 @pytest.mark.filterwarnings("error")
 def test_nine_axes_are_exact_too(device):
     need(device)
