@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "contract/table.hpp"
+#include "core/table.hpp"
 #include "ops/sample/cases.hpp"
 
 namespace gridstride::test {
@@ -269,6 +270,29 @@ void draw_compressed(Draft& draft) {
   draft.example.story += to_string(matrix);
 }
 
+void draw_expansion(Draft& draft) {
+  Random& random = draft.random;
+  const Dims terms = draft.shape(1, 1);
+  const std::int64_t count = draft.number("terms", terms[0]);
+  const std::int64_t height = random.integer(1, random.one_in(3) ? 4 : 2 * terms[0] + 1);
+  Argument& offsets = draft.input({height + 1}, random.one_in(2) ? DType::int32 : DType::int64);
+  Argument& rows = draft.output(terms, DType::int64);
+  const bool is_sound = !is_float(offsets.dtype) && offsets.shape.size() == 1 &&
+                        offsets.shape[0] > 0 && rows.is_like({{count}, DType::int64});
+  if (is_sound && offsets.shape[0] == 1) throw Unfit{};  // no offset would be good
+  const auto call = [=](Views v, Stream stream) {
+    detail::invoke(detail::find_operator("expand_offsets"), {ConstView(v[0])}, {v[1]}, {count},
+                   stream);
+  };
+  if (!draft.set_call(is_sound, call)) return;
+  rows.values.resize(count);
+  for (Bits& row : rows.values) row = random.integer(0, offsets.shape[0] - 2);
+  std::ranges::sort(rows.values);
+  offsets.values =
+      offsets_of_rows({.num_rows = offsets.shape[0] - 1, .dense_shape = {1}, .rows = rows.values});
+  offsets.bad_values = {encode(-1, offsets.dtype), static_cast<Bits>(count + 1)};
+}
+
 }  // namespace
 
 std::vector<Row> sample_rows() {
@@ -279,6 +303,7 @@ std::vector<Row> sample_rows() {
           {"roi_align_backward", draw_boxes<Result::input_gradient>},
           {"sparse_matmul", draw_sparse<Result::output>},
           {"compressed_sparse_matmul", draw_compressed},
+          {"expand_offsets", draw_expansion},
           {"sparse_matmul_values_backward", draw_sparse<Result::other_gradient>}};
 }
 

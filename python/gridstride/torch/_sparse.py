@@ -27,6 +27,7 @@ _COO_KEYS = "SparseCPU", "SparseCUDA"
 _COMPRESSED_KEYS = "SparseCsrCPU", "SparseCsrCUDA"
 
 _COMPRESSED_SPARSE_MATMUL = _native.operators["compressed_sparse_matmul"]
+_EXPAND_OFFSETS = _native.operators["expand_offsets"]
 
 
 class Terms(NamedTuple):
@@ -35,9 +36,20 @@ class Terms(NamedTuple):
     values: Array
 
 
-def _expand(starts: Array, count: int) -> Array:
-    """The row of each of `count` terms, from the first term of each row."""
-    return torch.repeat_interleave(starts.diff(), output_size=count)
+def _compressed(matrix: Array) -> tuple[Array, Array, Array]:
+    """The offsets, the other axis's indices and the values of a CSR or CSC matrix."""
+    if matrix.layout is torch.sparse_csr:
+        lines, offsets, indices = matrix.shape[0], matrix.crow_indices(), matrix.col_indices()
+    else:
+        lines, offsets, indices = matrix.shape[1], matrix.ccol_indices(), matrix.row_indices()
+    values = matrix.values()
+    # These are bad data and no refusal, since PyTorch's kernels would read past the vectors' ends.
+    if offsets.shape != (lines + 1,) or indices.shape != values.shape:
+        raise IndexError(
+            f"sparse_matmul: expected {lines + 1} offsets, and an index for each of "
+            f"{values.numel()} values, got {offsets.numel()} and {indices.numel()}"
+        )
+    return offsets, indices, values
 
 
 def _is_sparse_matrix(tensor: Array) -> bool:
@@ -50,19 +62,12 @@ def _terms(matrix: Array) -> Terms:
     if matrix.layout is torch.sparse_coo:
         rows, columns = private.coo_indices(matrix).unbind()
         return Terms(rows, columns, private.coo_values(matrix))
-    values = matrix.values()
+    offsets, indices, values = _compressed(matrix)
+    lines = result(values, (len(values),), (1,), torch.int64, None)
+    launch(_EXPAND_OFFSETS, (offsets,), (lines,), (len(values),))
     if matrix.layout is torch.sparse_csr:
-        return Terms(_expand(matrix.crow_indices(), len(values)), matrix.col_indices(), values)
-    return Terms(matrix.row_indices(), _expand(matrix.ccol_indices(), len(values)), values)
-
-
-def _compressed_rows(matrix: Array, is_transposed: bool) -> tuple[Array, Array, Array] | None:
-    """The offsets, columns and values of the matrix or its transpose, if that is CSR."""
-    if matrix.layout is not (torch.sparse_csc if is_transposed else torch.sparse_csr):
-        return None
-    if is_transposed:
-        return matrix.ccol_indices(), matrix.row_indices(), matrix.values()
-    return matrix.crow_indices(), matrix.col_indices(), matrix.values()
+        return Terms(lines, indices, values)
+    return Terms(indices, lines, values)
 
 
 def _by_rows(dense: Array, term_count: int) -> Array:
@@ -132,8 +137,8 @@ def _add_product(
     if beta != 0 and out is not None:  # it may be `input`
         product = result(dense, shape, strides, dense.dtype, None)
     dense, written = (dense.t(), product.t()) if is_transposed else (dense, product)
-    if compressed := _compressed_rows(sparse, is_transposed):
-        _launch_scaled(_COMPRESSED_SPARSE_MATMUL, (*compressed, dense), written, (), alpha)
+    if sparse.layout is (torch.sparse_csc if is_transposed else torch.sparse_csr):
+        _launch_scaled(_COMPRESSED_SPARSE_MATMUL, (*_compressed(sparse), dense), written, (), alpha)
     else:
         rows, columns, values = _terms(sparse)
         inputs = *((columns, rows) if is_transposed else (rows, columns)), values, dense

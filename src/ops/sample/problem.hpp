@@ -93,6 +93,13 @@ GRIDSTRIDE_HOST_DEVICE inline bool is_good_offset(std::int64_t position, std::in
   return offset >= (position == rows ? terms : previous) && offset <= (position == 0 ? 0 : terms);
 }
 
+/// Writes the row of each term of a compressed matrix, as int64. With bad offsets, a GPU writes any
+/// of the rows.
+struct RowExpansion {
+  ConstView offsets;
+  View rows;
+};
+
 /// `destination[i]` is the exact dot product of the rows `left[rows[i]]` and `right[columns[i]]`.
 struct SparseDots {
   ConstView rows;
@@ -120,6 +127,7 @@ void sample_cpu(const Call& call, const TransposedGridSampling& problem);
 void sample_cpu(const Call& call, const GridGradient& problem);
 void sample_cpu(const Call& call, const BinSampling& problem);
 void sample_cpu(const Call& call, const SparseProduct& problem);
+void sample_cpu(const Call& call, const RowExpansion& problem);
 void sample_cpu(const Call& call, const SparseDots& problem);
 
 void sample_cuda(const Call& call, const GridSampling& problem);
@@ -127,6 +135,7 @@ void sample_cuda(const Call& call, const TransposedGridSampling& problem);
 void sample_cuda(const Call& call, const GridGradient& problem);
 void sample_cuda(const Call& call, const BinSampling& problem);
 void sample_cuda(const Call& call, const SparseProduct& problem);
+void sample_cuda(const Call& call, const RowExpansion& problem);
 void sample_cuda(const Call& call, const SparseDots& problem);
 
 /// Runs a problem on the call's device.

@@ -1,4 +1,5 @@
-// sparse_matmul, its form for compressed rows, and the gradient of its values: their arguments.
+// sparse_matmul, its operators for compressed rows, and the gradient of its values: their
+// arguments.
 #include "core/indexing.hpp"
 #include "core/table.hpp"
 #include "gridstride/elementwise.hpp"
@@ -27,6 +28,16 @@ void check_indices(const Arguments& in, std::int64_t rows) {
   const std::int64_t columns = in.input("dense").view.shape()[0];
   check_index_values(in.where, in.input("rows").view, 0, rows, bad_sparse_index);
   check_index_values(in.where, in.input("columns").view, 1, columns, bad_sparse_index);
+}
+
+/// The number of rows that the offsets describe.
+std::int64_t checked_height(const Arguments& in) {
+  const Dims& offsets = in.input("offsets").view.shape();
+  if (offsets.size() != 1 || offsets[0] == 0) {
+    fail<ValueError>(in.where, "expected offsets to have one axis that is not empty, got shape ",
+                     offsets);
+  }
+  return offsets[0] - 1;
 }
 
 /// A vector counts as a matrix of one column.
@@ -78,14 +89,9 @@ struct CompressedSparseMatmul {
 
   static Specs infer(const Arguments& in) {
     check_shape(in.where, in.input("values"), check_arguments(in, "columns"));
-    const Dims& offsets = in.input("offsets").view.shape();
-    if (offsets.size() != 1 || offsets[0] == 0) {
-      fail<ValueError>(in.where, "expected offsets to have one axis that is not empty, got shape ",
-                       offsets);
-    }
     const ConstView& dense = in.input("dense").view;
     Dims shape = dense.shape();
-    shape[0] = offsets[0] - 1;
+    shape[0] = checked_height(in);
     checked_count(in.where, "the result", shape);
     return {{shape, dense.dtype()}};
   }
@@ -98,6 +104,28 @@ struct CompressedSparseMatmul {
     check_index_values(in.where, columns, 1, dense.shape()[0], bad_sparse_index);
     run_sampling(call, SparseProduct{in.input("offsets").view, columns, in.input("values").view,
                                      dense, out, true});
+  }
+};
+
+/// The row of each of a compressed matrix's "terms", for the drop-in's other sparse products.
+struct ExpandOffsets {
+  static constexpr Signature signature{.name = "expand_offsets",
+                                       .inputs = {indices("offsets")},
+                                       .outputs = {tensor("rows")},
+                                       .attributes = {attribute::integer("terms")}};
+
+  static std::string name(const Attributes&) { return "expand_offsets for sparse_matmul"; }
+
+  static Specs infer(const Arguments& in) {
+    checked_height(in);
+    const Dims shape{in.get<std::int64_t>("terms")};
+    checked_count(in.where, "rows", shape);
+    return {{shape, DType::int64}};
+  }
+
+  static void run(const Call& call, const Arguments& in) {
+    const View& rows = in.output("rows");
+    if (rows.count() > 0) run_sampling(call, RowExpansion{in.input("offsets").view, rows});
   }
 };
 
@@ -132,7 +160,8 @@ struct SparseMatmulValuesBackward {
 }  // namespace
 
 Operators sparse_operators() {
-  return operators_of<SparseMatmul, CompressedSparseMatmul, SparseMatmulValuesBackward>();
+  return operators_of<SparseMatmul, CompressedSparseMatmul, ExpandOffsets,
+                      SparseMatmulValuesBackward>();
 }
 
 }  // namespace detail

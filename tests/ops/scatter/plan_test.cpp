@@ -76,8 +76,9 @@ TEST(ScatterPlan, EachKindOfShapeGetsItsStrategy) {
   EXPECT_EQ((Shapes{{1 << 23}, 0, {1 << 23}}.strategy()), buckets);
   EXPECT_EQ((Shapes{{2317, 128}, 0, {16219, 128}}.strategy()), atomics);
   EXPECT_EQ((Shapes{{1 << 20}, 0, {1 << 25}, true, true, DType::float64}.strategy()), buckets);
-  EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), counting);
-  EXPECT_EQ((Shapes{{1 << 19, 16}, 0, {1 << 23, 16}, true}.strategy()), sort);
+  EXPECT_EQ((Shapes{{1 << 17, 128}, 0, {1 << 21, 128}, true}.strategy()), buckets);
+  EXPECT_EQ((Shapes{{1724, 64}, 0, {51720, 64}, true}.strategy()), counting);
+  EXPECT_EQ((Shapes{{1 << 19, 16}, 0, {1 << 28, 16}, true}.strategy()), sort);
 }
 
 TEST(ScatterPlan, OnlyALargeTableTakesSeveralSweeps) {

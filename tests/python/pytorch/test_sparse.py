@@ -65,7 +65,7 @@ def test_every_spelling_is_exact_in_both_passes(device, dtype, layout):
         # Compressed rows are read as they are, which serves one of the two passes.
         products = {"sparse_matmul": 2}
         if layout in ("csr", "csc"):
-            products = {"sparse_matmul": 1, "compressed_sparse_matmul": 1}
+            products = {"sparse_matmul": 1, "compressed_sparse_matmul": 1, "expand_offsets": 1}
         launched = {key: count * (3 if name == "mv" else 1) for key, count in products.items()}
         assert {key: counts.launched[key] for key in launched} == launched
         assert set(counts.launched) - set(launched) == (
@@ -154,18 +154,22 @@ def test_empty_rows_stay_empty(device, dtype):
 @pytest.mark.parametrize(
     ("starts", "columns", "message"),
     [
-        ([0, 1, 2], [0, 2], "number of columns, got 2"),
+        ([0, 1, 2], [0, 2], "number of (columns|rows), got 2"),
         ([0, 3, 2], [0, 1], "got 3 at position 1"),
         ([0, 1, 1], [0, 1], "got 1 at position 2"),
+        ([1, 2, 2], [0, 1], "got 1 at position 0"),
+        ([0, 2], [0, 1], "expected 3 offsets"),
+        ([0, 1, 2], [0], "each of 2 values"),
     ],
 )
-def test_a_column_or_an_offset_out_of_range_is_bad_data(device, starts, columns, message):
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_column_or_an_offset_out_of_range_is_bad_data(device, starts, columns, message, side):
     b = draw(device, 2, 2)
     indices = (torch.tensor(x, device=device) for x in (starts, columns))
     a = torch.sparse_csr_tensor(*indices, b[0], (2, 2), check_invariants=False)
 
     def run():
-        a @ b
+        a @ b if side == "left" else b @ a
         gs.synchronize()
 
     with replaced(device), pytest.raises(IndexError, match=f"sparse_matmul: .*{message}"):

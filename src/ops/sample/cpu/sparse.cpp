@@ -59,21 +59,6 @@ std::int64_t first_from(Indices rows, std::int64_t count, std::int64_t row) {
   return low;
 }
 
-/// Writes the row of each term of a compressed matrix, or raises an error for a bad offset.
-void expand_rows(const Call& call, const SparseProduct& problem, const Team& team,
-                 std::int64_t* rows) {
-  const Indices offsets(problem.rows);
-  const std::int64_t height = problem.destination.shape()[0];
-  const std::int64_t terms = problem.columns.count();
-  for (std::int64_t i = 0; i <= height; ++i) {
-    if (!is_good_offset(i, offsets[i], i > 0 ? offsets[i - 1] : 0, height, terms))
-      raise_fault(call.name(), bad_sparse_index, {offsets[i], i, terms, offsets_axis});
-  }
-  team.split(height, [&](int, std::int64_t row, std::int64_t end) {
-    for (; row < end; ++row) std::fill(rows + offsets[row], rows + offsets[row + 1], row);
-  });
-}
-
 template <class T>
 void multiply(const SparseProduct& problem, const Team& team) {
   struct Entry {
@@ -216,6 +201,26 @@ double traffic_of(std::int64_t rows, const ConstView& matrix) {
 }  // namespace
 }  // namespace cpu::sample
 
+void sample_cpu(const Call& call, const RowExpansion& problem) {
+  const cpu::sample::Indices offsets(problem.offsets);
+  const std::int64_t height = problem.offsets.count() - 1;
+  const std::int64_t terms = problem.rows.count();
+  for (std::int64_t i = 0; i <= height; ++i) {
+    if (!is_good_offset(i, offsets[i], i > 0 ? offsets[i - 1] : 0, height, terms))
+      raise_fault(call.name(), bad_sparse_index, {offsets[i], i, terms, offsets_axis});
+  }
+  auto* const rows = static_cast<std::int64_t*>(problem.rows.data());
+  const std::int64_t step = problem.rows.strides()[0];
+  parallel_for(height, static_cast<double>(terms) * sizeof(*rows),
+               [&](std::int64_t row, std::int64_t end) {
+                 for (; row < end; ++row) {
+                   const std::int64_t last = offsets[row + 1];
+                   for (std::int64_t term = offsets[row]; term < last; ++term)
+                     rows[term * step] = row;
+                 }
+               });
+}
+
 void sample_cpu(const Call& call, const SparseProduct& given) {
   using namespace cpu::sample;
   const std::int64_t terms = given.columns.count();
@@ -224,8 +229,9 @@ void sample_cpu(const Call& call, const SparseProduct& given) {
   SparseProduct problem = given;
   const HostScratch<std::int64_t> rows(given.is_compressed ? terms : 0);
   if (given.is_compressed) {
-    expand_rows(call, given, team, rows.data());
-    problem.rows = ConstView(rows.data(), DType::int64, {terms}, {1});
+    const View expanded(rows.data(), DType::int64, {terms}, {1});
+    sample_cpu(call, RowExpansion{given.rows, expanded});
+    problem.rows = expanded;
     problem.is_compressed = false;
   }
   in_default_float_environment([&] {

@@ -5,6 +5,10 @@
 //   transpose        copies the source to channels-last, if that makes its rows cheaper to read
 //   gather_kernel    a team for each row; it leaves long lists and undecided results
 //   heavy_kernel     a warp for each of those, or for each piece of one (heavy.cuh)
+//
+// Beside what terms.cuh describes, `Terms` has `place_counters` and `place`, which lay out its
+// scratch memory with the cleared part first. Its constants `shares_lists`, `may_warp` and
+// `suits_single_lanes` say which variants of `gather_kernel` are compiled for it.
 #pragma once
 
 #include "gridstride/kit/launch.cuh"

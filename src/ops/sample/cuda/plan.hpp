@@ -1,7 +1,7 @@
 // The plans of the GPU's kernels. Plain C++, so they can be tested without a GPU.
 //
-// In every kernel a *team* of neighbouring lanes takes one row of the result, and shares out its
-// channels.
+// In most kernels a *team* of neighbouring lanes takes one row of the result, and shares out its
+// channels or, if those are few, its terms.
 #pragma once
 
 #include <cstdint>

@@ -8,7 +8,8 @@ namespace {
 
 /// A bucket has at most this many slots, and on average this many entries. More make fewer buckets,
 /// to which a chunk writes longer runs; fewer let more blocks share a multiprocessor.
-constexpr std::int64_t max_bucket_size = 8192;
+constexpr std::int64_t max_bucket_slots = 16384;
+constexpr std::int64_t max_bucket_entries = 8192;
 
 /// A small call gets more buckets, to fill the GPU, but not with fewer entries than this.
 constexpr std::int64_t least_bucket_entries = 512;
@@ -64,14 +65,14 @@ std::optional<BucketPlan> plan_buckets(const Scatter& scatter, int payload_bytes
     const int run_bits =
         std::clamp(kit::bit_width(own_keys / 2) - least_round_bits, 0, max_run_bits);
     const std::int64_t slots = (((own_keys - 1) >> run_bits) + 1) << run_bits;
-    if (slots > max_bucket_size) continue;
+    if (slots > max_bucket_slots) continue;
     plan.map = {run_bits, bits};
     plan.slots = kit::ceil_div(static_cast<int>(slots), 4) * 4;
     const std::int64_t usual = entries >> bits;
     const std::int64_t wanted = usual + usual / 4 + least_bucket_entries;
     const int room = (usual_bytes - 6 * plan.slots) / payload_bytes;
     plan.capacity = static_cast<int>(std::min<std::int64_t>(wanted, room));
-    if ((usual <= max_bucket_size && wanted <= room) || slots == 1) break;
+    if ((usual <= max_bucket_entries && wanted <= room) || slots == 1) break;
   }
   plan.grouping = {plan.count(), bucket_threads,
                    in_steps(6 * plan.slots + plan.capacity * payload_bytes)};

@@ -109,8 +109,7 @@ __global__ void __launch_bounds__(bucket_threads, 2)
   for (std::uint32_t first = blockIdx.x * batch + threadIdx.x; first < entries.count;
        first += gridDim.x * batch) {
     std::uint32_t keys[bucket_items];
-    int offsets[bucket_items];
-    entries.load_keys(first, keys, offsets, bad);
+    entries.load_keys(first, keys, bad, [](const auto&) {});
 #pragma unroll
     for (const std::uint32_t key : keys) {
       if (key != dropped_key) atomicAdd(&sizes[bucket_of(key)], 1);
@@ -154,12 +153,11 @@ __global__ void __launch_bounds__(kit::max_block_threads)
 
   // 1. Load the chunk, and rank each entry in its run. `histogram_kernel` has reported bad indices.
   std::uint32_t own[bucket_items];
-  int offsets[bucket_items];
   Word loaded[bucket_items];
   std::uint32_t ranks[bucket_items];
   std::int64_t bad = 0;
-  entries.load_keys(blockIdx.x * plan.chunk() + threadIdx.x, own, offsets, bad);
-  entries.load_payloads(offsets, loaded);
+  entries.load_keys(blockIdx.x * plan.chunk() + threadIdx.x, own, bad,
+                    [&](const auto& offsets) { entries.load_payloads(offsets, loaded); });
   __syncthreads();
 #pragma unroll
   for (int item = 0; item < bucket_items; ++item) {

@@ -13,7 +13,7 @@ constexpr int sort_bytes_per_entry = 2;
 
 /// The slots of a hashed table for each entry. More shorten the probes, and take longer to clear
 /// and to read. Hashing pays if there are so many keys for each entry.
-constexpr std::int64_t slots_per_entry = 2;
+constexpr std::int64_t slots_per_entry = 3;
 constexpr std::int64_t hashed_keys_per_entry = 8;
 
 /// A source up to this size stays in the L2 cache, so the order in which it is read matters little.

@@ -66,10 +66,12 @@ struct NearEntries {
     return index != IndexReader::dropped ? at.of[Scatter::key] + index * key_step : dropped_key;
   }
 
-  /// The keys of the entries `first`, `first + blockDim.x`, ..., and their offsets in the source.
-  /// A bad index is kept in `bad`.
+  /// The keys of the entries `first`, `first + blockDim.x`, ... A bad index is kept in `bad`. While
+  /// the indices are in flight, it calls `meanwhile` with the entries' offsets in the source.
+  template <class Meanwhile>
   __device__ void load_keys(std::uint32_t first, std::uint32_t (&keys)[bucket_items],
-                            int (&offsets)[bucket_items], std::int64_t& bad) const {
+                            std::int64_t& bad, Meanwhile meanwhile) const {
+    int offsets[bucket_items];
     int index_offsets[bucket_items];
 #pragma unroll
     for (int item = 0; item < bucket_items; ++item) {
@@ -80,6 +82,7 @@ struct NearEntries {
     }
     std::uint64_t loaded[bucket_items];
     indices.load_all(index_offsets, loaded);
+    meanwhile(offsets);
 #pragma unroll
     for (int item = 0; item < bucket_items; ++item) {
       const auto index = static_cast<int>(indices.resolve(loaded[item], bad));

@@ -26,16 +26,17 @@ constexpr std::int64_t few_cells = 1 << 18;
 constexpr std::int64_t dense_terms = 4;
 constexpr std::int64_t most_cells = 1 << 23;
 
-/// Buckets pay beyond this many entries. They scan a slot for each key, so the keys must not be far
-/// more than the entries.
-constexpr std::int64_t least_bucket_entries = 1 << 17;
-constexpr std::int64_t most_bucket_keys_per_entry = 12;
+/// Wider rows of floats take so many atomics that grouping them costs less.
+constexpr std::int64_t most_atomic_floats = 4;
+
+/// Buckets pay beyond this many entries; sooner for short rows, which they may also sum. They scan
+/// a slot for each key, so the keys must not be far more than the entries.
+constexpr std::int64_t least_bucket_entries(bool is_short) { return is_short ? 1 << 17 : 1 << 19; }
+constexpr std::int64_t most_bucket_keys_per_entry = 20;
 
 /// Counting has the least latency, but scatters its accesses. It beats the radix sort up to so many
-/// entries. Long rows get more, since their keys are usually fewer.
-constexpr std::int64_t most_counted_entries(bool has_long_rows) {
-  return has_long_rows ? 1 << 22 : 1 << 20;
-}
+/// entries.
+constexpr std::int64_t most_counted_entries = 1 << 20;
 
 std::optional<ScatterPlan> try_plan(ScatterStrategy strategy, const Scatter& scatter,
                                     const kit::DeviceLimits& device) {
@@ -56,15 +57,14 @@ bool suits(ScatterStrategy strategy, const Scatter& scatter) {
   const std::int64_t cells = keys * columns;
   const bool is_short = columns <= short_row;
   if (strategy == atomics) {
+    if (!is_float(scatter.dtype)) return is_short;
     const bool is_dense = cells <= terms / (cells > sweep_cells ? 2 * dense_terms : dense_terms);
-    return is_short &&
-           (!is_float(scatter.dtype) || cells <= few_cells || (is_dense && cells <= most_cells));
+    return columns <= most_atomic_floats &&
+           (cells <= few_cells || (is_dense && cells <= most_cells));
   }
-  if (strategy == buckets) {
-    return is_short && entries > least_bucket_entries &&
-           keys / most_bucket_keys_per_entry <= entries;
-  }
-  if (strategy == counting) return entries <= most_counted_entries(!is_short);
+  if (strategy == buckets)
+    return entries > least_bucket_entries(is_short) && keys / most_bucket_keys_per_entry <= entries;
+  if (strategy == counting) return entries <= most_counted_entries;
 
   if (!is_short && terms > small_elements) return false;
   const bool interleaves = columns == 1 && std::abs(scatter.along.strides[Scatter::source]) > 1;
