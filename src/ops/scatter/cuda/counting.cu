@@ -88,6 +88,7 @@ __global__ void __launch_bounds__(scatter_threads)
     return blockIdx.x * found_per_block + item * scatter_threads + threadIdx.x;
   };
   __shared__ std::uint32_t placed;
+  __shared__ std::uint32_t before_block;
   if (threadIdx.x == 0) placed = 0;
 
   // 1. Read the slots.
@@ -106,15 +107,15 @@ __global__ void __launch_bounds__(scatter_threads)
 #pragma unroll
   for (int item = 0; item < found_items; ++item) starts[item] = take_places(&placed, lengths[item]);
   __syncthreads();
-  if (threadIdx.x == 0 && placed > 0) placed = atomicAdd(memory.placed, placed);
+  if (threadIdx.x == 0) before_block = placed > 0 ? atomicAdd(memory.placed, placed) : 0;
   __syncthreads();
 
   // 3. Write the places and the records.
   FoundList found[found_items];
 #pragma unroll
   for (int item = 0; item < found_items; ++item) {
-    found[item] = {placed + starts[item], lengths[item], keys[item]};
-    if (lengths[item] > 0) memory.lists[slot_of(item)] = placed + starts[item];
+    found[item] = {before_block + starts[item], lengths[item], keys[item]};
+    if (lengths[item] > 0) memory.lists[slot_of(item)] = before_block + starts[item];
   }
   records.append(found);
 }
