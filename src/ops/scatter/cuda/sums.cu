@@ -272,8 +272,8 @@ ListLayout layout_of(const Scatter& scatter, const ListPlan& plan) {
 template <class T>
 void scatter_as(const Call& call, const Scatter& scatter, GroupingMethod method,
                 const kit::DeviceLimits& device, FunctionRef<void()> copy_input) {
-  using Total = typename TotalOf<T>::type;
-  const ListPlan plan = plan_lists(method, scatter, sizeof(Total), device);
+  constexpr int total_bytes = sizeof(typename TotalOf<T>::type);
+  const ListPlan plan = plan_lists(method, scatter, total_bytes, device);
   const auto sum = plan.packed       ? sum_kernel<1, kit::Pack<T>::width, T>
                    : plan.width == 1 ? sum_kernel<1, 1, T>
                                      : sum_kernel<spread_width, 1, T>;
@@ -299,7 +299,7 @@ void scatter_as(const Call& call, const Scatter& scatter, GroupingMethod method,
                  std::int64_t{device.multiprocessors} * sum_blocks<T> * waves);
     kit::launch(call.name(), kernel, {blocks, scatter_threads}, call.stream().handle, arguments...);
   };
-  constexpr std::int64_t total_words = sizeof(Total) / sizeof(std::int64_t);
+  constexpr std::int64_t total_words = total_bytes / sizeof(std::int64_t);
   for (; layout.first_key < scatter.keys.count(); layout.first_key += keys_per_grouping) {
     const void* const payloads = grouping->run(layout.records, layout.first_key);
     layout.payloads = static_cast<const std::byte*>(payloads);
