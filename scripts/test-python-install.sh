@@ -16,7 +16,7 @@ try() {
   "$python" -m venv "$work/$1"
   CMAKE_ARGS="-DGRIDSTRIDE_CUDA=OFF $nanobind" \
     "$work/$1/bin/pip" install --quiet --no-cache-dir "$2"
-  (cd "$work" && "$1/bin/python" -m gridstride && "$1/bin/python" -c '
+  (cd "$work" && "$1/bin/gridstride" && "$1/bin/python" -c '
 import gridstride as gs
 assert gs.dot([1e200, 1e200, 1.0], [1e200, -1e200, 5.0]) == 5')
 }

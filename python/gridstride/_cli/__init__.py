@@ -26,7 +26,7 @@ def describe(_: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        "python -m gridstride", description="With no command, describe this build and its devices."
+        "gridstride", description="With no command, describe this build and its devices."
     )
     parser.set_defaults(command=describe)
     commands = parser.add_subparsers()
