@@ -50,13 +50,8 @@ __device__ T rounded(const LeadingBits& sum) {
 /// The bounds of another lane, whose number is taken modulo the warp's size.
 template <class Sum>
 __device__ Sum shuffled(const Sum& sum, int lane) {
-  struct Words {
-    double at[sizeof(Sum) / sizeof(double)];
-  };
-  auto words = kit::bit_cast<Words>(sum);
-#pragma unroll
-  for (double& word : words.at) word = __shfl_sync(all_lanes, word, lane);
-  return kit::bit_cast<Sum>(words);
+  return shuffle_words<double>(sum,
+                               [=](double word) { return __shfl_sync(all_lanes, word, lane); });
 }
 
 }  // namespace gridstride::detail::sample

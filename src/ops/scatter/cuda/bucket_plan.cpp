@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ops/scatter/cuda/shared_bytes.hpp"
+
 namespace gridstride::detail {
 namespace {
 
@@ -25,14 +27,8 @@ constexpr int least_round_bits = 3;
 /// Two blocks of each kernel should share a multiprocessor.
 constexpr int blocks_per_multiprocessor = 2;
 
-/// A bound on the kernels' static shared memory. Dynamic shared memory is asked for in steps, since
-/// a launch is slower the first time it has a size.
+/// A bound on the kernels' static shared memory.
 constexpr int static_shared_bytes = 2048;
-constexpr int shared_step = 2048;
-
-std::size_t in_steps(std::int64_t bytes) {
-  return kit::ceil_div<std::int64_t>(bytes, shared_step) * shared_step;
-}
 
 bool is_near(const LoopNest& nest, Scatter::Operand operand) {
   std::int64_t span = 0;
@@ -75,7 +71,7 @@ std::optional<BucketPlan> plan_buckets(const Scatter& scatter, int payload_bytes
     if ((usual <= max_bucket_entries && wanted <= room) || slots == 1) break;
   }
   plan.grouping = {plan.count(), bucket_threads,
-                   in_steps(6 * plan.slots + plan.capacity * payload_bytes)};
+                   in_shared_steps(6 * plan.slots + plan.capacity * payload_bytes)};
 
   // 2. With many buckets, take the longest chunks that fit beside two words for each bucket.
   const auto dealing_bytes = [&](int threads) {
@@ -85,10 +81,10 @@ std::optional<BucketPlan> plan_buckets(const Scatter& scatter, int payload_bytes
   while (dealing_bytes(threads) > most_bytes && threads > bucket_threads / 2) threads /= 2;
   if (dealing_bytes(threads) > most_bytes) return std::nullopt;
   plan.dealing = {kit::ceil_div<std::int64_t>(entries, bucket_items * threads), threads,
-                  in_steps(dealing_bytes(threads))};
+                  in_shared_steps(dealing_bytes(threads))};
   plan.histogram = {
       std::min(kit::ceil_div<std::int64_t>(entries, bucket_items * bucket_threads), resident),
-      bucket_threads, in_steps(4 * plan.count())};
+      bucket_threads, in_shared_steps(4 * plan.count())};
   return plan;
 }
 

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "ops/scatter/cuda/shared_bytes.hpp"
+
 namespace gridstride::detail {
 namespace {
 
@@ -28,16 +30,10 @@ constexpr int slots_per_entry_of_small_tile = 8;
 constexpr int bounds_bytes(DType dtype) { return dtype == DType::float64 ? 32 : 16; }
 constexpr int static_shared_bytes = 256;
 
-/// Shared memory is asked for in these steps, since a launch is slower the first time it has a
-/// size.
-constexpr int shared_step = 2048;
-
 /// Work is spread over this many blocks. More would only repeat the grouping more often.
 std::int64_t resident_blocks(const ScatterTilePlan& plan, const kit::DeviceLimits& device) {
   return std::int64_t{device.multiprocessors} * tile_blocks(plan.has_rows);
 }
-
-int round_up(int value, int step) { return kit::ceil_div(value, step) * step; }
 
 /// Whether the kernel's 32-bit strides and offsets, which count bytes, can reach all of a tile.
 bool has_narrow_offsets(const Scatter& scatter, const ScatterTilePlan& plan) {
@@ -125,7 +121,9 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTi
 
   // 2. Lay out shared memory.
   int bytes = 0;
-  const auto place = [&](int size) { return std::exchange(bytes, bytes + round_up(size, 16)); };
+  const auto place = [&](int size) {
+    return std::exchange(bytes, bytes + kit::ceil_div(size, 16) * 16);
+  };
   place(4 * plan.slots);
   plan.layout.keys = place(plan.is_hashed ? 4 * plan.slots : 0);
   plan.layout.used = place(plan.copies_input ? 0 : 2 * std::min(plan.entries, plan.slots));
@@ -133,9 +131,9 @@ bool complete(const Scatter& scatter, const kit::DeviceLimits& device, ScatterTi
   plan.layout.terms = place(plan.has_rows ? 0 : size_of(scatter.dtype) * plan.entries);
   const int posted = (plan.launch.threads / kit::warp_size) << row_bits;
   plan.layout.slots = place(std::max(2 * plan.entries, posted * bounds_bytes(scatter.dtype)));
-  bytes = round_up(bytes, shared_step);
-  plan.launch.shared_bytes = bytes;
-  return bytes + static_shared_bytes <= device.shared_bytes_per_block;
+  plan.launch.shared_bytes = in_shared_steps(bytes);
+  return std::cmp_less_equal(plan.launch.shared_bytes + static_shared_bytes,
+                             device.shared_bytes_per_block);
 }
 
 }  // namespace
