@@ -4,6 +4,7 @@ project(gridstride VERSION 0.1.0 LANGUAGES CXX
 
 option(GRIDSTRIDE_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(GRIDSTRIDE_PYTHON "Build the Python module" OFF)
+option(GRIDSTRIDE_MANYLINUX "Link the Python module for a portable wheel" OFF)
 option(GRIDSTRIDE_TESTS "Build the tests" OFF)
 option(GRIDSTRIDE_BENCHMARKS "Build the benchmarks" OFF)
 option(GRIDSTRIDE_EXAMPLES "Build the examples" OFF)

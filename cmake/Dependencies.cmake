@@ -13,13 +13,15 @@ if(hwy_FOUND)
 endif()
 
 set(repository https://github.com/google/highway.git)
-execute_process(COMMAND git ls-remote ${repository} HEAD
-                RESULT_VARIABLE unreachable TIMEOUT 30 OUTPUT_QUIET ERROR_QUIET)
-if(unreachable AND NOT FETCHCONTENT_SOURCE_DIR_HIGHWAY)
-  message(FATAL_ERROR "gridstride needs Highway 1.0.3 or later, and could not download it. "
-                      "Install it with: sudo apt-get install libhwy-dev")
+if(NOT FETCHCONTENT_SOURCE_DIR_HIGHWAY)
+  execute_process(COMMAND git ls-remote ${repository} HEAD
+                  RESULT_VARIABLE unreachable TIMEOUT 30 OUTPUT_QUIET ERROR_QUIET)
+  if(unreachable)
+    message(FATAL_ERROR "gridstride needs Highway 1.0.3 or later, and could not download it. "
+                        "Install it with: sudo apt-get install libhwy-dev")
+  endif()
+  message(STATUS "gridstride: Highway is not installed, so it is downloaded")
 endif()
-message(STATUS "gridstride: Highway is not installed, so it is downloaded")
 include(FetchContent)
 foreach(part CONTRIB EXAMPLES TESTS INSTALL)
   set(HWY_ENABLE_${part} OFF CACHE BOOL "" FORCE)

@@ -1,4 +1,4 @@
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(NOT Python_FOUND)
   message(FATAL_ERROR "The Python module needs Python 3.11 or later with its headers: "
                       "sudo apt-get install python3-dev")
@@ -10,7 +10,8 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python module needs nanobind: pip install nanobind")
 endif()
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+# The stable ABI takes effect only where the wheel asks for it, which defines the component above.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   binding/module.cpp binding/operators.cpp binding/values.cpp
   binding/torch/kernel.cpp binding/torch/recording.cpp binding/torch/stable_abi.cpp)
 target_include_directories(_native PRIVATE binding)
@@ -21,6 +22,9 @@ target_link_libraries(_native PRIVATE gridstride gridstride_internals)
 target_compile_definitions(_native PRIVATE GRIDSTRIDE_VERSION="${PROJECT_VERSION}")
 # Hides our copy of the CUDA runtime from the frameworks' copies.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+if(GRIDSTRIDE_MANYLINUX)
+  include(${PROJECT_SOURCE_DIR}/cmake/Manylinux.cmake)
+endif()
 
 if(SKBUILD)
   install(TARGETS _native DESTINATION gridstride COMPONENT python)

@@ -30,8 +30,9 @@ void launch_transform(const Call& call, const TransformPlan& plan, const Functor
     operands.access[k] = plan.access[k];
   }
   const auto launch = [&](auto kernel, std::int64_t blocks, const auto&... arguments) {
-    kit::launch(call.name(), kernel, {.blocks = blocks, .threads = transform_threads},
-                call.stream().handle, functor, operands, arguments...);
+    // nvcc 12.0 to 12.2 garble designated initialisers among the arguments of a dependent call.
+    const kit::LaunchPlan grid{.blocks = blocks, .threads = transform_threads};
+    kit::launch(call.name(), kernel, grid, call.stream().handle, functor, operands, arguments...);
   };
   const auto blocks = [&](int items) {  // at least one, for the edges
     return kit::ceil_div<std::int64_t>(kit::max<std::int64_t>(plan.packs.packs, 1),
