@@ -188,11 +188,12 @@ using FixedSumOf = FixedSum<Factors * format_of(dtype_of<T>).lowest_exponent(),
 using ExactSum = FixedSum<-2176, 2112>;
 
 /// Knuth's TwoSum: a + b = sum + error exactly, when rounding to nearest and if nothing overflows.
+template <class Real>
 struct TwoSum {
-  double sum;
-  double error;
+  Real sum;
+  Real error;
 
-  GRIDSTRIDE_HOST_DEVICE TwoSum(double a, double b)
+  GRIDSTRIDE_HOST_DEVICE TwoSum(Real a, Real b)
       : sum(a + b), error((a - (sum - (sum - a))) + (b - (sum - a))) {}
 };
 

@@ -43,6 +43,25 @@ bool has_context(int device) {
   return driver().get_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
 }
 
+struct Properties {
+  kit::DeviceLimits limits;
+  int float64_cost;
+};
+
+/// Those of the current device. Each thread keeps the last that it has asked for.
+const Properties& properties() {
+  thread_local int known_device = -1;
+  thread_local Properties known{};
+  if (const int device = current_device("limits"); device != known_device) {
+    known.limits = kit::device_limits();
+    check_cuda(cudaDeviceGetAttribute(&known.float64_cost,
+                                      cudaDevAttrSingleToDoublePrecisionPerfRatio, device),
+               "limits");
+    known_device = device;
+  }
+  return known;
+}
+
 struct DeviceQuery {
   int devices = 0;
   cudaError_t status = cudaSuccess;
@@ -108,16 +127,9 @@ void push_range(const char* name) { nvtxRangePushA(name); }
 
 void pop_range() { nvtxRangePop(); }
 
-kit::DeviceLimits limits() {
-  if (pretended_limits) return *pretended_limits;
-  thread_local int known_device = -1;
-  thread_local kit::DeviceLimits known{};
-  if (const int device = current_device("limits"); device != known_device) {
-    known = kit::device_limits();
-    known_device = device;
-  }
-  return known;
-}
+kit::DeviceLimits limits() { return pretended_limits ? *pretended_limits : properties().limits; }
+
+int float64_cost() { return properties().float64_cost; }
 
 void* allocate(std::size_t bytes, std::string_view where) {
   void* memory = nullptr;

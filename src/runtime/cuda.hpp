@@ -45,6 +45,8 @@ inline thread_local std::optional<kit::DeviceLimits> pretended_limits;
 
 // These work on the current device.
 kit::DeviceLimits limits();
+/// How many float32 instructions it runs in the time of one in float64.
+int float64_cost();
 void* allocate(std::size_t bytes, std::string_view where);
 void free(void* memory) noexcept;
 /// Waits for the device first, and is finished when it returns.

@@ -21,6 +21,7 @@ void wait_for_device(int, std::chrono::seconds) {}
 void push_range(const char*) {}
 void pop_range() {}
 kit::DeviceLimits limits() { absent(); }
+int float64_cost() { absent(); }
 void* allocate(std::size_t, std::string_view) { absent(); }
 void free(void*) noexcept {}
 void copy(void*, const void*, std::size_t, std::string_view) { absent(); }
