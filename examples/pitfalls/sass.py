@@ -1,5 +1,6 @@
 """Compiles a CUDA source, runs none of it, and finds the loops in its kernels' machine code."""
 
+import itertools
 import os
 import re
 import shutil
@@ -37,19 +38,20 @@ class Instruction:
 
 
 class Kernel:
-    """The instructions that can be reached from a kernel's entry, so without its padding."""
+    """`instructions` are reached from its entry. `code` also has its functions and its padding."""
 
     def __init__(self, listing: str) -> None:
         lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", listing)
-        code = [Instruction(int(address, 16), text) for address, text in lines]
-        self._next = {
-            one: [
-                other
-                for other in code
-                if other.address == one.target or (one.falls_through and other is following)
-            ]
-            for one, following in zip(code, [*code[1:], None], strict=True)
-        }
+        self.code = code = [Instruction(int(address, 16), text) for address, text in lines]
+        at = {one.address: one for one in code}
+        self._next: dict[Instruction, list[Instruction]] = {one: [] for one in code}
+        for one, following in itertools.pairwise(code):
+            if one.falls_through:
+                self._next[one].append(following)
+        for one in code:
+            if one.target is not None:
+                self._next[one].append(at[one.target])
+        self._spans = [range(one.target, one.address + 1) for one in code if one.target is not None]
         reached = self._after(code[0]) | {code[0]}
         self.instructions = [one for one in code if one in reached]
 
@@ -69,6 +71,12 @@ class Kernel:
         found = (one for one in self.instructions if one.is_global_load)
         return [one for one in found if self.repeats(one) == in_loop]
 
+    def loop_around(self, instruction: Instruction) -> list[Instruction]:
+        """The shortest run of code that holds `instruction` and ends in a branch to its start."""
+        spans = [span for span in self._spans if instruction.address in span]
+        span = min(spans, key=len, default=range(0))
+        return [one for one in self.code if one.address in span]
+
     def shortest_loop(self) -> list[Instruction]:
         loops = (
             [one for one in self.instructions if last.target <= one.address <= last.address]
@@ -84,8 +92,8 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path=f"{home}/bin")
 
 
-def disassemble(source: Path, architecture: str) -> dict[str, Kernel]:
-    """The source's kernels, by their mangled names."""
+def disassemble(source: Path, architecture: str, *options: str) -> dict[str, Kernel]:
+    """The source's kernels, by their mangled names. `options` are for nvcc."""
     nvcc = find_nvcc()
     if nvcc is None:
         raise FileNotFoundError("nvcc is not on the PATH, nor under CUDA_HOME")
@@ -95,7 +103,7 @@ def disassemble(source: Path, architecture: str) -> dict[str, Kernel]:
     environment = os.environ | {"PATH": os.pathsep.join(map(str, folders))}
     flags = ["-std=c++20", f"-arch={architecture}", f"-I{HERE.parents[1] / 'include'}"]
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        subprocess.run([nvcc, *flags, "-cubin", source, "-o", cubin.name], check=True)
+        subprocess.run([nvcc, *flags, *options, "-cubin", source, "-o", cubin.name], check=True)
         listing = subprocess.check_output(
             ["cuobjdump", "-sass", cubin.name], env=environment, text=True
         )

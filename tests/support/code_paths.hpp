@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "exact/first_pass.hpp"
 #include "exact/force_exact.hpp"
 #include "runtime/cuda.hpp"
 
@@ -25,7 +26,7 @@ class PretendedGpu {
 };
 
 /// Calls `check()` with the usual passes, and with the exact pass alone. On a GPU it then plans
-/// both for a small one.
+/// both for a small one, and last takes the first pass that the device would not.
 template <class Check>
 void on_every_code_path(Device device, Check check) {
   using Limits = std::optional<kit::DeviceLimits>;
@@ -37,6 +38,12 @@ void on_every_code_path(Device device, Check check) {
     const detail::ForceExactPass forced(path % 2 == 1);
     check();
   }
+  if (device.is_cpu()) return;
+  SCOPED_TRACE("the other first pass");
+  using detail::FirstPass;
+  const detail::ForceFirstPass other(
+      detail::first_pass() == FirstPass::float32 ? FirstPass::float64 : FirstPass::float32);
+  check();
 }
 
 }  // namespace gridstride::test

@@ -21,6 +21,7 @@
 
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
+#include "ops/reduce/cuda/accumulators.cuh"
 #include "ops/reduce/cuda/axes_tile.cuh"
 #include "runtime/resident_group.cuh"
 #include "runtime/scratch.hpp"
@@ -36,13 +37,13 @@ constexpr int axes_blocks = (sizeof(T) == 8 && Packed == Packing::none) || Facto
 
 /// The global memory through which the blocks that split a tile combine their sums. Integer sums
 /// use only the ticket and `bounds`.
-template <class T, int Factors>
+template <class T, int Factors, class Sum>
 struct SplitWorkspace {
   using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
 
   GroupTicket ticket;
   /// The fast pass's bounds, `splits` for each output.
-  GuardedBoundsOf<T>* bounds;
+  Sum* bounds;
   /// For each output: the exact pass's sum, and whether it is needed.
   Total* totals;
   bool* undecided;
@@ -61,9 +62,10 @@ __device__ void for_group_share(const ResidentGroup& group, std::int64_t count, 
 /// Combines the bounds that the blocks wrote to the workspace, stores the results, and marks the
 /// undecided ones. Every thread of the grid must call it. Returns whether this block must take part
 /// in an exact pass.
-template <class T, int Factors>
+template <class T, int Factors, class Sum>
 __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
-                               SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
+                               SplitWorkspace<T, Factors, Sum> workspace,
+                               const ResidentGroup& group) {
   const AxesPlan& plan = problem.plan;
   const std::int64_t outputs = plan.outputs.count();
   if (blockIdx.x == 0 && threadIdx.x == 0) *workspace.any_undecided = 0;
@@ -76,19 +78,19 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
       kit::ceil_div<std::int64_t>(outputs * threads_per_output, kit::warp_size);
   for_group_share(group, warps * kit::warp_size, [&](std::int64_t thread) {
     const std::int64_t output = kit::min(thread >> group_bits, outputs - 1);
-    GuardedBoundsOf<T> sum[1] = {};
+    Sum sum[1] = {};
     constexpr int items = 4;  // loads in flight; more would take registers from the fast pass
-    const GuardedBoundsOf<T>* const own = workspace.bounds + output * plan.splits();
+    const Sum* const own = workspace.bounds + output * plan.splits();
     for (int split = static_cast<int>(thread) & (threads_per_output - 1); split < plan.splits();
          split += items * threads_per_output) {
-      GuardedBoundsOf<T> loaded[items] = {};
+      Sum loaded[items] = {};
 #pragma unroll
       for (int item = 0; item < items; ++item) {
         if (split + item * threads_per_output < plan.splits())
           loaded[item] = own[split + item * threads_per_output];
       }
 #pragma unroll
-      for (const GuardedBoundsOf<T>& bounds : loaded) sum[0] = sum[0] + bounds;
+      for (const Sum& bounds : loaded) sum[0] = sum[0] + bounds;
     }
     add_across(sum, threads_per_output - 1);
     if (thread != output << group_bits) return;
@@ -110,9 +112,10 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
 
 /// Rounds and stores the exact totals of the undecided outputs. Every thread of the group must call
 /// it, after its block has added to the totals.
-template <class T, int Factors>
+template <class T, int Factors, class Sum>
 __device__ void round_totals(const AxesProblem<T, Factors>& problem,
-                             SplitWorkspace<T, Factors> workspace, const ResidentGroup& group) {
+                             SplitWorkspace<T, Factors, Sum> workspace,
+                             const ResidentGroup& group) {
   __syncwarp();
   group.sync();
   for_group_share(group, problem.plan.outputs.count(), [&](std::int64_t output) {
@@ -137,14 +140,14 @@ struct BlockWork {
 
 /// Rounds and stores this thread's results, and marks the undecided ones. Returns whether there are
 /// any.
-template <Packing Packed, class T, int Factors>
+template <Packing Packed, class T, int Factors, class Sum>
 __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int64_t first_output,
-                               ThreadSums<Packed, T> own, bool* undecided) {
+                               ThreadSums<Packed, T, Sum> own, bool* undecided) {
   using Result = std::conditional_t<kit::is_float<T>, T, std::int64_t>;
   const AxesPlan& plan = problem.plan;
   const auto output = [&](int i) { return first_output + own.place(plan, i); };
   bool any_undecided = false;
-  const auto decide = [&](int i, const GuardedBoundsOf<T>& sum, const Rounding& rounding) {
+  const auto decide = [&](int i, const Sum& sum, const Rounding& rounding) {
     const Verdict verdict = sum.verdict(rounding);
     any_undecided |= undecided[own.place(plan, i)] = !verdict.decided || problem.force_exact;
     return verdict.bits;
@@ -179,20 +182,20 @@ __device__ bool decide_results(const AxesProblem<T, Factors>& problem, std::int6
 }
 
 /// One block for each tile and split. The top of this file describes the algorithm.
-template <Packing Packed, class T, int Factors>
+template <Packing Packed, class T, int Factors, class Sum>
 __global__ void __launch_bounds__(axes_threads, axes_blocks<Packed, T, Factors>)
     axes_kernel(const __grid_constant__ AxesProblem<T, Factors> problem,
-                SplitWorkspace<T, Factors> workspace) {
+                SplitWorkspace<T, Factors, Sum> workspace) {
   const AxesPlan& plan = problem.plan;
   const bool is_split = plan.splits() > 1;
   const ResidentGroup group(workspace.ticket);
 
   // 1. Fast pass: bound this block's share of each sum of its tile.
   const BlockWork fast(plan, problem.first_tile, blockIdx.x);
-  const ThreadSums<Packed, T> own = bound_tile<Packed>(problem, fast.tile, fast.share);
+  const ThreadSums<Packed, T, Sum> own = bound_tile<Packed, Sum>(problem, fast.tile, fast.share);
 
   // 2. Store the results that the bounds decide. Splits first combine their bounds.
-  __shared__ bool undecided[axes_threads * ThreadSums<Packed, T>::count];
+  __shared__ bool undecided[axes_threads * ThreadSums<Packed, T, Sum>::count];
   [[maybe_unused]] bool any_undecided = false;
   if (is_split) {
     // Computed again, because keeping `fast` alive would cost registers throughout the fast pass.
@@ -227,9 +230,9 @@ __global__ void __launch_bounds__(axes_threads, axes_blocks<Packed, T, Factors>)
   }
 }
 
-template <Packing Packed, class T, int Factors>
+template <Packing Packed, class T, int Factors, class Sum>
 void launch_axes(const Call& call, const AxisReduction& reduction) {
-  const auto kernel = axes_kernel<Packed, T, Factors>;
+  const auto kernel = axes_kernel<Packed, T, Factors, Sum>;
   const kit::KernelTraits traits = kit::kernel_traits(kernel, axes_threads);
   const std::int64_t resident =
       std::int64_t{cuda::limits().multiprocessors} * traits.blocks_per_multiprocessor;
@@ -240,7 +243,7 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
   for (int k = 0; k < Factors; ++k)
     problem.data[k] = reinterpret_cast<const T*>(reduction.terms.data[k]);
 
-  SplitWorkspace<T, Factors> workspace{};
+  SplitWorkspace<T, Factors, Sum> workspace{};
   const int splits = problem.plan.splits();
   const std::int64_t outputs = problem.plan.outputs.count();
   if (splits > 1) workspace.ticket.slot = stream_slot(call);
@@ -260,12 +263,12 @@ void launch_axes(const Call& call, const AxisReduction& reduction) {
   }
 }
 
-template <class T, int Factors>
+template <class T, int Factors, class Sum>
 void choose_kernel(const Call& call, const AxisReduction& reduction) {
   switch (choose_packing(reduction)) {
-    case Packing::terms: return launch_axes<Packing::terms, T, Factors>(call, reduction);
-    case Packing::outputs: return launch_axes<Packing::outputs, T, Factors>(call, reduction);
-    case Packing::none: return launch_axes<Packing::none, T, Factors>(call, reduction);
+    case Packing::terms: return launch_axes<Packing::terms, T, Factors, Sum>(call, reduction);
+    case Packing::outputs: return launch_axes<Packing::outputs, T, Factors, Sum>(call, reduction);
+    case Packing::none: return launch_axes<Packing::none, T, Factors, Sum>(call, reduction);
   }
 }
 
@@ -273,11 +276,13 @@ void choose_kernel(const Call& call, const AxisReduction& reduction) {
 
 void reduce_axes_cuda(const Call& call, const AxisReduction& reduction) {
   dispatch(reduction.dtype, [&]<class T>(T) {
-    if (reduction.terms.operands == 1) {
-      choose_kernel<T, 1>(call, reduction);
-    } else {
-      choose_kernel<T, 2>(call, reduction);
-    }
+    with_accumulator<T>(reduction.rounding, [&]<class Sum>(Sum) {
+      if (reduction.terms.operands == 1) {
+        choose_kernel<T, 1, Sum>(call, reduction);
+      } else {
+        choose_kernel<T, 2, Sum>(call, reduction);
+      }
+    });
   });
 }
 

@@ -1,45 +1,28 @@
 // One block's work on one tile of sums along axes: the fast pass, and the exact pass.
 #pragma once
 
-#include <cooperative_groups.h>
-
 #include <cstdint>
 
 #include "exact/cuda/fixed_sum.cuh"
 #include "exact/cuda/float64_sums.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/reduce/cuda/axes_plan.hpp"
+#include "traverse/lanes.cuh"
 #include "traverse/opaque.cuh"
 
 namespace gridstride::detail {
-
-template <class Warp, class Value>
-__device__ Value shuffled_xor(const Warp& warp, const Value& value, unsigned mask) {
-  return warp.shfl_xor(value, mask);
-}
-
-/// A cascade is too large for one shuffle.
-template <class Warp, int Factors>
-__device__ CascadedSum<Factors> shuffled_xor(const Warp& warp, CascadedSum<Factors> sum,
-                                             unsigned mask) {
-#pragma unroll
-  for (double& part : sum.parts) part = warp.shfl_xor(part, mask);
-  sum.slack = warp.shfl_xor(sum.slack, mask);
-  return sum;
-}
 
 /// Adds up the values of the threads whose indices differ only in the bits of `mask`. Every thread
 /// of the block must call it, or of the warp if the mask lies within one. Each of those threads
 /// gets the total, though in its own order of additions.
 template <class Value, int Count>
 __device__ void add_across(Value (&values)[Count], unsigned mask) {
-  namespace cg = cooperative_groups;
-  const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
   // Within a warp, by shuffles.
 #pragma unroll 1
   for (unsigned bits = mask % kit::warp_size; bits != 0; bits &= bits - 1) {
 #pragma unroll
-    for (Value& value : values) value = value + shuffled_xor(warp, value, bits & (0 - bits));
+    for (Value& value : values)
+      value = value + shuffle_xor(value, static_cast<int>(bits & (0 - bits)));
   }
   // Across warps, through shared memory.
   const unsigned warps = mask - mask % kit::warp_size;
@@ -122,10 +105,10 @@ struct TermShare {
 };
 
 /// This thread's outputs in one tile, and their bounds.
-template <Packing Packed, class T>
+template <Packing Packed, class T, class Sum>
 struct ThreadSums {
   static constexpr int count = thread_shape(Packed, sizeof(T), 1).outputs;
-  GuardedBoundsOf<T> sums[count] = {};
+  Sum sums[count] = {};
 
   /// The position in the tile of this thread's output `i`.
   __device__ static int place(const AxesPlan& plan, int i) {
@@ -203,15 +186,15 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& curso
 
 /// The fast pass over the block's share of the terms. Every thread of the block must call it. The
 /// result is valid in the threads for which `share.is_leader()`.
-template <Packing Packed, class T, int Factors>
-__device__ ThreadSums<Packed, T> bound_tile(const AxesProblem<T, Factors>& problem,
-                                            std::int64_t tile, const TermShare& share) {
+template <Packing Packed, class Sum, class T, int Factors>
+__device__ ThreadSums<Packed, T, Sum> bound_tile(const AxesProblem<T, Factors>& problem,
+                                                 std::int64_t tile, const TermShare& share) {
   constexpr ThreadShape shape = thread_shape(Packed, sizeof(T), Factors);
   constexpr int addresses = Packed == Packing::none ? shape.outputs : 1;
   constexpr int width = shape.outputs / addresses * shape.terms_per_load;
   constexpr int size = sizeof(T);
   const AxesPlan& plan = problem.plan;
-  ThreadSums<Packed, T> own;
+  ThreadSums<Packed, T, Sum> own;
   const std::int64_t first_output = tile * plan.tile_outputs();
 
   // 1. Point the cursors at the first term of each output.

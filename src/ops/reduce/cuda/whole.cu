@@ -7,6 +7,7 @@
 #include "exact/cuda/float64_sums.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/reduce.cuh"
+#include "ops/reduce/cuda/accumulators.cuh"
 #include "ops/reduce/cuda/sources.cuh"
 #include "ops/reduce/problem.hpp"
 #include "runtime/faults.hpp"
@@ -280,7 +281,8 @@ void choose_accumulator(const Call& call, const Reduction& reduction, const Sour
   } else if (sizeof(T) == 8 || reduction.rounding.dtype == DType::float64) {
     launch_reduction<GuardedSum>(call, reduction, source);
   } else if constexpr (sizeof(T) < 8) {
-    launch_reduction<DirectedSum>(call, reduction, source);
+    with_accumulator<T>(reduction.rounding,
+                        [&]<class Sum>(Sum) { launch_reduction<Sum>(call, reduction, source); });
   }
 }
 

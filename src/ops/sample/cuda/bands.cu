@@ -113,7 +113,7 @@ __device__ void clear_run(T* start, int count) {
 
 /// Gathers the touched pixels whose bits are set, with a warp for each channel of each. It is rare,
 /// so it is not inlined. The whole block must call it.
-template <class T>
+template <class Sum, class T>
 __device__ __noinline__ void gather_marked(BandTerms<T> terms, const std::uint16_t* touched,
                                            int count, const unsigned* marks) {
   __shared__ WeightedRow<kit::Wide<T>, int> slots[most_band_threads / kit::warp_size]
@@ -127,15 +127,15 @@ __device__ __noinline__ void gather_marked(BandTerms<T> terms, const std::uint16
         if (turn++ % (block_threads() / kit::warp_size) != warp_of_block()) continue;
         auto list = terms.open(pixel);
         const ChannelGroup<int> group(channel, 1, operands.channels);
-        const auto sum = bound_by_warp<1, band_queue_terms>(operands, list, 0, list.size, group, 1,
-                                                            slots[warp_of_block()]);
+        const auto sum = bound_by_warp<Sum, 1, band_queue_terms>(operands, list, 0, list.size,
+                                                                 group, 1, slots[warp_of_block()]);
         store_by_warp(terms, operands, pixel, list.offset, group, sum);
       }
     }
   }
 }
 
-template <class T, int Loads>
+template <class T, class Sum, int Loads>
 __global__ void __launch_bounds__(most_band_threads, band_blocks<T, Loads>)
     band_kernel(const __grid_constant__ BandArguments<T> args) {
   extern __shared__ __align__(16) unsigned char shared[];
@@ -220,7 +220,7 @@ __global__ void __launch_bounds__(most_band_threads, band_blocks<T, Loads>)
       is_left = list.size > band_heavy_terms;
 #pragma unroll 1
       for (int group = 0; !is_left && group * Loads < operands.channels; ++group)
-        is_left = !gather_by_lane<Columns<T, int, Loads>>(operands, list, group);
+        is_left = !gather_by_lane<Columns<T, int, Loads>, Sum>(operands, list, group);
     }
     const unsigned left = __ballot_sync(all_lanes, is_left);
     if (lane_of_warp() == 0) bits[first / kit::warp_size] = left;
@@ -228,7 +228,7 @@ __global__ void __launch_bounds__(most_band_threads, band_blocks<T, Loads>)
   }
 
   // 5. Gather the marked pixels with whole warps.
-  if (__syncthreads_or(has_marks) != 0) gather_marked(terms, touched, count, bits);
+  if (__syncthreads_or(has_marks) != 0) gather_marked<HeavySum<Sum>>(terms, touched, count, bits);
 }
 
 BandLayout lay_out_band(int points, int record_bytes, int cells) {
@@ -267,10 +267,10 @@ void gather_in_bands(const Call& call, const TransposedGridSampling& problem,
                                (plan.rows + 1) * width),
         .steps = {step_of<int>(destination, 3), step_of<int>(destination, 2),
                   step_of<int>(destination, 0)}};
-    auto kernel = band_kernel<T, 1>;
-    if constexpr (sizeof(T) < 8) {
-      if (shape[1] > 2) kernel = band_kernel<T, single_loads>;
-    }
+    const auto kernel = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
+      constexpr int most_loads = sizeof(T) < 8 ? single_loads : 1;
+      return shape[1] > 2 ? band_kernel<T, Sum, most_loads> : band_kernel<T, Sum, 1>;
+    });
     kit::launch(call.name(), kernel,
                 {.blocks = shape[0] * bands,
                  .threads = plan.threads,

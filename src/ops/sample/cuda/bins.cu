@@ -232,8 +232,11 @@ void gather_from_table(const Call& call,
       call.name(), table_kernel<kit::Wide<T>>,
       {.blocks = kit::ceil_div(lines * tabled_slots, gather_threads), .threads = gather_threads},
       call.stream().handle, table);
-  kit::launch(call.name(), gather_kernel<Columns<T, int, single_loads>, false, Table>, launch,
-              call.stream().handle, GatherArguments<Table, T, int>{args, table});
+  const auto kernel = with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) {
+    return gather_kernel<Columns<T, int, single_loads>, Sum, false, Table>;
+  });
+  kit::launch(call.name(), kernel, launch, call.stream().handle,
+              GatherArguments<Table, T, int>{args, table});
 }
 
 }  // namespace

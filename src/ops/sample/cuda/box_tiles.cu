@@ -73,19 +73,21 @@ struct TileArguments {
   Line<kit::Wide<T>>* lines = nullptr;
   Reach* reaches = nullptr;
   Summed* summed = nullptr;
-  HeavySumOf<T>* sums = nullptr;
+  void* sums = nullptr;
 
   __device__ int offset_of(const PatchAxis& across, const PatchAxis& down) const {
     return across.box * source_steps[2] + across.first * source_steps[0] +
            down.first * source_steps[1];
   }
 
-  __device__ HeavySumOf<T>* sums_of(int patch, int channel) const {
-    return sums + (patch * operands.channels + channel) * patches.plan.summed_pixels;
+  template <class Sum>
+  __device__ Sum* sums_of(int patch, int channel) const {
+    return static_cast<Sum*>(sums) +
+           (patch * operands.channels + channel) * patches.plan.summed_pixels;
   }
 };
 
-template <class T>
+template <class T, class Sum>
 __global__ void __launch_bounds__(patch_threads, 8)
     patch_kernel(const __grid_constant__ TileArguments<T> args,
                  const __grid_constant__ FaultReporter faults) {
@@ -158,10 +160,10 @@ __global__ void __launch_bounds__(patch_threads, 8)
 #pragma unroll 1
     for (int pixel = static_cast<int>(threadIdx.x); pixel < width * height;
          pixel += patch_threads) {
-      HeavySumOf<T> sum[1] = {};
+      Sum sum[1] = {};
       add_from_tables<2, T>(tables, {gradients[0], 0, {1, side + 1}}, pixel % width, pixel / width,
                             {tables[1].bins[pixel / width]}, sum);
-      args.sums_of(patch, channel)[pixel] = sum[0];
+      args.template sums_of<Sum>(patch, channel)[pixel] = sum[0];
     }
   }
 }
@@ -223,13 +225,13 @@ struct StagedPatch {
 };
 
 /// Adds a small patch's sums to those of the pixels from (x, y) down.
-template <class T>
+template <class T, class Sum>
 __device__ void add_summed(const TileArguments<T>& args, int patch, int channel, int x, int y,
-                           HeavySumOf<T> (&sums)[thread_rows]) {
+                           Sum (&sums)[thread_rows]) {
   const auto [left, top, width, height] = args.summed[patch];
   if (x < left || x >= left + width || y + thread_rows <= top || y >= top + height) return;
-  const HeavySumOf<T>* const column = args.sums_of(patch, channel) + (x - left);
-  HeavySumOf<T> found[thread_rows];
+  const Sum* const column = args.template sums_of<Sum>(patch, channel) + (x - left);
+  Sum found[thread_rows];
 #pragma unroll
   for (int j = 0; j < thread_rows; ++j)
     found[j] = column[kit::min(kit::max(y + j - top, 0), height - 1) * width];
@@ -272,7 +274,7 @@ __device__ __noinline__ T sum_exactly(const TileArguments<T>& args, Tile<T> tile
   return rounded<T>(sum.take_leading());
 }
 
-template <class T>
+template <class T, class Sum>
 __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 2 : 3)
     tile_kernel(const __grid_constant__ TileArguments<T> args) {
   constexpr int tested_together = tested_patches * tile_threads;
@@ -296,7 +298,7 @@ __global__ void __launch_bounds__(tile_threads, sizeof(T) == 8 ? 2 : 3)
   const int x = tile.origin[0] + lane;
   const int top = tile.origin[1] + warp * thread_rows;
 
-  HeavySumOf<T> sums[thread_rows] = {};
+  Sum sums[thread_rows] = {};
   bool needs_exact_pass = operands.force_exact;
   for (int tested = 0; tested < plan.patches;) {
     // 1. List the patches that reach the tile, for as long as there is sure to be room.
@@ -384,7 +386,6 @@ void gather_in_tiles(const Call& call, const BinSampling& problem, const BoxTile
   const std::int64_t channels = source.shape()[1];
   dispatch_float(source.dtype(), [&]<class T>(T) {
     static_assert(sizeof(Line<kit::Wide<T>>) + sizeof(Reach) + sizeof(Summed) <= tiled_line_bytes);
-    static_assert(sizeof(HeavySumOf<T>) == heavy_bounds_bytes(sizeof(T)));
     TileArguments<T> args{
         .patches = {boxes, plan},
         .operands = {source, destination, problem.force_exact},
@@ -392,15 +393,20 @@ void gather_in_tiles(const Call& call, const BinSampling& problem, const BoxTile
         .source_steps = {step_of<int>(source, 3), step_of<int>(source, 2), step_of<int>(source, 0)},
         .destination_steps = {step_of<int>(destination, 3), step_of<int>(destination, 2),
                               step_of<int>(destination, 0)}};
+    const auto [first_kernel, second_kernel] = with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) {
+      return std::pair(&patch_kernel<T, HeavySum<Sum>>, &tile_kernel<T, HeavySum<Sum>>);
+    });
+    HeavySum<BoundsOf<T>>* sums = nullptr;
     const Scratch scratch(call, [&](ScratchLayout& layout) {
       layout.place(args.lines, boxes.count * (boxes.bins[0] + boxes.bins[1]));
       layout.place(args.reaches, plan.patches);
       layout.place(args.summed, plan.patches);
-      layout.place(args.sums, plan.patches * channels * plan.summed_pixels);
+      layout.place(sums, plan.patches * channels * plan.summed_pixels);
     });
-    kit::launch(call.name(), patch_kernel<T>, {.blocks = plan.patches, .threads = patch_threads},
+    args.sums = sums;
+    kit::launch(call.name(), first_kernel, {.blocks = plan.patches, .threads = patch_threads},
                 call.stream().handle, args, fault_reporter(call, bad_batch_index));
-    kit::launch(call.name(), tile_kernel<T>,
+    kit::launch(call.name(), second_kernel,
                 {.blocks = plan.tiles * channels, .threads = tile_threads}, call.stream().handle,
                 args);
   });

@@ -60,7 +60,7 @@ struct GatherArguments : GatherSetup<T, Index> {
 
 /// The fast pass over a team's row, in the groups of channels [first_group, end_group). The whole
 /// warp must call it. Returns whether this lane has decided all its results.
-template <class Own, class Arguments, class List, class Index>
+template <class Own, class Sum, class Arguments, class List, class Index>
 __device__ bool gather_by_team(const Arguments& args, List& list, bool has_row, int team, int lane,
                                Index first_group, Index end_group) {
   using T = typename Own::T;
@@ -86,7 +86,7 @@ __device__ bool gather_by_team(const Arguments& args, List& list, bool has_row, 
         }
       }
     };
-    BoundsOf<T> sums[Own::count] = {};
+    Sum sums[Own::count] = {};
     Index begin = 0;
     for (bool is_first = true, has_more = true; has_more; is_first = false) {
       if (!is_kept)
@@ -103,11 +103,11 @@ __device__ bool gather_by_team(const Arguments& args, List& list, bool has_row, 
 /// The fast pass over one group of a row's channels, by a team whose lanes take turns along the
 /// list. Their number is a power of two. The whole warp must call it. Returns whether this lane has
 /// decided all its results.
-template <class Own, class List, class Index>
+template <class Own, class Sum, class List, class Index>
 __device__ bool gather_along_list(const Operands<typename Own::T, Index>& operands, List& list,
                                   bool has_row, int lanes, int lane, Index group) {
   const Own columns(operands.channels, group, 1, 0);
-  BoundsOf<typename Own::T> sums[Own::count] = {};
+  Sum sums[Own::count] = {};
   add_terms(operands, columns, sums, Index{lane}, Index{lanes}, has_row ? list.size : 0,
             [&](Index at) { return list.term(at); });
 #pragma unroll 1
@@ -125,7 +125,7 @@ __device__ void report_fault(const List& list) {
 
 /// With `Queued`, the lanes of a team share out the channels, and pass terms through a queue.
 /// Without, they share out the list if `Terms::shares_lists`, and otherwise a team is one lane.
-template <class Own, bool Queued, class Terms>
+template <class Own, class Sum, bool Queued, class Terms>
 __global__ void __launch_bounds__(gather_threads, gather_blocks<Own, Terms>()) gather_kernel(
     const __grid_constant__ GatherArguments<Terms, typename Own::T, typename Own::Index> args) {
   using Index = typename Own::Index;
@@ -157,21 +157,22 @@ __global__ void __launch_bounds__(gather_threads, gather_blocks<Own, Terms>()) g
   const Index first_group = static_cast<Index>(part) * args.groups_per_block;
   const Index end_group = kit::min<Index>(first_group + args.groups_per_block, args.groups);
   if constexpr (Queued) {
-    is_left |= !gather_by_team<Own>(args, list, has_row, team, lane, first_group, end_group);
+    is_left |= !gather_by_team<Own, Sum>(args, list, has_row, team, lane, first_group, end_group);
   } else if constexpr (Terms::shares_lists) {
 #pragma unroll 1
     for (Index group = first_group; group < end_group; ++group)
-      is_left |= !gather_along_list<Own>(args.operands, list, has_row, args.lanes, lane, group);
+      is_left |=
+          !gather_along_list<Own, Sum>(args.operands, list, has_row, args.lanes, lane, group);
   } else if (has_row) {
 #pragma unroll 1
     for (Index group = first_group; group < end_group; ++group)
-      is_left |= !gather_by_lane<Own>(args.operands, list, group);
+      is_left |= !gather_by_lane<Own, Sum>(args.operands, list, group);
   }
   if (is_left) args.heavy.mark(row);
   report_fault(list);
 }
 
-template <class Terms, class T, class Index>
+template <class Sum, class Terms, class T, class Index>
 __global__ void __launch_bounds__(gather_threads, heavy_blocks)
     heavy_kernel(const __grid_constant__ GatherArguments<Terms, T, Index> args) {
   __shared__ WeightedRow<kit::Wide<T>, Index> slots[gather_warps][queue_terms];
@@ -189,7 +190,7 @@ __global__ void __launch_bounds__(gather_threads, heavy_blocks)
     const Index length =
         piece.count == 1 ? list.size : kit::ceil_div<Index>(list.size, piece.count);
     const Index begin = (piece.place - piece.first_place) * length;
-    HeavySumOf<T> sum = bound_by_warp<single_loads, queue_terms>(
+    Sum sum = bound_by_warp<Sum, single_loads, queue_terms>(
         args.operands, list, begin, kit::min(begin + length, list.size), group, args.lanes,
         slots[warp_of_block()]);
     report_fault(list);
@@ -197,37 +198,39 @@ __global__ void __launch_bounds__(gather_threads, heavy_blocks)
     // 2. The last piece to arrive joins the bounds of all, and stores the results.
     if (piece.count > 1) {
       if (!args.heavy.arrive(piece, group, channels, sum)) continue;
-      sum = join_pieces(args.heavy.bounds + (piece.first_place * channels + group.first),
-                        piece.count, channels, group.count);
+      sum = join_pieces(
+          static_cast<Sum*>(args.heavy.bounds) + (piece.first_place * channels + group.first),
+          piece.count, channels, group.count);
     }
     store_by_warp(args.terms, args.operands, piece.row, list.offset, group, sum);
   }
 }
 
 /// Only narrow indices have kernels that load packs, or that have no queue.
-template <class Terms, class T, class Index>
+template <class Sum, class Terms, class T, class Index>
 auto choose_gather_kernel(const GatherPlan& plan, std::int64_t channels) {
   if constexpr (sizeof(Index) == 4 && Terms::shares_lists) {
     using Single = Columns<T, Index, 1, 1, sizeof(T) == 8 ? 8 : 4>;
-    if (plan.shares_lists && channels == 1) return gather_kernel<Single, false, Terms>;
-    if (plan.shares_lists) return gather_kernel<Columns<T, Index, single_loads>, false, Terms>;
+    if (plan.shares_lists && channels == 1) return gather_kernel<Single, Sum, false, Terms>;
+    if (plan.shares_lists) return gather_kernel<Columns<T, Index, single_loads>, Sum, false, Terms>;
   }
   if constexpr (sizeof(Index) == 4) {
     using Packs = Columns<T, Index, packed_loads(sizeof(T)), kit::Pack<T>::width>;
-    if (plan.loads_packs) return gather_kernel<Packs, true, Terms>;
+    if (plan.loads_packs) return gather_kernel<Packs, Sum, true, Terms>;
   }
   if constexpr (sizeof(T) < 8 && Terms::may_warp) {
     if (plan.reads_many_planes)
-      return gather_kernel<Columns<T, Index, planar_loads, 1, 3>, false, Terms>;
+      return gather_kernel<Columns<T, Index, planar_loads, 1, 3>, Sum, false, Terms>;
   }
   if constexpr (sizeof(Index) == 4 && Terms::suits_single_lanes) {
-    if (channels == 1) return gather_kernel<Columns<T, Index, 1, 1, 2>, false, Terms>;
+    if (channels == 1) return gather_kernel<Columns<T, Index, 1, 1, 2>, Sum, false, Terms>;
   }
   if constexpr (sizeof(Index) == 4 && sizeof(T) < 8 && Terms::suits_single_lanes) {
-    if (channels == 3) return gather_kernel<Columns<T, Index, 3, 1, 2>, false, Terms>;
-    if (plan.light.lanes == 1) return gather_kernel<Columns<T, Index, single_loads>, false, Terms>;
+    if (channels == 3) return gather_kernel<Columns<T, Index, 3, 1, 2>, Sum, false, Terms>;
+    if (plan.light.lanes == 1)
+      return gather_kernel<Columns<T, Index, single_loads>, Sum, false, Terms>;
   }
-  return gather_kernel<Columns<T, Index, single_loads>, true, Terms>;
+  return gather_kernel<Columns<T, Index, single_loads>, Sum, true, Terms>;
 }
 
 struct NoOwnKernel {
@@ -252,14 +255,19 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
     return static_cast<Index>(std::min<std::int64_t>(limit, std::numeric_limits<Index>::max()));
   };
 
-  // 1. Lay out the scratch memory.
+  // 1. Choose the kernels, and lay out the scratch memory.
   auto terms = make_terms(copies ? copy_at(nullptr).strides() : source.strides());
   using Terms = decltype(terms);
+  const auto [light_kernel, rest_kernel] = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
+    return std::pair(choose_gather_kernel<Sum, Terms, T, Index>(plan, slice_channels),
+                     &heavy_kernel<HeavySum<Sum>, Terms, T, Index>);
+  });
   using Unsigned = std::make_unsigned_t<Index>;
   HeavyRows<T, Index> heavy{
       .places = plan.most_pieces,
       .piece_terms = narrowed(plan.piece_terms),
       .words = kit::Divisor<Unsigned>(static_cast<Unsigned>(plan.mark_words))};
+  HeavySum<BoundsOf<T>>* piece_bounds = nullptr;
   T* copy = nullptr;
   // What must start at zero comes first, so that one call clears it all.
   const std::int64_t mark_counters = 1 + kit::ceil_div<std::int64_t>(plan.mark_words, 2);
@@ -270,10 +278,11 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
     counter_bytes = layout.bytes();
     terms.place(call, layout);
     layout.place(heavy.pieces, plan.most_pieces);
-    layout.place(heavy.bounds, plan.most_pieces * slice_channels);
+    layout.place(piece_bounds, plan.most_pieces * slice_channels);
     layout.place(heavy.arrivals, plan.most_pieces * plan.heavy.groups);
     layout.place(copy, copies ? rows_of(source) * slice_channels : 0);
   });
+  heavy.bounds = piece_bounds;
   heavy.marks = reinterpret_cast<unsigned*>(heavy.asked + 1);
 
   // 2. Group the terms once, and gather each slice of the channels.
@@ -306,14 +315,12 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
         kit::ceil_div<Index>(args.operands.channels, single_loads * plan.heavy.lanes);
     if (first > 0) cuda::clear(heavy.asked, mark_counters * sizeof(*heavy.asked), call);
     const kit::LaunchPlan launch{.blocks = tiling.blocks() * parts, .threads = gather_threads};
-    if (!launch_own(args, launch)) {
-      kit::launch(call.name(), choose_gather_kernel<Terms, T, Index>(plan, slice_channels), launch,
-                  call.stream().handle, args);
-    }
+    if (!launch_own(args, launch))
+      kit::launch(call.name(), light_kernel, launch, call.stream().handle, args);
     args.lanes = plan.heavy.lanes;
     const int blocks = cuda::limits().multiprocessors * heavy_blocks * plan.heavy_waves;
-    kit::launch(call.name(), heavy_kernel<Terms, T, Index>,
-                {.blocks = blocks, .threads = gather_threads}, call.stream().handle, args);
+    kit::launch(call.name(), rest_kernel, {.blocks = blocks, .threads = gather_threads},
+                call.stream().handle, args);
   }
 }
 
@@ -322,7 +329,6 @@ template <class Visit>
 void with_gather_plan(const ConstView& source, const View& destination, const TermCounts& counts,
                       bool is_narrow, Visit visit) {
   dispatch_float(source.dtype(), [&]<class T>(T) {
-    static_assert(sizeof(HeavySumOf<T>) == heavy_bounds_bytes(sizeof(T)));
     const GatherPlan plan = plan_gather(source, destination, counts, is_narrow, cuda::limits());
     plan.is_narrow ? visit(plan, T{}, std::int32_t{}) : visit(plan, T{}, std::int64_t{});
   });

@@ -27,8 +27,16 @@ struct ProductSum {
   }
 };
 
-template <class T>
-using HeavySumOf = std::conditional_t<sizeof(T) == 8, GuardedSum, ProductSum>;
+/// The accumulator for the rows that one of type `Sum` leaves.
+template <class Sum>
+using HeavySum = std::conditional_t<
+    std::is_same_v<Sum, CompensatedSum>, GuardedSum,
+    std::conditional_t<std::is_same_v<Sum, DirectedSum>, ProductSum, Float32Sum<2>>>;
+
+// Scratch memory is laid out for the float64 pass, and serves both.
+static_assert(sizeof(GuardedSum) == heavy_bounds_bytes(8));
+static_assert(sizeof(ProductSum) == heavy_bounds_bytes(4));
+static_assert(sizeof(Float32Sum<2>) <= sizeof(ProductSum));
 
 /// The exact pass of a warp, for one channel of a row. The whole warp must call it.
 template <class Terms, class T, class Index>
@@ -64,17 +72,17 @@ struct ChannelGroup {
 /// Bounds the sums of a list's entries [begin, end). Lane i gets that of the group's channel i. The
 /// whole warp must call it. `slots` has room for `Capacity` terms. A team has `lanes` lanes, and
 /// there must be a team for each of a lane's `Loads` channels.
-template <int Loads, int Capacity, class List, class T, class Index>
-__device__ HeavySumOf<T> bound_by_warp(const Operands<T, Index>& operands, List& list, Index begin,
-                                       Index end, const ChannelGroup<Index>& group, int lanes,
-                                       WeightedRow<kit::Wide<T>, Index>* slots) {
+template <class Sum, int Loads, int Capacity, class List, class T, class Index>
+__device__ Sum bound_by_warp(const Operands<T, Index>& operands, List& list, Index begin, Index end,
+                             const ChannelGroup<Index>& group, int lanes,
+                             WeightedRow<kit::Wide<T>, Index>* slots) {
   const int teams = kit::warp_size / lanes;
   const int team = lane_of_warp() / lanes;
   const int lane = lane_of_warp() - team * lanes;
   const bool has_one_load = Loads == 1 || operands.channels == 1;
 
   // 1. All lanes find terms, and the teams take turns to add them.
-  HeavySumOf<T> sums[Loads] = {};
+  Sum sums[Loads] = {};
   const Queue<kit::Wide<T>, Index> queue{slots, 1, Capacity};
   const T* const line = operands.source + group.first * operands.source_step;
   const auto fetch_early = [&](const auto& row) {
@@ -83,12 +91,12 @@ __device__ HeavySumOf<T> bound_by_warp(const Operands<T, Index>& operands, List&
   while (begin < end) {
     const int count = queue.template fill<kit::min(Capacity / kit::warp_size, 4)>(
         list, begin, end, kit::warp_size, lane_of_warp(), fetch_early);
-    const auto add_to = [&]<int Count>(HeavySumOf<T>(&own)[Count]) {
+    const auto add_to = [&]<int Count>(Sum(&own)[Count]) {
       const Columns<T, Index, Count, 1, 8> columns(operands.channels, group.number, lanes, lane);
       add_terms(operands, columns, own, team, teams, team < teams ? count : 0, queue);
     };
     if (has_one_load) {
-      HeavySumOf<T> only[1] = {sums[0]};
+      Sum only[1] = {sums[0]};
       add_to(only);
       sums[0] = only[0];
     } else {
@@ -102,14 +110,14 @@ __device__ HeavySumOf<T> bound_by_warp(const Operands<T, Index>& operands, List&
 #pragma unroll
     for (int k = 0; k < Loads; ++k) {
       if (k > 0 && has_one_load) break;
-      const HeavySumOf<T> other = shuffled(sums[k], lane_of_warp() + distance * lanes);
+      const Sum other = shuffled(sums[k], lane_of_warp() + distance * lanes);
       if (team + distance < teams) sums[k] = sums[k] + other;
     }
   }
-  HeavySumOf<T> sum = sums[0];
+  Sum sum = sums[0];
 #pragma unroll
   for (int k = 1; k < Loads; ++k) {
-    const HeavySumOf<T> joined = shuffled(sums[k], lane);
+    const Sum joined = shuffled(sums[k], lane);
     if (team == k) sum = joined;
   }
   return sum;
@@ -117,10 +125,9 @@ __device__ HeavySumOf<T> bound_by_warp(const Operands<T, Index>& operands, List&
 
 /// Stores a group of a row's channels, from the bounds that `bound_by_warp` gives. The whole warp
 /// must call it, since it reads the terms of each undecided channel again.
-template <class Terms, class T, class Index>
+template <class Terms, class T, class Index, class Sum>
 __device__ void store_by_warp(const Terms& terms, const Operands<T, Index>& operands, Index row,
-                              Index offset, const ChannelGroup<Index>& group,
-                              const HeavySumOf<T>& sum) {
+                              Index offset, const ChannelGroup<Index>& group, const Sum& sum) {
   const Verdict verdict = sum.verdict({dtype_of<T>});
   const bool has_channel = lane_of_warp() < group.count;
   const bool is_decided = verdict.decided && !operands.force_exact;
@@ -151,7 +158,7 @@ struct HeavyRows {
   /// For each place: its piece, which has a `count` of 0 if the list did not fit; the bounds of
   /// each channel; and, at a list's first place, the pieces that have arrived for each group.
   Piece<Index>* pieces;
-  HeavySumOf<T>* bounds;
+  void* bounds;
   int* arrivals;
   int places;
   Index groups;
@@ -186,10 +193,11 @@ struct HeavyRows {
 
   /// Leaves a piece's bounds for the others, and returns whether it is the last to arrive. The
   /// whole warp must call it.
+  template <class Sum>
   __device__ bool arrive(const Piece<Index>& piece, const ChannelGroup<Index>& group,
-                         Index channels, const HeavySumOf<T>& sum) const {
+                         Index channels, const Sum& sum) const {
     if (lane_of_warp() < group.count)
-      bounds[piece.place * channels + group.first + lane_of_warp()] = sum;
+      static_cast<Sum*>(bounds)[piece.place * channels + group.first + lane_of_warp()] = sum;
     __threadfence();
     __syncwarp();
     int earlier = 0;

@@ -48,7 +48,7 @@ __device__ __noinline__ void dot_exactly(const DotArguments<T>& args, std::int64
     args.destination[term * args.destination_step] = rounded<T>(sum.take_leading());
 }
 
-template <class T, int Width>
+template <class T, class Sum, int Width>
 __global__ void __launch_bounds__(dot_threads, sizeof(T) == 8 ? 2 : 4)
     dots_kernel(const __grid_constant__ DotArguments<T> args) {
   using Load = kit::Pack<T, Width>;
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(dot_threads, sizeof(T) == 8 ? 2 : 4)
   if (has_term && !has_rows) args.indices.report(term);
 
   // 2. Fast pass: bound the sum of the products.
-  BoundsOf<T> sum{};
+  Sum sum{};
   const int spacing = lanes * Width;
   const T* const left = opaque(args.row(0, row));
   const T* const right = opaque(args.row(1, column));
@@ -122,8 +122,11 @@ void sample_cuda(const Call& call, const SparseDots& problem) {
         .force_exact = problem.force_exact};
     const std::int64_t blocks =
         kit::ceil_div<std::int64_t>(args.terms, dot_threads >> args.lane_bits);
-    kit::launch(call.name(), loads_packs ? dots_kernel<T, pack_width> : dots_kernel<T, 1>,
-                {.blocks = blocks, .threads = dot_threads}, call.stream().handle, args);
+    const auto kernel = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
+      return loads_packs ? dots_kernel<T, Sum, pack_width> : dots_kernel<T, Sum, 1>;
+    });
+    kit::launch(call.name(), kernel, {.blocks = blocks, .threads = dot_threads},
+                call.stream().handle, args);
   });
 }
 

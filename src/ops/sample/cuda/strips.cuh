@@ -13,7 +13,7 @@ namespace gridstride::detail::sample {
 /// The points whose loads are in flight together. More hide more latency, and take more registers.
 inline constexpr int strip_batch = 2;
 
-template <class T, int Rank>
+template <class T, class Sum, int Rank>
 __global__ void __launch_bounds__(gather_threads, sizeof(T) == 8 ? 5 : 8) strip_kernel(
     const __grid_constant__ GatherArguments<Grouped<LinearPoints<T, Rank>>, T, int> args,
     const kit::Divisor<std::uint32_t> line_strips, const int strips) {
@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(gather_threads, sizeof(T) == 8 ? 5 : 8) strip_
   }
 
   // 3. Bound the sums.
-  BoundsOf<T> sums[strip_pixels] = {};
+  Sum sums[strip_pixels] = {};
 #pragma unroll 1
   for (int entry = 0; entry < size; entry += strip_batch) {
     typename Matrix::Record records[strip_batch];
@@ -87,7 +87,9 @@ void launch_strips(const Call& call,
   const auto width = static_cast<int>(args.terms.matrix.axes[0].size);
   const int line_strips = kit::ceil_div(width, strip_pixels);
   const int strips = args.rows / width * line_strips;
-  kit::launch(call.name(), strip_kernel<T, Rank>,
+  const auto kernel =
+      with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) { return strip_kernel<T, Sum, Rank>; });
+  kit::launch(call.name(), kernel,
               {.blocks = kit::ceil_div(strips, gather_threads), .threads = gather_threads},
               call.stream().handle, args, kit::Divisor<std::uint32_t>(line_strips), strips);
 }

@@ -13,7 +13,7 @@
 // its own channels.
 #pragma once
 
-#include "exact/cuda/bounds.cuh"
+#include "exact/cuda/float32_sums.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/sample/cuda/plan.hpp"
 #include "traverse/bits.hpp"
@@ -215,12 +215,12 @@ __device__ bool store_bounded(const Operands<typename Own::T, typename Own::Inde
 
 /// The fast pass over one group of a row's channels, by one lane, which needs no queue. Returns
 /// whether it has decided all results.
-template <class Own, class List>
+template <class Own, class Sum, class List>
 __device__ bool gather_by_lane(const Operands<typename Own::T, typename Own::Index>& operands,
                                List& list, typename Own::Index group) {
   using Index = typename Own::Index;
   const Own columns(operands.channels, group, 1, 0);
-  BoundsOf<typename Own::T> sums[Own::count] = {};
+  Sum sums[Own::count] = {};
   if constexpr (requires { list.add_all(operands, columns, sums); }) {
     list.add_all(operands, columns, sums);
   } else {

@@ -50,8 +50,8 @@ __device__ T rounded(const LeadingBits& sum) {
 /// The bounds of another lane, whose number is taken modulo the warp's size.
 template <class Sum>
 __device__ Sum shuffled(const Sum& sum, int lane) {
-  return shuffle_words<double>(sum,
-                               [=](double word) { return __shfl_sync(all_lanes, word, lane); });
+  using Word = std::conditional_t<alignof(Sum) == 8, double, float>;
+  return shuffle_words<Word>(sum, [=](Word word) { return __shfl_sync(all_lanes, word, lane); });
 }
 
 }  // namespace gridstride::detail::sample

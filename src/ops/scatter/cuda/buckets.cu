@@ -215,7 +215,7 @@ struct GroupArguments {
 
 /// Sums those of a thread's lists that are short, and whose bounds decide them, and takes them out
 /// of `found`. The lists' places count from `payloads`.
-template <class T, class Word>
+template <class Sum, class T, class Word>
 __device__ void sum_short_lists(const GroupArguments<T>& args, const Word* payloads,
                                 FoundList (&found)[found_items]) {
   T* out[found_items];
@@ -230,7 +230,7 @@ __device__ void sum_short_lists(const GroupArguments<T>& args, const Word* paylo
     const auto length = static_cast<std::uint32_t>(found[item].entries);
     if (length == 0 || length > longest_summed) continue;
     const Word* const terms = payloads + found[item].first;
-    GuardedBoundsOf<T> sum{};
+    Sum sum{};
 #pragma unroll 1
     for (std::uint32_t i = 0; i < length; ++i)
       sum.add(args.rule.alpha, kit::widen(from_bits<T>(terms[i])));
@@ -242,7 +242,7 @@ __device__ void sum_short_lists(const GroupArguments<T>& args, const Word* paylo
 }
 
 /// One block for each bucket. If the payloads are offsets, T is int32.
-template <class T>
+template <class T, class Sum>
 __global__ void __launch_bounds__(bucket_threads, 2)
     group_kernel(const __grid_constant__ GroupArguments<T> args) {
   using Word = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
@@ -270,7 +270,7 @@ __global__ void __launch_bounds__(bucket_threads, 2)
       found[item] = {place, i < bucket.used_count ? bucket.ends[slot] - place : 0,
                      args.plan.map.key_of(blockIdx.x, slot)};
     }
-    if (args.out != nullptr) sum_short_lists(args, bucket.payloads, found);
+    if (args.out != nullptr) sum_short_lists<Sum>(args, bucket.payloads, found);
     bool is_left = false;
 #pragma unroll
     for (FoundList& list : found) {
@@ -325,7 +325,9 @@ class BucketSort : public ListMaker {
     launch(is_wide ? deal_kernel<std::uint64_t> : deal_kernel<std::uint32_t>, buckets.dealing,
            entries, buckets, memory_);
     dispatch(sums ? scatter_.dtype : DType::int32, [&]<class T>(T) {
-      launch(group_kernel<T>, buckets.grouping,
+      const auto kernel =
+          with_first_pass<GuardedBoundsOf<T>>([]<class Sum>(Sum) { return group_kernel<T, Sum>; });
+      launch(kernel, buckets.grouping,
              GroupArguments<T>{buckets, memory_, records, plan_.entries,
                                sums ? static_cast<T*>(scatter_.out_data) : nullptr,
                                NearMap<2>(scatter_.keys),

@@ -6,6 +6,7 @@
 
 #include "core/checks.hpp"
 #include "exact/cuda/fixed_sum.cuh"
+#include "exact/cuda/float32_sums.cuh"
 #include "exact/cuda/float64_sums.cuh"
 #include "ops/scatter/arithmetic.hpp"
 #include "ops/scatter/problem.hpp"

@@ -115,14 +115,14 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args,
 
 /// For a piece: adds each sum whose bounds are equal, and so exact, to its total. Returns a bit for
 /// each other column.
-template <class T, int Width>
+template <class T, class Sum, int Width>
 __device__ unsigned add_to_totals(const SumArguments<T>& args, const ListShare<T>& piece,
-                                  GuardedBoundsOf<T> (&sums)[Width]) {
+                                  Sum (&sums)[Width]) {
   auto* total = args.totals_of(piece);
   unsigned undecided = 0;
 #pragma unroll 1
   for (int i = 0; i < piece.width; ++i, total += args.layout.spacing()) {
-    const GuardedBoundsOf<T> sum = take_first(sums);
+    const Sum sum = take_first(sums);
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
     } else if (sum.is_exact() && !args.rule.force_exact) {
@@ -136,7 +136,7 @@ __device__ unsigned add_to_totals(const SumArguments<T>& args, const ListShare<T
 
 /// The fast pass, with `Loads` loads of `Width` elements from each row. Every lane of the warp must
 /// call it. A list's first share gets a bit for each column that it leaves undecided.
-template <int Loads, int Width, class T>
+template <int Loads, int Width, class Sum, class T>
 __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T>& share) {
   using Load = kit::Pack<T, Width>;
   // The rows in flight, as many as fit in registers.
@@ -151,7 +151,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
   }
 
   // 1. Bound the sum of alpha * term in each column.
-  GuardedBoundsOf<T> sums[Loads * Width] = {};
+  Sum sums[Loads * Width] = {};
   if (share.divided < 0) prefetch(share.out);
   for (std::int64_t done = 0; done < share.rows; done += items) {
     const auto left = static_cast<int>(kit::min<std::int64_t>(share.rows - done, items));
@@ -177,7 +177,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
   // 2. Shares combine their bounds, and a piece adds to its list's totals.
   share.for_each_partner([&](int mask) {
 #pragma unroll
-    for (GuardedBoundsOf<T>& sum : sums) sum = sum + shuffle_xor(sum, mask);
+    for (Sum& sum : sums) sum = sum + shuffle_xor(sum, mask);
   });
   if (!share.is_first) return 0;
   if (share.divided >= 0) return add_to_totals(args, share, sums);
@@ -193,7 +193,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
   for (int j = 0; j < Loads; ++j) {
     if (j >= share.width) break;
     Load::of([&](int i) {
-      GuardedBoundsOf<T>& sum = sums[j * Width + i];
+      Sum& sum = sums[j * Width + i];
       sum.add(old[j].wide(i));
       T result = old[j][i];
       if (!args.rule.decide(sum, share.list_rows, result)) undecided |= 1U << (j * Width + i);
@@ -204,7 +204,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
 }
 
 /// Sums the lists. A warp needs no other warp.
-template <int Loads, int Width, class T>
+template <int Loads, int Width, class Sum, class T>
 __global__ void __launch_bounds__(scatter_threads, sum_blocks<T>)
     sum_kernel(const __grid_constant__ SumArguments<T> args) {
   const ShareSchedule& schedule = ShareSchedule::make(args.layout);
@@ -213,7 +213,7 @@ __global__ void __launch_bounds__(scatter_threads, sum_blocks<T>)
     const ListShare<T> share(args.layout, schedule, thread, args.source, args.out);
 
     // 2. Fast pass: bound each column's sum, and write those that the bounds decide.
-    const unsigned undecided = bound_columns<Loads, Width>(args, share);
+    const unsigned undecided = bound_columns<Loads, Width, Sum>(args, share);
 
     // 3. Exact pass: read the undecided columns again, and add them in fixed point.
     if constexpr (kit::is_float<T>) {
@@ -274,9 +274,11 @@ void scatter_as(const Call& call, const Scatter& scatter, GroupingMethod method,
                 const kit::DeviceLimits& device, FunctionRef<void()> copy_input) {
   constexpr int total_bytes = sizeof(typename TotalOf<T>::type);
   const ListPlan plan = plan_lists(method, scatter, total_bytes, device);
-  const auto sum = plan.packed       ? sum_kernel<1, kit::Pack<T>::width, T>
-                   : plan.width == 1 ? sum_kernel<1, 1, T>
-                                     : sum_kernel<spread_width, 1, T>;
+  const auto sum = with_first_pass<GuardedBoundsOf<T>>([&]<class Sum>(Sum) {
+    return plan.packed       ? sum_kernel<1, kit::Pack<T>::width, Sum, T>
+           : plan.width == 1 ? sum_kernel<1, 1, Sum, T>
+                             : sum_kernel<spread_width, 1, Sum, T>;
+  });
   const std::int64_t totals = plan.most_lists[divided_tier] * scatter.columns.count();
   SumArguments<T> args{.layout = layout_of(scatter, plan),
                        .out = static_cast<T*>(scatter.out_data),

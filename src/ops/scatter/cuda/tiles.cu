@@ -47,11 +47,10 @@ __device__ __noinline__ T sum_carefully(const ResultRule<T>& rule, List list, T 
 
 /// This thread's columns of one slot's destination. The threads that share a row are a "team", and
 /// a thread's columns are a team's width apart. Without rows, a team is one thread with one column.
-template <class T, bool HasRows>
+template <class T, class Sum, bool HasRows>
 class Destination {
  public:
   static constexpr int width = HasRows ? tile_columns : 1;
-  using Sum = GuardedBoundsOf<T>;
 
   __device__ static int team_bits(const Tiling& tiling) { return HasRows ? tiling.lane_bits : 0; }
   __device__ static unsigned lane(const Tiling& tiling) {
@@ -166,9 +165,9 @@ class Destination {
 constexpr int rows_in_flight = 4;
 
 /// A team takes each destination. It only notes those with heavy lists.
-template <class T, bool HasRows>
+template <class T, class Sum, bool HasRows>
 __device__ void sum_light_lists(const Tile& tile, const ResultRule<T>& rule) {
-  using Own = Destination<T, HasRows>;
+  using Own = Destination<T, Sum, HasRows>;
   // Single terms are in shared memory, so several destinations must hide the old values' latency.
   constexpr int items = HasRows ? 1 : 4;
   const Tiling& tiling = tile.tiling;
@@ -209,7 +208,7 @@ __device__ void sum_light_lists(const Tile& tile, const ResultRule<T>& rule) {
         left |= 1U << item * Own::width;
         continue;
       }
-      typename Own::Sum sums[Own::width] = {};
+      Sum sums[Own::width] = {};
       destination.template add_terms<HasRows ? rows_in_flight : 1>(sums, rule.alpha, 0, 1);
 #pragma unroll
       for (int j = 0; j < Own::width; ++j) {
@@ -237,11 +236,10 @@ __device__ void sum_light_lists(const Tile& tile, const ResultRule<T>& rule) {
 }
 
 /// All teams share each heavy list. Every thread of the block must call it.
-template <class T, bool HasRows>
+template <class T, class Sum, bool HasRows>
 __device__ void sum_heavy_lists(const Tile& tile, const ResultRule<T>& rule) {
   namespace cg = cooperative_groups;
-  using Own = Destination<T, HasRows>;
-  using Sum = typename Own::Sum;
+  using Own = Destination<T, Sum, HasRows>;
   static_assert(sizeof(Sum) <= (std::is_same_v<T, double> ? 32 : 16), "see `bounds_bytes`");
   const auto warp = cg::tiled_partition<kit::warp_size>(cg::this_thread_block());
   const TileMemory& memory = tile.memory;
@@ -279,16 +277,16 @@ __device__ void sum_heavy_lists(const Tile& tile, const ResultRule<T>& rule) {
 }
 
 /// One block for each tile. The top of this file describes the algorithm.
-template <class T, bool HasRows>
+template <class T, class Sum, bool HasRows>
 __global__ void __launch_bounds__(max_tile_threads, tile_blocks(HasRows))
     tile_kernel(const __grid_constant__ Tiling tiling, const __grid_constant__ ResultRule<T> rule) {
   __shared__ ScatterTilePlace place;
   if (threadIdx.x == 0) place.find(tiling);  // `make_lists` has a barrier before it reads this
   const Tile tile{tiling, place, TileMemory(tiling.layout)};
   make_lists<T, HasRows>(tile);
-  sum_light_lists<T, HasRows>(tile, rule);
+  sum_light_lists<T, Sum, HasRows>(tile, rule);
   __syncthreads();
-  sum_heavy_lists<T, HasRows>(tile, rule);
+  sum_heavy_lists<T, Sum, HasRows>(tile, rule);
 }
 
 Tiling tiling_of(const Call& call, const Scatter& scatter, const ScatterTilePlan& plan) {
@@ -345,9 +343,11 @@ void scatter_in_tiles(const Call& call, const Scatter& scatter, const ScatterTil
   const Tiling tiling = tiling_of(call, scatter, plan);
   dispatch(scatter.dtype, [&]<class T>(T) {
     const ResultRule<T> rule(call, scatter);
+    const auto kernel = with_first_pass<GuardedBoundsOf<T>>([&]<class Sum>(Sum) {
+      return plan.has_rows ? tile_kernel<T, Sum, true> : tile_kernel<T, Sum, false>;
+    });
     if (!plan.copies_input) copy_input();
-    kit::launch(call.name(), plan.has_rows ? tile_kernel<T, true> : tile_kernel<T, false>,
-                plan.launch, call.stream().handle, tiling, rule);
+    kit::launch(call.name(), kernel, plan.launch, call.stream().handle, tiling, rule);
   });
 }
 
