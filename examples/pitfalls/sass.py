@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,15 +52,21 @@ class Kernel:
         for one in code:
             if one.target is not None:
                 self._next[one].append(at[one.target])
-        self._spans = [range(one.target, one.address + 1) for one in code if one.target is not None]
+        self._loops = [
+            span
+            for one in code
+            if one.target is not None
+            and one in self._after(one, span := range(one.target, one.address + 1))
+        ]
         reached = self._after(code[0]) | {code[0]}
         self.instructions = [one for one in code if one in reached]
 
-    def _after(self, start: Instruction) -> set[Instruction]:
+    def _after(self, start: Instruction, within: range = range(2**32)) -> set[Instruction]:
+        """What can run after `start`, without leaving the addresses `within`."""
         seen: set[Instruction] = set()
         pending = [start]
         while pending:
-            new = set(self._next[pending.pop()]) - seen
+            new = {one for one in self._next[pending.pop()] if one.address in within} - seen
             seen |= new
             pending += new
         return seen
@@ -72,18 +79,16 @@ class Kernel:
         return [one for one in found if self.repeats(one) == in_loop]
 
     def loop_around(self, instruction: Instruction) -> list[Instruction]:
-        """The shortest run of code that holds `instruction` and ends in a branch to its start."""
-        spans = [span for span in self._spans if instruction.address in span]
-        span = min(spans, key=len, default=range(0))
-        return [one for one in self.code if one.address in span]
+        """The innermost loop that holds `instruction`, or nothing."""
+        return self._shortest(span for span in self._loops if instruction.address in span)
 
     def shortest_loop(self) -> list[Instruction]:
-        loops = (
-            [one for one in self.instructions if last.target <= one.address <= last.address]
-            for last in self.instructions
-            if last.target is not None and last.target <= last.address and self.repeats(last)
-        )
-        return min(loops, key=len)
+        reached = {one.address for one in self.instructions}
+        return self._shortest(span for span in self._loops if span.start in reached)
+
+    def _shortest(self, loops: Iterable[range]) -> list[Instruction]:
+        span = min(loops, key=len, default=range(0))
+        return [one for one in self.code if one.address in span]
 
 
 def find_nvcc() -> str | None:

@@ -1,10 +1,10 @@
 // What the float32 pass decides. It must never be wrong, and it must leave little to the exact
 // pass, which no operator's test would notice.
-#include "exact/cuda/float32_sums.cuh"
 
 #include <cfloat>
 #include <cmath>
 
+#include "exact/cuda/one_sided_sum.cuh"
 #include "support/backend.hpp"
 #include "support/exact.hpp"
 
@@ -12,6 +12,7 @@ namespace gridstride::test {
 namespace {
 
 using detail::Float32Sum;
+using detail::OneSidedSum;
 using detail::Rounding;
 using Float32Sums = OnGpu;
 
@@ -19,14 +20,18 @@ constexpr DType single = DType::float32;
 constexpr std::array narrow_types{DType::float32, DType::bfloat16, DType::float16};
 
 /// Each block adds `length` terms as two partial sums, and writes its verdict as two words.
-template <int Parts>
+template <class Sum>
 __global__ void sums_kernel(const float* a, const float* b, int length, Rounding rounding,
                             std::int64_t* out) {
-  Float32Sum<Parts> halves[2] = {};
+  Sum halves[2] = {};
   for (int i = 0; i < length; ++i) {
     const int at = static_cast<int>(blockIdx.x) * length + i;
-    Float32Sum<Parts>& sum = halves[2 * i / length];
-    b == nullptr ? sum.add(a[at]) : sum.add(a[at], b[at]);
+    Sum& sum = halves[2 * i / length];
+    if (b != nullptr) {
+      sum.add(a[at], b[at]);
+    } else if constexpr (requires { sum.add(a[at]); }) {
+      sum.add(a[at]);
+    }
   }
   const detail::Verdict verdict = (halves[0] + halves[1]).verdict(rounding);
   out[2 * blockIdx.x] = verdict.decided ? 1 : 0;
@@ -35,7 +40,7 @@ __global__ void sums_kernel(const float* a, const float* b, int length, Rounding
 
 /// Sums each run of `length` values of `a`, or of their products with `b` if that has any. Returns
 /// how many sums are undecided. The others must be right.
-template <int Parts>
+template <class Sum>
 int undecided(const Values& a, const Values& b, int length, DType dtype,
               Statistic statistic = Statistic::sum) {
   const auto on_gpu = [](const Values& values) {
@@ -46,10 +51,10 @@ int undecided(const Values& a, const Values& b, int length, DType dtype,
   Tensor right = on_gpu(b.empty() ? a : b);
   const int sums = static_cast<int>(a.size()) / length;
   Tensor out({sums, 2}, DType::int64, Device::cuda());
-  sums_kernel<Parts><<<sums, 1>>>(static_cast<const float*>(left.view().data()),
-                                  b.empty() ? nullptr : static_cast<float*>(right.view().data()),
-                                  length, {dtype, statistic, length},
-                                  static_cast<std::int64_t*>(out.view().data()));
+  sums_kernel<Sum><<<sums, 1>>>(static_cast<const float*>(left.view().data()),
+                                b.empty() ? nullptr : static_cast<float*>(right.view().data()),
+                                length, {dtype, statistic, length},
+                                static_cast<std::int64_t*>(out.view().data()));
   const std::vector<std::int64_t> verdicts = out.to_vector<std::int64_t>();
   Values actual;
   Values expected;
@@ -62,15 +67,20 @@ int undecided(const Values& a, const Values& b, int length, DType dtype,
     actual.push_back(verdicts[2 * sum + 1]);
     expected.push_back(exact.result(dtype, statistic));
   }
-  EXPECT_TRUE(same_values(actual, expected, dtype)) << Parts << " parts, length " << length;
+  EXPECT_TRUE(same_values(actual, expected, dtype)) << typeid(Sum).name() << ", length " << length;
   return sums - static_cast<int>(actual.size());
 }
 
 /// The most that either size of accumulator leaves.
 int undecided(const Values& a, const Values& b, int length, DType dtype,
               Statistic statistic = Statistic::sum) {
-  return std::max(undecided<1>(a, b, length, dtype, statistic),
-                  undecided<2>(a, b, length, dtype, statistic));
+  return std::max(undecided<Float32Sum<1>>(a, b, length, dtype, statistic),
+                  undecided<Float32Sum<2>>(a, b, length, dtype, statistic));
+}
+
+Values with_11_bits(Values values) {
+  for (Bits& bits : values) bits &= ~Bits{0x1fff};
+  return values;
 }
 
 bool decides(const std::vector<double>& a, const std::vector<double>& b, DType dtype = single) {
@@ -93,11 +103,26 @@ TEST_F(Float32Sums, OrdinaryDataIsNearlyAlwaysDecided) {
   }
 }
 
+TEST_F(Float32Sums, AOneSidedSumDecidesNarrowResults) {
+  Random random(4);
+  const int sums = scaled(4000);
+  for (const int length : {2, 16, 100}) {
+    const Values weights = random.ordinary(sums * length, single);
+    const Values values = with_11_bits(random.ordinary(sums * length, single));
+    for (const DType dtype : {DType::bfloat16, DType::float16})
+      EXPECT_LE(undecided<OneSidedSum>(weights, values, length, dtype), 1);
+    undecided<OneSidedSum>(weights, values, length, single);
+  }
+  const Values ties_and_zero = encode({1, 0x1p-8, 1 + 0x1p-7, 0x1p-8, 3, -3}, single);
+  EXPECT_EQ(undecided<OneSidedSum>(ties_and_zero, Values(6, encode(1, single)), 2, DType::bfloat16),
+            0);
+}
+
 TEST_F(Float32Sums, TwoPartsDecideLongSumsOfProducts) {
   Random random(2);
   const int length = scaled(20000);
-  EXPECT_EQ(undecided<2>(random.ordinary(40 * length, single), random.ordinary(40 * length, single),
-                         length, single),
+  EXPECT_EQ(undecided<Float32Sum<2>>(random.ordinary(40 * length, single),
+                                     random.ordinary(40 * length, single), length, single),
             0);
 }
 
@@ -155,6 +180,10 @@ TEST_F(Float32Sums, NothingWrongIsDecidedAtTheEndsOfTheRange) {
         left += undecided(a, b, length, dtype, statistic);
       }
       undecided(a, a, length, single, Statistic::norm);
+      undecided<OneSidedSum>(a, with_11_bits(b), length, DType::bfloat16);
+      undecided<OneSidedSum>(a, with_11_bits(b), length, DType::float16);
+      // Such narrow results would hide nearly every bound that is a little wrong.
+      undecided<OneSidedSum>(a, with_11_bits(b), length, single);
     }
     EXPECT_LT(left, 4 * 3 * 2 * sums * 2 / 3) << "too few were checked, from exponent " << low;
   }

@@ -55,11 +55,11 @@ def passes(loops):
 )
 def test_main_loops_need_no_float64(source):
     kernels = disassemble(source)
-    in_float32 = [name for name in kernels if "Float32Sum" in name]
+    in_float32 = [name for name in kernels if re.search("Float32Sum|OneSidedSum", name)]
     in_float64 = [name for name in kernels if re.search("DirectedSum|ProductSum", name)]
     assert len(in_float32) == len(in_float64) > 0
     for name in in_float32:
-        loops = list(main_loops(kernels[name], r"F(ADD|FMA)\.RZ"))
+        loops = list(main_loops(kernels[name], r"F(ADD|FMA)\.RZ|FMUL\.RM"))
         assert passes(loops), (name, loops)
     # The same count must fail the float64 pass.
     for name in in_float64:

@@ -64,6 +64,17 @@ struct Float32Sum {
     return total;
   }
 
+  /// Bounds on the sum times `factor`, which must be finite.
+  __device__ Float32Sum operator*(float factor) const {
+    Float32Sum scaled{};
+    scaled.low = __fmul_rd(factor, factor < 0 ? high : low);
+    scaled.high = __fmul_ru(factor, factor < 0 ? low : high);
+#pragma unroll
+    for (const float part : parts) scaled.add(factor, part);
+    scaled.saturated = __fmul_rz(factor, saturated);
+    return scaled;
+  }
+
   __device__ bool is_known() const { return is_special() || (isfinite(low) && isfinite(high)); }
   __device__ bool is_exact() const { return is_special() || low == high; }
 
@@ -132,12 +143,12 @@ struct Float32Sum {
   }
 };
 
-/// Returns `use(Sum{})`, or `use(Float32Sum<Parts>{})` if `Sum` is the accumulator for 16- and
-/// 32-bit floats and the current device's first pass is in float32.
-template <class Sum, int Parts = 1, class Use>
+/// Returns `use(Sum{})`, or `use(InFloat32{})` if `Sum` is the accumulator for 16- and 32-bit
+/// floats and the current device's first pass is in float32.
+template <class Sum, class InFloat32 = Float32Sum<1>, class Use>
 auto with_first_pass(Use use) {
   if constexpr (std::is_same_v<Sum, DirectedSum>) {
-    if (first_pass() == FirstPass::float32) return use(Float32Sum<Parts>{});
+    if (first_pass() == FirstPass::float32) return use(InFloat32{});
   }
   return use(Sum{});
 }

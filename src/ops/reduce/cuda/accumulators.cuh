@@ -12,7 +12,7 @@ void with_accumulator(const Rounding& rounding, Use use) {
   // A thread may add thousands of terms. With one part, float32 data would often be undecided.
   constexpr int parts = sizeof(T) == 4 ? 2 : 1;
   if (rounding.dtype == DType::float64) return use(GuardedBoundsOf<T>{});
-  with_first_pass<GuardedBoundsOf<T>, parts>(use);
+  with_first_pass<GuardedBoundsOf<T>, Float32Sum<parts>>(use);
 }
 
 }  // namespace gridstride::detail

@@ -267,7 +267,7 @@ void gather_in_bands(const Call& call, const TransposedGridSampling& problem,
                                (plan.rows + 1) * width),
         .steps = {step_of<int>(destination, 3), step_of<int>(destination, 2),
                   step_of<int>(destination, 0)}};
-    const auto kernel = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
+    const auto kernel = with_light_sum<T>([&]<class Sum>(Sum) {
       constexpr int most_loads = sizeof(T) < 8 ? single_loads : 1;
       return shape[1] > 2 ? band_kernel<T, Sum, most_loads> : band_kernel<T, Sum, 1>;
     });

@@ -232,7 +232,7 @@ void gather_from_table(const Call& call,
       call.name(), table_kernel<kit::Wide<T>>,
       {.blocks = kit::ceil_div(lines * tabled_slots, gather_threads), .threads = gather_threads},
       call.stream().handle, table);
-  const auto kernel = with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) {
+  const auto kernel = with_light_sum<T>([]<class Sum>(Sum) {
     return gather_kernel<Columns<T, int, single_loads>, Sum, false, Table>;
   });
   kit::launch(call.name(), kernel, launch, call.stream().handle,

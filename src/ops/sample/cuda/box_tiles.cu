@@ -393,7 +393,7 @@ void gather_in_tiles(const Call& call, const BinSampling& problem, const BoxTile
         .source_steps = {step_of<int>(source, 3), step_of<int>(source, 2), step_of<int>(source, 0)},
         .destination_steps = {step_of<int>(destination, 3), step_of<int>(destination, 2),
                               step_of<int>(destination, 0)}};
-    const auto [first_kernel, second_kernel] = with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) {
+    const auto [first_kernel, second_kernel] = with_light_sum<T>([]<class Sum>(Sum) {
       return std::pair(&patch_kernel<T, HeavySum<Sum>>, &tile_kernel<T, HeavySum<Sum>>);
     });
     HeavySum<BoundsOf<T>>* sums = nullptr;

@@ -95,7 +95,7 @@ __device__ bool gather_by_team(const Arguments& args, List& list, bool has_row, 
       is_kept = is_first && !has_more;
       add_terms(args.operands, columns, sums, 0, 1, count, queue);
     }
-    if (has_row) is_decided &= store_bounded(args.operands, columns, sums, list.offset);
+    if (has_row) is_decided &= store_bounded(args.operands, columns, sums, list);
   }
   return is_decided;
 }
@@ -115,7 +115,7 @@ __device__ bool gather_along_list(const Operands<typename Own::T, Index>& operan
 #pragma unroll
     for (auto& sum : sums) sum = sum + shuffled(sum, lane_of_warp() ^ distance);
   }
-  return !has_row || lane != 0 || store_bounded(operands, columns, sums, list.offset);
+  return !has_row || lane != 0 || store_bounded(operands, columns, sums, list);
 }
 
 template <class List>
@@ -258,7 +258,7 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
   // 1. Choose the kernels, and lay out the scratch memory.
   auto terms = make_terms(copies ? copy_at(nullptr).strides() : source.strides());
   using Terms = decltype(terms);
-  const auto [light_kernel, rest_kernel] = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
+  const auto [light_kernel, rest_kernel] = with_light_sum<T>([&]<class Sum>(Sum) {
     return std::pair(choose_gather_kernel<Sum, Terms, T, Index>(plan, slice_channels),
                      &heavy_kernel<HeavySum<Sum>, Terms, T, Index>);
   });

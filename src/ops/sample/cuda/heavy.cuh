@@ -27,11 +27,14 @@ struct ProductSum {
   }
 };
 
-/// The accumulator for the rows that one of type `Sum` leaves.
+/// The accumulator for the rows that each light one leaves.
+GuardedSum heavier(CompensatedSum);
+ProductSum heavier(DirectedSum);
+Float32Sum<2> heavier(Float32Sum<1>);
+Float32Sum<1> heavier(OneSidedSum);
+
 template <class Sum>
-using HeavySum = std::conditional_t<
-    std::is_same_v<Sum, CompensatedSum>, GuardedSum,
-    std::conditional_t<std::is_same_v<Sum, DirectedSum>, ProductSum, Float32Sum<2>>>;
+using HeavySum = decltype(heavier(Sum{}));
 
 // Scratch memory is laid out for the float64 pass, and serves both.
 static_assert(sizeof(GuardedSum) == heavy_bounds_bytes(8));

@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(gather_threads, sizeof(T) == 8 ? 5 : 8) strip_
 #pragma unroll
   for (int i = 0; i < strip_pixels; ++i) {
     if (i == pixels) break;
-    const Verdict verdict = sums[i].verdict({dtype_of<T>});
+    const Verdict verdict = sums[i].verdict({dtype_of<T>, Statistic::sum, size});
     out[i * matrix.pixel_step] = from_bits<T>(verdict.bits);
     if (!verdict.decided || operands.force_exact) undecided |= 1U << i;
   }
@@ -87,8 +87,7 @@ void launch_strips(const Call& call,
   const auto width = static_cast<int>(args.terms.matrix.axes[0].size);
   const int line_strips = kit::ceil_div(width, strip_pixels);
   const int strips = args.rows / width * line_strips;
-  const auto kernel =
-      with_first_pass<BoundsOf<T>>([]<class Sum>(Sum) { return strip_kernel<T, Sum, Rank>; });
+  const auto kernel = with_light_sum<T>([]<class Sum>(Sum) { return strip_kernel<T, Sum, Rank>; });
   kit::launch(call.name(), kernel,
               {.blocks = kit::ceil_div(strips, gather_threads), .threads = gather_threads},
               call.stream().handle, args, kit::Divisor<std::uint32_t>(line_strips), strips);

@@ -13,7 +13,7 @@
 // its own channels.
 #pragma once
 
-#include "exact/cuda/float32_sums.cuh"
+#include "exact/cuda/one_sided_sum.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/sample/cuda/plan.hpp"
 #include "traverse/bits.hpp"
@@ -23,6 +23,13 @@
 namespace gridstride::detail::sample {
 
 __device__ inline int warp_of_block() { return static_cast<int>(threadIdx.x / kit::warp_size); }
+
+/// Returns `use(Sum{})`, with the accumulator of a gather's first kernel for elements of type T.
+template <class T, class Use>
+auto with_light_sum(Use use) {
+  using InFloat32 = std::conditional_t<kit::is_float16<T>, OneSidedSum, Float32Sum<1>>;
+  return with_first_pass<BoundsOf<T>, InFloat32>(use);
+}
 
 /// The source's row at `offset`, times `weight`.
 template <class Real, class Index>
@@ -186,23 +193,24 @@ struct Queue {
   }
 };
 
-/// Stores the results that a lane's bounds give, and returns whether they are all decided.
-template <class Own, class Sum>
+/// Stores the results that a lane's bounds on a list's sums give, and returns whether they are all
+/// decided.
+template <class Own, class Sum, class List>
 __device__ bool store_bounded(const Operands<typename Own::T, typename Own::Index>& operands,
-                              const Own& columns, const Sum (&sums)[Own::count],
-                              typename Own::Index offset) {
+                              const Own& columns, const Sum (&sums)[Own::count], const List& list) {
   using T = typename Own::T;
+  const Rounding rounding{dtype_of<T>, Statistic::sum, list.size};
   bool is_decided = !operands.force_exact;
 #pragma unroll
   for (int j = 0; j < Own::loads; ++j) {
     if (!columns.has_load(j)) break;
     const auto results = Own::Load::of([&](int i) {
-      const Verdict verdict = sums[j * Own::width + i].verdict({dtype_of<T>});
+      const Verdict verdict = sums[j * Own::width + i].verdict(rounding);
       is_decided &= verdict.decided;
       return from_bits<T>(verdict.bits);
     });
     T* const out = operands.destination +
-                   (offset + columns.channel(j * Own::width) * operands.destination_step);
+                   (list.offset + columns.channel(j * Own::width) * operands.destination_step);
     if (Own::width == 1 || operands.stores_packs) {
       results.store(out);
     } else {
@@ -227,7 +235,7 @@ __device__ bool gather_by_lane(const Operands<typename Own::T, typename Own::Ind
     add_terms(operands, columns, sums, Index{0}, Index{1}, list.size,
               [&](Index at) { return list.term(at); });
   }
-  return store_bounded(operands, columns, sums, list.offset);
+  return store_bounded(operands, columns, sums, list);
 }
 
 }  // namespace gridstride::detail::sample

@@ -1,6 +1,7 @@
 // From the sum of one destination's terms to its result.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -27,13 +28,14 @@ template <class T>
 struct ResultRule {
   kit::Wide<T> alpha;
   bool averages;
+  /// Also set if alpha is not finite, so that a fast pass may multiply a whole sum by it.
   bool force_exact;
 
   ResultRule() = default;
   ResultRule(const Call& call, const Scatter& scatter)
       : alpha(checked_scalar<T>(call.name(), "alpha", scatter.alpha)),
         averages(scatter.averages),
-        force_exact(scatter.force_exact) {}
+        force_exact(scatter.force_exact || !std::isfinite(alpha)) {}
 
   /// Sets `result` if the bounds on a sum of `count` terms decide it, and says whether they do.
   /// A kernel that rarely has means saves instructions by leaving them to its exact pass.

@@ -33,6 +33,11 @@ constexpr int sum_blocks = sizeof(T) == 8 ? 2 : 3;
 /// out the work; fewer start fewer blocks, each of which makes its schedule and may find no work.
 constexpr int sum_waves = 8;
 
+/// Whether a fast pass adds the terms as they are, and multiplies only their sum by alpha. In
+/// float32 that takes fewer instructions, and leaves more pieces exact.
+template <class Sum>
+constexpr bool scales_last = std::is_same_v<Sum, Float32Sum<1>>;
+
 /// The accumulator in which the pieces of a divided list combine one column.
 template <class T>
 struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
@@ -126,7 +131,8 @@ __device__ unsigned add_to_totals(const SumArguments<T>& args, const ListShare<T
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
     } else if (sum.is_exact() && !args.rule.force_exact) {
-      sum.visit_bound(0, [&](double part) { total->add(part); });
+      sum.visit_bound(
+          0, [&](double part) { total->add(scales_last<Sum> ? part * args.rule.alpha : part); });
     } else {
       undecided |= 1U << i;
     }
@@ -169,8 +175,10 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
     for (int item = 0; item < items; ++item) {
       if (item >= left) break;
 #pragma unroll
-      for (int i = 0; i < Loads * Width; ++i)
-        sums[i].add(args.rule.alpha, loads[item][i / Width].wide(i % Width));
+      for (int i = 0; i < Loads * Width; ++i) {
+        const kit::Wide<T> term = loads[item][i / Width].wide(i % Width);
+        scales_last<Sum> ? sums[i].add(term) : sums[i].add(args.rule.alpha, term);
+      }
     }
   }
 
@@ -194,6 +202,7 @@ __device__ unsigned bound_columns(const SumArguments<T>& args, const ListShare<T
     if (j >= share.width) break;
     Load::of([&](int i) {
       Sum& sum = sums[j * Width + i];
+      if constexpr (scales_last<Sum>) sum = sum * args.rule.alpha;
       sum.add(old[j].wide(i));
       T result = old[j][i];
       if (!args.rule.decide(sum, share.list_rows, result)) undecided |= 1U << (j * Width + i);
