@@ -33,6 +33,11 @@ target_link_libraries(gridstride_tests PRIVATE test_support GTest::gtest_main Op
 add_test(NAME library COMMAND gridstride_tests --gtest_brief=1 --gtest_filter=-Large*)
 # Idle threads would spin while the references are computed.
 set_tests_properties(library PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+if(GRIDSTRIDE_WITH_CUDA)
+  add_test(NAME float32_pass COMMAND gridstride_tests --gtest_brief=1 --gtest_filter=*gpu*:*Gpu*:-Large*)
+  set_tests_properties(float32_pass PROPERTIES
+    ENVIRONMENT "OMP_WAIT_POLICY=passive;GRIDSTRIDE_FIRST_PASS=float32")
+endif()
 
 add_custom_target(tests DEPENDS gridstride_tests)
 

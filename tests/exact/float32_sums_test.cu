@@ -156,6 +156,10 @@ TEST_F(Float32Sums, OverflowAndUnderflowAreLeftToTheExactPass) {
   EXPECT_FALSE(decides({FLT_MAX, FLT_MAX, -FLT_MAX, 0}, {}));
   EXPECT_FALSE(decides({1e30, 1e30, 1}, {1e30, -1e30, 1}));
   EXPECT_FALSE(decides({1e-30, 1e-30}, {-1e-30, -1e-30}));
+  // Here only the errors overflow, and the sum is a quarter of the largest float32.
+  EXPECT_EQ(undecided<OneSidedSum>(Values(3, encode(FLT_MAX, single)),
+                                   encode({2.25, -1, -1}, single), 3, DType::bfloat16),
+            1);
 }
 
 TEST_F(Float32Sums, NothingWrongIsDecidedAtTheEndsOfTheRange) {

@@ -1,6 +1,8 @@
 // A shorter float32 pass, for kernels that are limited by their instructions and have 16-bit data.
 #pragma once
 
+#include <cfloat>
+
 #include "exact/cuda/float32_sums.cuh"
 
 namespace gridstride::detail {
@@ -36,7 +38,8 @@ struct OneSidedSum {
   __device__ Verdict verdict(const Rounding& rounding) const {
     // Each rounding on an error's way into `lost` adds at most 2^-23 of it, or 2^-149.
     const float roundings = static_cast<float>(rounding.count) + 64;
-    const float least = __fmaf_rd(lost, 1 - roundings * 0x1p-22F, roundings * -0x1p-148F);
+    const float least =
+        __fmaf_rd(fminf(lost, FLT_MAX), 1 - roundings * 0x1p-22F, roundings * -0x1p-148F);
     return Float32Sum<1>{{head + 0.0F}, fmaxf(least, 0), lost}.verdict({rounding.dtype});
   }
 };
