@@ -12,7 +12,7 @@ namespace gridstride::bench {
 namespace {
 
 constexpr int threads = 256;
-constexpr int rounds = 1000;
+constexpr int many_rounds = 1000;
 
 enum class Collective { sync, all_sum, all_reduce, cuda_sync };
 
@@ -25,7 +25,7 @@ constexpr int resident_blocks = 4;
 /// Leaves the sum of what each round gave: the number of threads for a reduction, and 1 for a sync.
 template <Collective Kind, class T = float>
 __global__ void __launch_bounds__(threads, resident_blocks)
-    run_collective(kit::GridTicket ticket, double* result) {
+    run_collective(kit::GridTicket ticket, int rounds, double* result) {
   __shared__ kit::ReduceStorage<T> storage;
   const auto plus = [](T a, T b) { return a + b; };
   kit::Grid grid(ticket);
@@ -41,6 +41,43 @@ __global__ void __launch_bounds__(threads, resident_blocks)
   if (threadIdx.x == 0 && blockIdx.x == 0) *result = total;
 }
 
+/// The same for exact sums.
+__global__ void __launch_bounds__(threads, 4)
+    run_exact_sums(kit::GridTicket ticket, int rounds, double* result) {
+  __shared__ kit::AtomicExactSum<float, 1> storage;
+  kit::Grid grid(ticket);
+  double total = 0;
+  for (int round = 0; round < rounds; ++round) {
+    kit::ExactSum<float, 1> sum;
+    sum.add(1);
+    if (!grid.all_sum(sum, storage)) return;
+    total += sum.round();
+  }
+  if (threadIdx.x == 0 && blockIdx.x == 0) *result = total;
+}
+
+/// The cost of a launch with one barrier, beside that of cooperative groups.
+void bench_launch(Bench& bench) {
+  const std::string name = "a launch with one barrier";
+  if (!bench.wants(name)) return;
+  kit::GridLauncher launcher;
+  Tensor result({}, DType::float64, bench.device());
+  const auto ours = run_collective<Collective::sync>;
+  const kit::LaunchPlan plan =
+      kit::plan_cooperative(ours, kit::device_limits().multiprocessors, threads);
+  const Work theirs = [&] {
+    kit::launch("run_collective", run_collective<Collective::cuda_sync>, plan, nullptr,
+                kit::GridTicket{}, 1, pointer<double>(result));
+  };
+  bench.row(
+      name, 0, [&] { launcher.launch("run_collective", ours, plan, 1, pointer<double>(result)); },
+      [&] {
+        launcher.finish();
+        return result.item<double>() == 1;
+      },
+      {{"grid.sync", theirs}});
+}
+
 void bench_meetings(Bench& bench) {
   kit::GridLauncher launcher;
   Tensor result({}, DType::float64, bench.device());
@@ -50,19 +87,20 @@ void bench_meetings(Bench& bench) {
                               per_multiprocessor * kit::device_limits().multiprocessors, threads);
 
     const auto work = [&](auto kernel) -> Work {
-      return
-          [&, kernel] { launcher.launch("run_collective", kernel, plan, pointer<double>(result)); };
+      return [&, kernel] {
+        launcher.launch("run_collective", kernel, plan, many_rounds, pointer<double>(result));
+      };
     };
     const auto row = [&](const std::string& what, const Work& ours, std::int64_t each,
                          const std::vector<Baseline>& baselines) {
-      const std::string name =
-          std::to_string(rounds) + " " + what + " of " + std::to_string(plan.blocks) + " blocks";
+      const std::string name = std::to_string(many_rounds) + " " + what + " of " +
+                               std::to_string(plan.blocks) + " blocks";
       if (!bench.wants(name)) return;
       bench.row(
           name, 0, ours,
           [&] {
             launcher.finish();
-            return result.item<double>() == static_cast<double>(rounds * each);
+            return result.item<double>() == static_cast<double>(many_rounds * each);
           },
           baselines);
     };
@@ -77,6 +115,8 @@ void bench_meetings(Bench& bench) {
         barriers);
     row("general reductions", work(run_collective<Collective::all_reduce>), plan.blocks * threads,
         barriers);
+    if (per_multiprocessor <= 4)
+      row("exact sums", work(run_exact_sums), plan.blocks * threads, barriers);
   }
   launcher.finish();
 }
@@ -136,58 +176,71 @@ void bench_division(Bench& bench, const std::string& type) {
   }
 }
 
-enum class Adding { block, warp, plain };
+enum class Adding { block, warp, kit, plain };
 
 template <Adding Kind>
-__global__ void add_to_bins(const unsigned* picks, const float* values, int count, float* bins) {
+__global__ void add_to_bins(const unsigned* picks, const float* values, int count, float* bins,
+                            unsigned last_bin) {
   __shared__ kit::BlockAdder<float> adder;
   if (Kind == Adding::block) adder.clear();
   for (const int i : kit::grid_stride(count)) {
-    float* const bin = bins + picks[i] / 256 % 16;
+    float* const bin = bins + (picks[i] / 8 & last_bin);
     if (Kind == Adding::block) adder.add(bin, values[i]);
     if (Kind == Adding::warp) kit::warp_atomic_add(bin, values[i]);
+    if (Kind == Adding::kit) kit::atomic_add(bin, values[i]);
     if (Kind == Adding::plain) atomicAdd(bin, values[i]);
   }
   if (Kind == Adding::block) adder.flush();
 }
 
-void bench_atomics(Bench& bench) {
-  const std::string name = "BlockAdder, 2^25 float32 on 16 addresses";
+/// Adds 2^25 values to a power of two of addresses, in one way and in some others.
+void bench_atomics(Bench& bench, const std::string& way, int addresses, auto ours,
+                   std::initializer_list<std::pair<const char*, decltype(ours)>> others) {
+  const std::string name = way + ", 2^25 float32 on " + std::to_string(addresses) + " addresses";
   if (!bench.wants(name)) return;
   constexpr int count = 1 << 25;
   const Tensor picks = bench.random({count}, DType::float32);  // their middle bits are even
   const Tensor values = bench.random({count}, DType::float32);
-  Tensor bins({16}, DType::float32, bench.device());
+  Tensor bins({addresses}, DType::float32, bench.device());
   const auto work = [&](auto kernel) -> Work {
     return [&, kernel] {
       fill(bins, 0);
       kit::launch("add_to_bins", kernel,
                   kit::plan_grid_stride(count, kit::device_limits(), threads, 1), nullptr,
-                  pointer<unsigned>(picks), pointer<float>(values), count, pointer<float>(bins));
+                  pointer<unsigned>(picks), pointer<float>(values), count, pointer<float>(bins),
+                  addresses - 1);
     };
   };
   const auto is_right = [&] {
     const std::vector<float> keys = picks.to_vector<float>();
     const std::vector<float> terms = values.to_vector<float>();
-    std::vector<double> sums(16);
-    for (int i = 0; i < count; ++i) sums[kit::bit_cast<unsigned>(keys[i]) / 256 % 16] += terms[i];
+    std::vector<double> sums(addresses);
+    for (int i = 0; i < count; ++i)
+      sums[kit::bit_cast<unsigned>(keys[i]) / 8 % addresses] += terms[i];
     return std::ranges::equal(bins.to_vector<float>(), sums,
                               [](double a, double b) { return std::abs(a - b) < 0.05; });
   };
-  bench.row(name, 8.0 * count, work(add_to_bins<Adding::block>), is_right,
-            {{"atomicAdd", work(add_to_bins<Adding::plain>)},
-             {"warp_atomic_add", work(add_to_bins<Adding::warp>)}});
+  std::vector<Baseline> baselines;
+  for (const auto& [other, kernel] : others) baselines.push_back({other, work(kernel)});
+  bench.row(name, 8.0 * count, work(ours), is_right, baselines);
 }
 
 }  // namespace
 
 void bench_kit(Bench& bench) {
+  bench_launch(bench);
   bench_meetings(bench);
   bench_division<std::uint32_t>(bench, "uint32");
   bench_division<std::int32_t>(bench, "int32");
   bench_division<std::uint64_t>(bench, "uint64");
   bench_division<std::int64_t>(bench, "int64");
-  bench_atomics(bench);
+  bench_atomics(
+      bench, "BlockAdder", 16, add_to_bins<Adding::block>,
+      {{"atomicAdd", add_to_bins<Adding::plain>}, {"warp_atomic_add", add_to_bins<Adding::warp>}});
+  for (const int addresses : {1 << 10, 1 << 16}) {
+    bench_atomics(bench, "atomic_add", addresses, add_to_bins<Adding::kit>,
+                  {{"atomicAdd", add_to_bins<Adding::plain>}});
+  }
 }
 
 }  // namespace gridstride::bench

@@ -48,14 +48,14 @@ if(NOT GRIDSTRIDE_WITH_CUDA)
   return()
 endif()
 
-foreach(name conjugate_gradient first_kernel histogram)
+foreach(name conjugate_gradient dot first_kernel histogram row_sums weighted_histogram)
   gridstride_kit_program(examples ${name}.cu)
   add_test(NAME example_${name} COMMAND ${name})
   set_tests_properties(example_${name} PROPERTIES SKIP_REGULAR_EXPRESSION "^Skipped")
 endforeach()
 
 # wait_loops.cu is left out, so that no program holds its broken kernels.
-foreach(name division read_after_add vector_add)
+foreach(name division new_memory read_after_add vector_add)
   gridstride_kit_program(pitfalls pitfalls/${name}.cu)
 endforeach()
 add_dependencies(examples pitfalls)

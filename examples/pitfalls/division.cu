@@ -54,6 +54,13 @@ struct KitDivmodSmall {
   }
 };
 
+/// The compiler turns a division by a constant into a multiplication by itself.
+struct Constant {
+  static constexpr const char* name = "% and / by 1000";
+  static constexpr bool is_exact = true;
+  GRIDSTRIDE_HOST_DEVICE static Split split(int n, const By&) { return {n / 1000, n % 1000}; }
+};
+
 struct NoSplit {
   __device__ static Split split(int n, const By&) { return {n, n}; }
 };
@@ -65,6 +72,7 @@ __global__ void split_once(By by, Split* out) {
 }
 template __global__ void split_once<NoSplit>(By, Split*);
 template __global__ void split_once<BuiltIn>(By, Split*);
+template __global__ void split_once<Constant>(By, Split*);
 template __global__ void split_once<Reciprocal>(By, Split*);
 template __global__ void split_once<Mixed>(By, Split*);
 template __global__ void split_once<KitDivmod>(By, Split*);
@@ -183,6 +191,10 @@ bool print_row() {
               Processor::template time_summed<Way>(by[1], many));
   bool has_erred = false;
   for (const By& each : by) {
+    if (std::is_same_v<Way, Constant> && each.d != 1000) {
+      std::printf(" %12s", "");
+      continue;
+    }
     const int n = Processor::template first_wrong<Way>(each);
     std::printf(" %12s", n == searched ? "none" : std::to_string(n).c_str());
     has_erred |= n != searched;
@@ -198,7 +210,7 @@ bool print_table() {
               "d = 41", "d = 1000");
   return print_row<Processor, BuiltIn>() && print_row<Processor, Reciprocal>() &&
          print_row<Processor, Mixed>() && print_row<Processor, KitDivmod>() &&
-         print_row<Processor, KitDivmodSmall>();
+         print_row<Processor, KitDivmodSmall>() && print_row<Processor, Constant>();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 constexpr int threads = 1024;
 constexpr int runs = 20;
 
-enum class Between { nothing, fence, block_barrier, grid_barrier };
+enum class Between { nothing, block_fence, fence, block_barrier, grid_barrier };
 
 struct Counts {
   int added;
@@ -24,6 +24,7 @@ __device__ void read_and_tally(Counts* counts, std::int64_t blocks) {
 /// A data race, except with a block barrier in a grid of one block.
 __global__ void add_and_read(Between between, Counts* counts) {
   atomicAdd(&counts->added, 1);
+  if (between == Between::block_fence) __threadfence_block();
   if (between == Between::fence) __threadfence();
   if (between == Between::block_barrier) __syncthreads();
   read_and_tally(counts, gridDim.x);
@@ -52,7 +53,7 @@ int count_readers(Between between, std::int64_t blocks) {
 /// Returns false if a barrier has broken its promise.
 bool print_row(const char* name, Between between) {
   bool all_right = true;
-  std::printf("%-16s", name);
+  std::printf("%-20s", name);
   for (const std::int64_t blocks : {1, 28, 100000}) {
     std::vector<int> readers(runs);
     for (int& count : readers) count = count_readers(between, blocks);
@@ -72,9 +73,11 @@ bool print_row(const char* name, Between between) {
 
 int main() {
   return run_on_gpu("Threads that read the full count after their atomicAdd", [] {
-    std::printf("over %d runs     %20s %20s %20s\n", runs, "of 1 x 1024", "of 28 x 1024",
+    std::printf("over %d runs         %20s %20s %20s\n", runs, "of 1 x 1024", "of 28 x 1024",
                 "of 100000 x 1024");
-    return print_row("nothing", Between::nothing) && print_row("__threadfence", Between::fence) &&
+    return print_row("nothing", Between::nothing) &&
+           print_row("__threadfence_block", Between::block_fence) &&
+           print_row("__threadfence", Between::fence) &&
            print_row("__syncthreads", Between::block_barrier) &&
            print_row("kit::Grid", Between::grid_barrier);
   });

@@ -25,12 +25,12 @@ concept Element = kit::is_float16<T> || std::is_same_v<T, float> || std::is_same
     (std::is_integral_v<T>&& std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
 
 template <Element T>
-inline constexpr DType dtype_of = std::is_same_v<T, Float16>    ? DType::float16
-                                  : std::is_same_v<T, BFloat16> ? DType::bfloat16
-                                  : std::is_same_v<T, float>    ? DType::float32
-                                  : std::is_same_v<T, double>   ? DType::float64
-                                  : sizeof(T) == 4              ? DType::int32
-                                                                : DType::int64;
+inline constexpr DType dtype_of = kit::is_bfloat16<T>         ? DType::bfloat16
+                                  : kit::is_float16<T>        ? DType::float16
+                                  : std::is_same_v<T, float>  ? DType::float32
+                                  : std::is_same_v<T, double> ? DType::float64
+                                  : sizeof(T) == 4            ? DType::int32
+                                                              : DType::int64;
 
 /// Calls `visitor(T{})` with the C++ type of `dtype`.
 template <class Visitor>

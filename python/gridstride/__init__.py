@@ -36,7 +36,7 @@ from ._ops.sample.boxes import roi_align
 from ._ops.sample.grid import grid_sample
 from ._ops.sample.sparse import sparse_matmul
 from ._ops.scatter import index_add, scatter_add
-from ._runtime import info, set_num_threads, synchronize
+from ._runtime import get_include, info, set_num_threads, synchronize
 
 __version__: str = _native.version
 
@@ -59,6 +59,7 @@ __all__ = [
     "fractional_max_pool2d",
     "fractional_max_pool3d",
     "gather",
+    "get_include",
     "grid_sample",
     "index_add",
     "index_select",

@@ -1,5 +1,6 @@
 """What this build and this machine offer, and the library's few settings."""
 
+from pathlib import Path
 from typing import TypedDict
 
 from . import _native
@@ -19,6 +20,16 @@ class Info(TypedDict):
     gpus: list[GpuInfo]
     cpu_instruction_set: str
     num_threads: int
+
+
+def get_include() -> str:
+    """Return the folder of the C++ headers, with which a CUDA extension can use the kit.
+
+    >>> from pathlib import Path
+    >>> Path(gs.get_include(), "gridstride/kit/exact_sum.cuh").is_file()
+    True
+    """
+    return str(Path(__file__).with_name("include"))
 
 
 def info() -> Info:

@@ -3,17 +3,20 @@
 
 #include <cstdint>
 
-#include "exact/float_format.hpp"
+#include "gridstride/dtype.hpp"
+#include "gridstride/kit/detail/float_format.hpp"
 #include "gridstride/partial_sum.hpp"
 
 namespace gridstride::detail {
 
-/// The leading 128 bits of a number, starting at its highest set bit.
-struct LeadingBits {
-  Term<128> term;
-  /// Whether any bit after them is set.
-  bool inexact;
-};
+GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return format_for<Float16>();
+    case DType::bfloat16: return format_for<BFloat16>();
+    case DType::float32: return format_for<float>();
+    default: return format_for<double>();
+  }
+}
 
 /// How a sum becomes a result: the statistic to compute, and the type to round it to.
 struct Rounding {
@@ -34,10 +37,7 @@ struct Rounding {
     // any bit that is kept. They matter only through `inexact`.
     if (term.significand != 0 && statistic == Statistic::mean) divide(sum);
     if (term.significand != 0 && statistic == Statistic::norm) take_root(sum);
-    const int excess = kit::bit_width(static_cast<std::uint64_t>(term.significand >> 64));
-    const auto kept = static_cast<std::uint64_t>(term.significand >> excess);
-    return round_term({kept, term.exponent + excess, term.negative, term.kind}, format(),
-                      sum.inexact || __uint128_t{kept} << excess != term.significand);
+    return round_leading_bits(sum, format());
   }
 
   /// Writes the bits of a result, or an int64, to element `offset` of `data`.

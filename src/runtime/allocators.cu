@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "gridstride/kit/detail/host_memory.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "runtime/cuda.hpp"
-#include "runtime/relaxed_capture.cuh"
 
 namespace gridstride::detail::cuda {
 namespace {

@@ -8,8 +8,8 @@
 #include <mutex>
 #include <thread>
 
+#include "gridstride/kit/detail/host_memory.cuh"
 #include "gridstride/kit/launch.cuh"
-#include "runtime/relaxed_capture.cuh"
 
 namespace gridstride::detail::cuda {
 namespace {
@@ -163,26 +163,7 @@ void clear(void* memory, std::size_t bytes, const Call& call) {
 }
 
 void* map_to_device(void* memory, std::size_t bytes) {
-  // No call here fails in ordinary use, since compute-sanitizer would report it in users' programs.
-  cudaPointerAttributes attributes{};
-  const auto is_registered = [&] {
-    check_cuda(cudaPointerGetAttributes(&attributes, memory), "fault reports");
-    return attributes.type == cudaMemoryTypeHost;
-  };
-  if (!is_registered()) {
-    static std::mutex registering;
-    const std::lock_guard lock(registering);
-    const RelaxedCapture relaxed;
-    if (!is_registered()) {
-      check_cuda(cudaHostRegister(memory, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped),
-                 "fault reports");
-    }
-  }
-  if (attributes.devicePointer != nullptr) return attributes.devicePointer;
-  // It was not registered, or this thread has no context yet.
-  void* address = nullptr;
-  check_cuda(cudaHostGetDevicePointer(&address, memory, 0), "fault reports");
-  return address;
+  return map_host_memory(memory, bytes, "fault reports");
 }
 
 cudaEvent_t record_event(cudaStream_t stream) {

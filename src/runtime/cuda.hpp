@@ -56,8 +56,7 @@ void synchronize_device();
 bool is_capturing(CUstream_st* stream);
 /// Queues the zeroing of device memory on the call's stream.
 void clear(void* memory, std::size_t bytes, const Call& call);
-/// The device's address for whole pages of host memory, which it registers with CUDA unless they
-/// still are. `cudaDeviceReset` ends the registration, but the memory stays valid for the host.
+/// The kit's `map_host_memory`.
 void* map_to_device(void* memory, std::size_t bytes);
 
 /// An event that completes when the work now queued on `stream` has.

@@ -3,9 +3,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "gridstride/kit/detail/host_memory.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "runtime/cuda.hpp"
-#include "runtime/relaxed_capture.cuh"
 
 namespace gridstride::detail {
 

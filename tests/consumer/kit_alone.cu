@@ -1,5 +1,8 @@
 // Instantiates the kit's templates, since a header that is only included hides most of its
 // warnings. It is compiled, with flags that are not ours, and not run.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <gridstride/kit/atomic.cuh>
 #include <gridstride/kit/grid_launcher.cuh>
 #include <gridstride/kit/index_space.hpp>
@@ -33,6 +36,19 @@ __global__ void add_up(kit::GridTicket ticket, T* values) {
 template __global__ void add_up(kit::GridTicket, float*);
 template __global__ void add_up(kit::GridTicket, double*);
 template __global__ void add_up(kit::GridTicket, std::int64_t*);
+
+template <class T>
+__global__ void add_exactly(kit::GridTicket ticket, T* row, kit::AtomicExactSum<T>* total) {
+  __shared__ kit::AtomicExactSum<T> storage;
+  kit::Grid grid(ticket);
+  kit::ExactSum<T> sum;
+  sum.add_product(row[0], row[kit::split_row(row, 100).head]);
+  kit::block_all_sum(sum, storage);
+  total->add(sum.round());
+  if (grid.all_sum(sum, storage)) *row = total->round();
+}
+template __global__ void add_exactly(kit::GridTicket, __half*, kit::AtomicExactSum<__half>*);
+template __global__ void add_exactly(kit::GridTicket, double*, kit::AtomicExactSum<double>*);
 
 template <class Index>
 __global__ void meet(kit::GridTicket ticket, kit::Divisor<Index> divisor, Index* values) {
@@ -68,8 +84,8 @@ void launch_moves(void* x, void* y, std::int64_t count) {
 }
 
 void use_the_kit(void* x, void* y, std::int64_t count) {
-  launch_moves<gridstride::Float16, gridstride::BFloat16, float, double, std::int32_t,
-               std::int64_t>(x, y, count);
+  launch_moves<gridstride::Float16, gridstride::BFloat16, __half, __nv_bfloat16, float, double,
+               std::int32_t, std::int64_t>(x, y, count);
   launch_meet(static_cast<std::uint32_t*>(y));
   launch_meet(static_cast<std::int64_t*>(y));
 }

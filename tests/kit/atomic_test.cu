@@ -1,4 +1,7 @@
 // Atomic additions, in each type, scope and form.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "gridstride/kit/atomic.cuh"
 #include "gridstride/kit/launch.cuh"
 #include "support/array.hpp"
@@ -65,6 +68,14 @@ TEST_F(AtomicsOnGpu, EveryTermLandsAndNoNeighbourChanges) {
         dispatch(dtype, [&]<class T>(T) { check_form<T>(form, bins, random); });
       }
     }
+  }
+}
+
+TEST_F(AtomicsOnGpu, CudasOwn16BitTypesWorkToo) {
+  Random random(2);
+  for (const Form form : {Form::device, Form::warp, Form::adder}) {
+    check_form<__half>(form, 13, random);
+    check_form<__nv_bfloat16>(form, 13, random);
   }
 }
 

@@ -1,10 +1,14 @@
 // The parts of the kit that run on the device.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <limits>
 
 #include "gridstride/kit/launch.cuh"
+#include "gridstride/kit/pack.cuh"
 #include "gridstride/kit/range.hpp"
 #include "gridstride/kit/reduce.cuh"
-#include "support/backend.hpp"
+#include "support/device_array.hpp"
 
 namespace gridstride::test {
 namespace {
@@ -46,11 +50,12 @@ TEST_F(KitOnGpu, GridStrideVisitsEachIndexOnceNearTheMaximum) {
 __global__ void reduce_ranks(int* partials, int* results) {
   __shared__ kit::ReduceStorage<int> storage;
   const auto plus = [](int a, int b) { return a + b; };
-  int* const mine = results + 3 * (blockIdx.x * blockDim.x + threadIdx.x);
+  int* const mine = results + 4 * (blockIdx.x * blockDim.x + threadIdx.x);
   const int rank = threadIdx.x + 1;
   mine[0] = kit::block_all_reduce(rank, plus, storage);
   mine[1] = kit::cluster_all_reduce(rank, plus, storage);
   mine[2] = partials != nullptr ? kit::grid_all_reduce(rank, 0, plus, storage, partials) : 0;
+  mine[3] = kit::warp_all_reduce(rank % kit::warp_size, plus);
 }
 
 TEST_F(KitOnGpu, EveryThreadGetsEachReduction) {
@@ -59,15 +64,72 @@ TEST_F(KitOnGpu, EveryThreadGetsEachReduction) {
     for (const bool grid : {false, true}) {
       constexpr int blocks = 6;
       Tensor partials({blocks}, DType::int32, device());
-      Tensor results({blocks * threads, 3}, DType::int32, device());
+      Tensor results({blocks * threads, 4}, DType::int32, device());
       kit::launch("reduce_ranks", reduce_ranks, {blocks, threads, 0, grid ? 1 : cluster, grid},
                   nullptr, grid ? data_of<int>(partials) : nullptr, data_of<int>(results));
       const int block = threads * (threads + 1) / 2;
-      const int wanted[] = {block, grid ? block : cluster * block, grid ? blocks * block : 0};
+      const int wanted[] = {block, grid ? block : cluster * block, grid ? blocks * block : 0,
+                            32 * 31 / 2};
       const std::vector<int> got = results.to_vector<int>();
-      for (std::size_t i = 0; i < got.size(); ++i) ASSERT_EQ(got[i], wanted[i % 3]) << i;
+      for (std::size_t i = 0; i < got.size(); ++i) ASSERT_EQ(got[i], wanted[i % 4]) << i;
     }
   }
+}
+
+TEST_F(KitOnGpu, OnlyCodeThatCanSeeAClusterGetsOne) {
+  DeviceArray<int> results(4 * 64);
+  const auto launch = [&] {
+    kit::launch("mine", reduce_ranks, {2, 32, 0, 2}, nullptr, nullptr, results.data());
+  };
+  if (kit::kernel_traits(reduce_ranks, 32).architecture >= 90) {
+    launch();
+    EXPECT_EQ(results.read()[1], 32 * 33);
+  } else {
+    EXPECT_TRUE(message_of<ValueError>(launch).starts_with(
+        "mine: expected a kernel compiled for sm_90 or later to have clusters"));
+  }
+}
+
+/// Each block doubles a row in place, and adds up what it held.
+template <class T>
+__global__ void double_rows(T* rows, int width, float* sums) {
+  using Pack = kit::Pack<T>;
+  T* const row = rows + blockIdx.x * width;
+  const kit::PackPlan plan = kit::split_row(row, width);
+  kit::Wide<T> sum = 0;
+  for (const std::int64_t pack : kit::block_stride(plan.packs)) {
+    T* const first = row + plan.head + pack * Pack::width;
+    const Pack old = Pack::load(first);
+    for (int i = 0; i < Pack::width; ++i) sum += kit::widen(old[i]);
+    Pack::narrowed([&](int i) { return 2 * old.wide(i); }).store(first);
+  }
+  for (const int edge : kit::block_stride(plan.edges())) {
+    T& element = row[plan.edge_index(edge)];
+    sum += kit::widen(element);
+    element = kit::narrow<T>(2 * kit::widen(element));
+  }
+  sums[blockIdx.x] = kit::warp_all_reduce(sum, [](float a, float b) { return a + b; });
+}
+
+template <class T>
+void check_rows() {
+  constexpr int rows = 9;
+  for (const int width : {1, 3, 9, 4097}) {
+    DeviceArray<T> ones(std::vector<T>(rows * width, T(1.0F)));
+    DeviceArray<float> sums(rows);
+    kit::launch("double_rows", double_rows<T>, {rows, 32}, nullptr, ones.data(), width,
+                sums.data());
+    EXPECT_EQ(sums.read(), std::vector<float>(rows, static_cast<float>(width)));
+    for (const T element : ones.read()) ASSERT_EQ(static_cast<float>(element), 2);
+  }
+}
+
+static_assert(dtype_of<__half> == DType::float16 && dtype_of<__nv_bfloat16> == DType::bfloat16);
+
+TEST_F(KitOnGpu, RowsOfCudasOwnTypesAreSplitAndWidened) {
+  check_rows<__half>();
+  check_rows<__nv_bfloat16>();
+  check_rows<float>();
 }
 
 TEST(KitLaunch, AnImpossibleGridIsRefusedByName) {

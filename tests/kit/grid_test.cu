@@ -240,5 +240,126 @@ TEST_F(GridOnGpu, AMissingBlockFailsTheWaitAndNothingElse) {
   }
 }
 
+/// A stream, and a launch of `keep_waiting` whose passed waits can be counted.
+class LauncherOnGpu : public OnGpu {
+ protected:
+  void SetUp() override {
+    need_gpu();
+    if (IsSkipped() || HasFailure()) return;
+    for (cudaStream_t* made : {&stream, &other_stream})
+      ASSERT_EQ(cudaStreamCreateWithFlags(made, cudaStreamNonBlocking), cudaSuccess);
+    passed.emplace(plan.blocks * plan.threads);
+    memory.emplace(std::vector<int>(kit::GridLauncher::workspace_bytes() / sizeof(int), -1));
+  }
+  void TearDown() override {
+    if (stream == nullptr) return;
+    cudaStreamDestroy(stream);
+    cudaStreamDestroy(other_stream);
+  }
+
+  kit::GridWorkspace workspace() { return {memory->data(), kit::GridLauncher::workspace_bytes()}; }
+
+  void launch(kit::GridLauncher& launcher, const char* name, int sleep_ms,
+              Barrier barrier = Barrier::sync) {
+    launcher.launch(name, keep_waiting, plan, barrier, sleep_ms, passed->data());
+  }
+
+  /// Captures what `work` launches.
+  template <class Work>
+  std::shared_ptr<CUgraphExec_st> capture(Work work) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    EXPECT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+    work();
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    EXPECT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+    cudaGraphDestroy(graph);
+    return {replay, cudaGraphExecDestroy};
+  }
+
+  int waits_passed() { return passed->read()[0]; }
+
+  const kit::LaunchPlan plan{7, 64};
+  cudaStream_t stream = nullptr;
+  cudaStream_t other_stream = nullptr;
+  std::optional<DeviceArray<int>> passed;
+  /// It starts as garbage.
+  std::optional<DeviceArray<int>> memory;
+};
+
+TEST_F(LauncherOnGpu, LaunchesOfAnyShapeFollowEachOtherInOneWorkspace) {
+  kit::GridLauncher launcher(workspace(), stream);
+  DeviceArray<int> mail(2 * 128 * 200);
+  DeviceArray<int> stale(1);
+  Random random(1);
+  for (int round = 0; round < scaled(300); ++round) {
+    launcher.launch("pass_messages", pass_messages,
+                    kit::plan_cooperative(pass_messages, random.integer(2, 200), 128),
+                    random.pick(barriers), static_cast<int>(random.integer(0, 6)), mail.data(),
+                    stale.data());
+  }
+  launcher.finish();
+  EXPECT_EQ(stale.read()[0], 0);
+}
+
+TEST_F(LauncherOnGpu, AWorkspaceThatCannotServeIsRefused) {
+  const auto [data, bytes] = workspace();
+  for (const kit::GridWorkspace bad : {kit::GridWorkspace{data, bytes - 1},
+                                       {nullptr, bytes},
+                                       {static_cast<char*>(data) + 8, bytes}}) {
+    EXPECT_TRUE(message_of<ValueError>([&] {
+                  kit::GridLauncher(bad, stream);
+                }).starts_with("GridLauncher: expected a workspace of"));
+  }
+}
+
+TEST_F(LauncherOnGpu, CheckDoesNotWaitAndNamesTheLaunchThatFailed) {
+  kit::GridLauncher launcher(workspace(), stream, 100ms);
+  kit::GridLauncher bystander(other_stream);
+  for (const Barrier barrier : barriers) {
+    const int before = waits_passed();
+    launch(launcher, "good", 0, barrier);
+    launch(launcher, "bad", -1, barrier);
+    launch(launcher, "behind", 0, barrier);
+    launcher.check();
+    EXPECT_EQ(cudaStreamQuery(stream), cudaErrorNotReady);
+    ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+    EXPECT_EQ(waits_passed() - before, 4 + 1 + 0);
+    launch(launcher, "later", 0, barrier);
+    bystander.check();
+    EXPECT_TRUE(message_of<kit::GridTimeout>([&] { launcher.check(); }).starts_with("bad: "));
+    launcher.finish();
+    EXPECT_EQ(waits_passed() - before, 4 + 1 + 0 + 4);
+  }
+}
+
+TEST_F(LauncherOnGpu, FinishSeesAReplayOnAnotherStream) {
+  std::optional<kit::GridLauncher> launcher;
+  const auto replay = capture([&] { launch(launcher.emplace(stream, 50ms), "replayed", -1); });
+  for (int round = 1; round <= 2; ++round) {
+    ASSERT_EQ(cudaGraphLaunch(replay.get(), other_stream), cudaSuccess);
+    EXPECT_TRUE(
+        message_of<kit::GridTimeout>([&] { launcher->finish(); }).starts_with("replayed: "));
+    EXPECT_EQ(waits_passed(), round);
+  }
+}
+
+TEST_F(LauncherOnGpu, AGraphOutlivesALauncherThatHadAWorkspace) {
+  for (const int sleep_ms : {0, -1}) {
+    const auto replay = capture([&] {
+      kit::GridLauncher launcher(workspace(), stream, 50ms);
+      launch(launcher, "orphan", sleep_ms);
+    });
+    ASSERT_EQ(cudaGraphLaunch(replay.get(), other_stream), cudaSuccess);
+    ASSERT_EQ(cudaStreamSynchronize(other_stream), cudaSuccess);
+    if (sleep_ms != 0) {
+      EXPECT_TRUE(
+          message_of<kit::GridTimeout>(kit::GridLauncher::check_all).starts_with("orphan: "));
+    }
+    kit::GridLauncher::check_all();
+  }
+  EXPECT_EQ(waits_passed(), 4 + 1);
+}
+
 }  // namespace
 }  // namespace gridstride::test

@@ -19,6 +19,21 @@ static_assert(kit::Divisor<int>(-1).divmod(-2147483647 - 1).quotient == -2147483
 static_assert(kit::Divisor<int>(3).divmod(-2147483647 - 1).quotient == -715827882);
 static_assert(kit::Divisor<long long>(-2).floor_divmod(7).remainder == -1);
 
+TEST(KitPacks, ARowSplitsIntoAlignedPacksAndFewEdges) {
+  alignas(16) const Float16 memory[48] = {};
+  for (int start = 0; start < 8; ++start) {
+    for (int count = 0; count <= 40; ++count) {
+      const kit::PackPlan plan = kit::split_row(memory + start, count);
+      std::vector<int> visits(count);
+      for (int edge = 0; edge < plan.edges(); ++edge) ++visits.at(plan.edge_index(edge));
+      for (int i = 0; i < plan.packs * 8; ++i) ++visits.at(plan.head + i);
+      EXPECT_EQ(visits, std::vector<int>(count, 1));
+      EXPECT_TRUE(plan.packs == 0 || (start + plan.head) % 8 == 0);
+      EXPECT_LT(plan.edges(), 15);
+    }
+  }
+}
+
 template <class T>
 void check_division() {
   for (const auto& [divisor, dividend] : hard_divisions<T>()) {

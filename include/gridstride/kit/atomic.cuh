@@ -1,8 +1,10 @@
-// Atomic additions for the six element types. They are relaxed: they order no other memory.
+// Atomic additions for floats and integers. They are relaxed: they order no other memory.
 //
 // Float additions land in no fixed order, so their sum can change from run to run. In global memory
 // the hardware also flushes float32 subnormals to zero. For one answer, add integers, or reduce.
 #pragma once
+
+#include "gridstride/kit/detail/architecture.cuh"  // first, for its message
 
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
@@ -16,6 +18,15 @@
 #include "gridstride/kit/range.hpp"
 
 namespace gridstride::kit {
+namespace detail {
+
+/// The type in which CUDA's `atomicAdd` takes a float or an integer of 32 or 64 bits.
+template <class T>
+using NativeAtomic =
+    std::conditional_t<!std::is_integral_v<T>, T,
+                       std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned>>;
+
+}  // namespace detail
 
 /// Adds `value` to `*address`, in global or shared memory, and returns what was there. It is atomic
 /// among the threads of `Scope`.
@@ -31,10 +42,23 @@ __device__ T atomic_add(T* address, Wide<T> value) {
     const cuda::atomic_ref<std::uint32_t, Scope> word(
         *reinterpret_cast<std::uint32_t*>(address - shift / 16));
     for (std::uint32_t seen = word.load(cuda::memory_order_relaxed);;) {
-      const T old{static_cast<std::uint16_t>(seen >> shift)};
-      const std::uint32_t change = old.bits ^ kit::narrow<T>(kit::widen(old) + value).bits;
+      const auto bits = static_cast<std::uint16_t>(seen >> shift);
+      const T old = kit::bit_cast<T>(bits);
+      const std::uint32_t change =
+          bits ^ kit::bit_cast<std::uint16_t>(kit::narrow<T>(kit::widen(old) + value));
       if (word.compare_exchange_strong(seen, seen ^ change << shift, cuda::memory_order_relaxed))
         return old;
+    }
+  } else if constexpr (std::is_arithmetic_v<T> && sizeof(T) >= 4) {
+    // The compiler finds the address space for these, where libcu++ keeps a generic address.
+    auto* const native = reinterpret_cast<detail::NativeAtomic<T>*>(address);
+    const auto amount = static_cast<detail::NativeAtomic<T>>(value);
+    if constexpr (Scope == cuda::thread_scope_system) {
+      return static_cast<T>(atomicAdd_system(native, amount));
+    } else if constexpr (Scope == cuda::thread_scope_device) {
+      return static_cast<T>(atomicAdd(native, amount));
+    } else {
+      return static_cast<T>(atomicAdd_block(native, amount));
     }
   } else {
     return cuda::atomic_ref<T, Scope>(*address).fetch_add(value, cuda::memory_order_relaxed);
@@ -54,7 +78,8 @@ __device__ void warp_atomic_add(T* address, Wide<T> value) {
 }
 
 /// Gathers a block's additions in shared memory, for many threads on few addresses. Declare it
-/// `__shared__`, `clear` it, `add` any number of times, and `flush` it.
+/// `__shared__`, `clear` it, `add` any number of times, and `flush` it. Each block pays for a
+/// flush, so launch one wave of them: `plan_grid_stride(count, limits, threads, 1)`.
 ///
 /// It is a direct-mapped cache of sums. Each of the `Slots` belongs to the first address that maps
 /// to it, and any `Slots` consecutive elements map to different slots. An addition whose slot
@@ -83,10 +108,7 @@ class BlockAdder {
     Address owner = *static_cast<volatile Address*>(&owners_[slot]);
     if (owner == 0) owner = atomicCAS(&owners_[slot], 0, wanted);
     if (owner == 0 || owner == wanted) {
-      Sum* const sum = &sums_[slot][threadIdx.x % copies];
-      using Native =
-          std::conditional_t<std::is_same_v<Sum, unsigned long>, unsigned long long, Sum>;
-      atomicAdd(reinterpret_cast<Native*>(sum), static_cast<Native>(value));
+      kit::atomic_add(&sums_[slot][threadIdx.x % copies], static_cast<Sum>(value));
     } else {
       kit::atomic_add<Scope>(address, value);
     }

@@ -1,6 +1,10 @@
 // Annotations and small integer helpers for code that the host and the device share.
 #pragma once
 
+#if __cplusplus <= 201703L
+#error "gridstride needs C++20. Pass -std=c++20, to nvcc too."
+#endif
+
 #include <cstdint>
 #include <cstring>
 

@@ -8,6 +8,10 @@
 
 #include "gridstride/kit/config.hpp"
 
+// CUDA's own 16-bit floats. The kit takes them too, and needs none of their operators.
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
 namespace gridstride {
 
 /// IEEE 754 binary16. It has the layout of CUDA's `__half`.
@@ -23,7 +27,12 @@ struct BFloat16 {
 namespace kit {
 
 template <class T>
-inline constexpr bool is_float16 = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+inline constexpr bool is_bfloat16 = std::is_same_v<T, BFloat16> || std::is_same_v<T, __nv_bfloat16>;
+
+/// Whether T is a 16-bit float of either format.
+template <class T>
+inline constexpr bool is_float16 =
+    is_bfloat16<T> || std::is_same_v<T, Float16> || std::is_same_v<T, __half>;
 
 template <class T>
 inline constexpr bool is_float = is_float16<T> || std::is_floating_point_v<T>;
@@ -38,6 +47,19 @@ namespace detail {
 template <class T>
 using SumOf = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
                                           std::type_identity<Wide<T>>>::type;
+
+/// Our own type with the format of a 16-bit float.
+template <class T>
+using OwnFloat16 = std::conditional_t<is_bfloat16<T>, BFloat16, Float16>;
+
+/// What `widen` and `narrow` do with any other type. A framework's 16-bit float would keep its
+/// narrow arithmetic, in silence.
+template <class T>
+GRIDSTRIDE_HOST_DEVICE inline T unchanged(T value) {
+  static_assert(sizeof(T) != 2 || std::is_integral_v<T> || !std::is_convertible_v<T, float>,
+                "the kit does not know this 16-bit float; use gridstride::Float16 or BFloat16");
+  return value;
+}
 
 }  // namespace detail
 
@@ -60,8 +82,10 @@ GRIDSTRIDE_HOST_DEVICE inline Wide<T> widen(T value) {
     return kit::bit_cast<float>((subnormal & small) | (normal & ~small) |
                                 (value.bits & 0x8000) << 16);
 #endif
+  } else if constexpr (is_float16<T>) {
+    return kit::widen(kit::bit_cast<detail::OwnFloat16<T>>(value));
   } else {
-    return value;
+    return detail::unchanged(value);
   }
 }
 
@@ -96,8 +120,10 @@ GRIDSTRIDE_HOST_DEVICE inline T narrow(Wide<T> value) {
     const std::int32_t quiet = magnitude > 0x7f800000 ? 0x200 : 0;
     return {static_cast<std::uint16_t>(finite | quiet | (bits >> 16 & 0x8000))};
 #endif
+  } else if constexpr (is_float16<T>) {
+    return kit::bit_cast<T>(kit::narrow<detail::OwnFloat16<T>>(value));
   } else {
-    return value;
+    return detail::unchanged(value);
   }
 }
 

@@ -1,23 +1,28 @@
 // A barrier across the blocks of a grid, with a time limit. `GridLauncher`, in grid_launcher.cuh,
 // starts such kernels and reports a wait that failed.
 //
-// One thread of each block adds to a counter in global memory, and polls it until all blocks have
-// added. The counter is never reset: each barrier waits for a higher target. Its lowest bit marks a
-// failure, so one load checks for both. With three blocks:
+// One thread of each block adds to a counter in global memory, and polls it until its top bit has
+// flipped. Block 0 adds so much that the additions of one barrier come to exactly 2^31. So the
+// counter is ready for the next barrier, even in another launch, and is never reset. Its lowest bit
+// marks a failure, so one load checks for both. With three blocks:
 //
-//   block 0   -- work --| +2, poll ..................| acquire, go on
-//   block 1   ---- work ------| +2, poll ............| acquire, go on
-//   block 2   -------- work --------------------| +2 | acquire, go on
-//   counter   0           2     4                 6 = the target; the next one is 12
+//   block 1   -- work --| +2, poll .........................| acquire, go on
+//   block 0   ---- work ------| +2^31 - 4, poll ............| acquire, go on
+//   block 2   -------- work ---------------------------| +2 | acquire, go on
+//   counter   0           2     2^31 - 2                 2^31
 //
-// A block that polls for longer than the limit sets the failure bit, which ends every wait.
+// A block that polls for longer than the limit sets the failure bit, which ends every wait until
+// the launcher clears it, and writes a report to host memory.
 #pragma once
+
+#include "gridstride/kit/detail/architecture.cuh"  // first, for its message
 
 #include <cstdint>
 #include <cuda/atomic>
 
+#include "gridstride/kit/detail/sum_digits.cuh"
+#include "gridstride/kit/exact_sum.cuh"
 #include "gridstride/kit/reduce.cuh"
-#include "gridstride/kit/sum_digits.cuh"
 
 namespace gridstride::kit {
 namespace detail {
@@ -26,17 +31,19 @@ namespace detail {
 inline constexpr std::size_t max_grid_value_bytes = 32;
 inline constexpr int max_sum_places = 16;
 
-/// The global memory through which the blocks of one launch synchronise. Each part has its own
-/// cache line.
+/// The global memory through which blocks synchronise. It starts as zeros, and a launch leaves it
+/// ready for the next one. Each part has its own cache line.
 struct GridMemory {
-  /// Set by a failed wait, and cleared only when that is reported. All else is zero at a launch.
-  alignas(128) std::uint32_t has_failed;
-  /// Twice the number of arrivals so far, plus 1 if a wait has failed.
+  /// The barrier's counter.
   alignas(128) std::uint32_t arrivals;
+  /// How many calls have used `sums`, in all launches.
+  std::uint32_t sums_so_far;
   /// Successive calls of `all_sum` cycle through these four sets. Each word belongs to one digit
   /// place (see sum_digits.cuh). Bits 0 to 14 count the blocks that have added to it, bit 15 marks
   /// a failed wait, and the upper 48 bits hold the total of the digits.
   alignas(128) std::uint64_t sums[4][max_sum_places];
+  /// Successive exact sums alternate between these, each of which has room for the largest kind.
+  alignas(128) AtomicExactSum<double> exact_sums[2];
 
   /// This struct is followed by two arrays with a value for each block. Successive calls of
   /// `all_reduce` alternate between them.
@@ -82,6 +89,9 @@ __device__ inline std::uint64_t nanoseconds_now() {
 struct GridTicket {
   detail::GridMemory* memory;
   std::uint64_t limit_nanoseconds;
+  /// Where in host memory a failure is reported, and what is written there.
+  volatile std::uint64_t* report;
+  std::uint64_t tag;
 };
 
 /// All blocks of a launch. Every thread of every block must make the same calls, in the same order.
@@ -135,19 +145,53 @@ class Grid {
       return all_reduce(value, 0, plus, storage);
     } else {
       if (failed_) return false;
+      // The first sum of a launch goes on from where the last launch stopped, unless that failed.
+      bool ok = true;
+      if (!has_summed_ && threadIdx.x < warp_size) {
+        sums_ = detail::across_grid(ticket_.memory->sums_so_far).load(cuda::memory_order_relaxed);
+        ok =
+            detail::across_grid(ticket_.memory->arrivals).load(cuda::memory_order_relaxed) % 2 == 0;
+      }
+      has_summed_ = true;
       detail::reduce_each_warp(value, plus, storage);
       __syncthreads();
       ++sums_;
-      bool ok = true;
       if (threadIdx.x < warp_size) {
         value = __shfl_sync(~0U, detail::reduce_across_warps(plus, storage), 0);
-        ok = add_across_blocks(value);
+        ok &= add_across_blocks(value);
         if (threadIdx.x == 0) storage.block = value;
       }
       failed_ = __syncthreads_and(ok) == 0;
       value = storage.block;
       return !failed_;
     }
+  }
+
+  /// The same for exact sums, whose total is the same for any launch shape. It costs about three
+  /// syncs. `storage` is `__shared__`.
+  template <class T, int Factors>
+  [[nodiscard]] __device__ bool all_sum(ExactSum<T, Factors>& sum,
+                                        AtomicExactSum<T, Factors>& storage) {
+    if (failed_) return false;
+    auto& total = reinterpret_cast<AtomicExactSum<T, Factors>&>(
+        ticket_.memory->exact_sums[++exact_sums_ % 2]);
+    // 1. Clear the total, and sum each block.
+    if (blockIdx.x == 0 && threadIdx.x == 0) total.clear();
+    detail::merge_in_block(sum, storage);
+    if (!arrive_and_wait()) return false;
+
+    // 2. Add the blocks' sums to the total, a word for each thread.
+    using Access = gridstride::detail::SumAccess;
+    auto& words = Access::fixed(storage).words;
+    constexpr int count = sizeof(words) / sizeof(words[0]);
+    for (const int i : block_stride(count)) Access::add_word(total, i, words[i]);
+    if (!sync()) return false;
+
+    // 3. Hand the total to every thread.
+    for (const int i : block_stride(count)) words[i] = Access::fixed(total).words[i];
+    __syncthreads();
+    sum = storage.read();
+    return true;
   }
 
   /// The same for any `combine` and any type that reduce.cuh takes. Each block must then read the
@@ -172,19 +216,19 @@ class Grid {
  private:
   /// The barrier itself. The caller must have run `__syncthreads()` since the block's last writes.
   __device__ bool arrive_and_wait() {
-    all_arrived_ += 2 * gridDim.x;
+    constexpr std::uint32_t flip = 0x80000000;
     bool ok = true;
     if (threadIdx.x == 0) {
       // 1. Arrive, which releases this block's writes.
       const auto counter = detail::across_grid(ticket_.memory->arrivals);
-      std::uint32_t arrivals = counter.fetch_add(2, cuda::memory_order_release) + 2;
-      // 2. Wait for the target or the failure bit. Comparing by difference allows the counter to
-      //    wrap.
-      const auto is_over = [&] {
-        return static_cast<std::int32_t>(arrivals - all_arrived_) >= 0 || arrivals % 2 != 0;
-      };
+      const std::uint32_t own = blockIdx.x == 0 ? flip - 2 * (gridDim.x - 1) : 2;
+      const std::uint32_t before = counter.fetch_add(own, cuda::memory_order_release);
+      std::uint32_t arrivals = before + own;
+      // 2. Wait for the top bit to flip, or for the failure bit.
+      const auto is_over = [&] { return ((arrivals ^ (before & flip)) & (flip | 1)) != 0; };
       if (!is_over()) {
-        back_off((all_arrived_ - arrivals) / 2);
+        const std::uint32_t steps = arrivals % flip / 2;
+        back_off(static_cast<int>((steps < gridDim.x ? gridDim.x : flip / 2) - steps));
         ok = poll([&] {
           arrivals = counter.load(cuda::memory_order_relaxed);
           return is_over();
@@ -235,6 +279,9 @@ class Grid {
     // it before this block's next release.
     if (blockIdx.x == 0 && place < detail::max_sum_places)
       ticket_.memory->sums[(sums_ + 2) % 4][place] = 0;
+    // Every block has read this count, or it could not have arrived.
+    if (blockIdx.x == 0 && place == 0)
+      detail::across_grid(ticket_.memory->sums_so_far).store(sums_, cuda::memory_order_relaxed);
     value = static_cast<T>(detail::warp_reduce(
         total, [](auto a, auto b) { return a + b; }, Digits::places));
     return ok;
@@ -262,16 +309,16 @@ class Grid {
           counter.load(cuda::memory_order_relaxed) % 2 != 0)
         break;
     }
-    counter.fetch_or(1, cuda::memory_order_relaxed);
-    detail::across_grid(ticket_.memory->has_failed).store(1, cuda::memory_order_relaxed);
+    if (counter.fetch_or(1, cuda::memory_order_relaxed) % 2 == 0) *ticket_.report = ticket_.tag;
     return false;
   }
 
   GridTicket ticket_;
-  /// The value that `arrivals` reaches when all blocks are at the current barrier.
-  std::uint32_t all_arrived_ = 0;
+  /// How many calls there have been of each reduction. Only the first warp's `sums_` counts.
   std::uint32_t sums_ = 0;
+  std::uint32_t exact_sums_ = 0;
   std::uint32_t reductions_ = 0;
+  bool has_summed_ = false;
   bool failed_ = false;
 };
 

@@ -128,6 +128,16 @@ void launch(std::string_view name, void (*kernel)(Parameters...), const LaunchPl
     }
   }
 
+  // Code for an older architecture cannot see its cluster, and would take each block for one.
+  if (plan.cluster_blocks > 1) {
+    const int architecture = kernel_traits(kernel, plan.threads, plan.shared_bytes).architecture;
+    if (architecture < 90) {
+      gridstride::detail::fail<ValueError>(
+          name, "expected a kernel compiled for sm_90 or later to have clusters, got one for sm_",
+          architecture);
+    }
+  }
+
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
   if (plan.cooperative) {

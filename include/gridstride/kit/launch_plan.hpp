@@ -35,7 +35,8 @@ struct LaunchPlan {
 };
 
 /// A launch for a `grid_stride(count)` loop: one thread for each item, up to `waves` times as many
-/// threads as the device holds. More waves balance uneven work; fewer start fewer blocks.
+/// threads as the device holds. More waves balance uneven work. Fewer start fewer blocks, so pass 1
+/// if each block has work of its own to do at its start or end, such as flushing a `BlockAdder`.
 inline LaunchPlan plan_grid_stride(std::int64_t count, const DeviceLimits& limits,
                                    int threads = 256, int waves = 32) {
   if (count < 0 || threads < 1 || threads > max_block_threads || waves < 1) {

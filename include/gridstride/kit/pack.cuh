@@ -15,8 +15,11 @@ template <class T, int Width = pack_bytes / sizeof(T)>
 struct Pack {
   static constexpr int width = Width;
   static constexpr int bytes = Width * sizeof(T);
-  static_assert(sizeof(T) >= 2 && sizeof(T) <= 8);
-  static_assert(bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16);
+  static_assert(
+      sizeof(T) >= 2 && sizeof(T) <= 8,
+      "a Pack's elements have 2, 4 or 8 bytes; read bytes as std::uint32_t, four at a time");
+  static_assert(bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16,
+                "a Pack has 2, 4, 8 or 16 bytes");
 
   std::uint32_t words[(bytes + 3) / 4];
 
@@ -66,7 +69,7 @@ struct Pack {
       for (int i = 0; i < Width / 2; ++i) {
         const float low = element(2 * i);
         const float high = element(2 * i + 1);
-        if constexpr (std::is_same_v<T, Float16>) {
+        if constexpr (!is_bfloat16<T>) {
           asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pack.words[i]) : "f"(high), "f"(low));
         } else {
           asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pack.words[i]) : "f"(high), "f"(low));
@@ -92,7 +95,7 @@ struct Pack {
 
   /// `widen((*this)[i])`, in one instruction.
   __device__ Wide<T> wide(int i) const {
-    if constexpr (std::is_same_v<T, BFloat16>) {
+    if constexpr (is_bfloat16<T>) {
       return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000U);
     } else {
       return kit::widen((*this)[i]);

@@ -45,4 +45,16 @@ inline PackPlan plan_packs(std::int64_t count, int element_size, const void* lea
   return {count, kit::min(head, count), packs, width};
 }
 
+/// Splits one row into its aligned packs and its ends, for a kernel whose rows start at different
+/// alignments. There are fewer edges than two packs have elements.
+template <class T>
+GRIDSTRIDE_HOST_DEVICE inline PackPlan split_row(const T* first, std::int64_t count) {
+  static_assert(pack_bytes % sizeof(T) == 0, "a pack must hold a whole number of elements");
+  constexpr int width = pack_bytes / sizeof(T);
+  const auto before = static_cast<std::int64_t>((0 - reinterpret_cast<std::uintptr_t>(first)) %
+                                                pack_bytes / sizeof(T));
+  const std::int64_t head = kit::min(before, count);
+  return {count, head, (count - head) / width, width};
+}
+
 }  // namespace gridstride::kit

@@ -1,6 +1,6 @@
-// All-reductions over a block, a cluster and a grid, in a fixed order. T is any trivially copyable
-// type of at most 32 bytes. `combine` should be associative and commutative; where it is only
-// nearly so, as float addition is, one launch shape still gives one result, the same in all
+// All-reductions over a warp, a block, a cluster and a grid, in a fixed order. T is any trivially
+// copyable type of at most 32 bytes. `combine` should be associative and commutative; where it is
+// only nearly so, as float addition is, one launch shape still gives one result, the same in all
 // threads. Blocks are one-dimensional, with a whole number of warps.
 #pragma once
 
@@ -68,6 +68,13 @@ __device__ void block_reduce(T value, Combine combine, ReduceStorage<T>& storage
 
 }  // namespace detail
 
+/// Every lane of the warp must call it, and each gets the result.
+template <class T, class Combine>
+__device__ T warp_all_reduce(T value, Combine combine) {
+  return cooperative_groups::tiled_partition<warp_size>(cooperative_groups::this_thread_block())
+      .shfl(detail::warp_reduce(value, combine), 0);
+}
+
 /// Every thread of the block must call it, and each gets the result.
 template <class T, class Combine>
 __device__ T block_all_reduce(T value, Combine combine, ReduceStorage<T>& storage) {
@@ -77,7 +84,8 @@ __device__ T block_all_reduce(T value, Combine combine, ReduceStorage<T>& storag
 }
 
 /// Every thread of the cluster must call it, and each gets the result. A block that was launched
-/// without a cluster, as all are before sm_90, is a cluster of its own.
+/// without a cluster, as all are before sm_90, is a cluster of its own. Code compiled for
+/// less than sm_90 cannot see a cluster, so `launch` refuses to give it one.
 template <class T, class Combine>
 __device__ T cluster_all_reduce(T value, Combine combine, ReduceStorage<T>& storage) {
 #if __CUDA_ARCH__ >= 900

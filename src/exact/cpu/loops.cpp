@@ -8,7 +8,7 @@
 #include <cmath>
 #include <limits>
 
-#include "exact/fixed_sum.hpp"
+#include "exact/accumulators.hpp"
 #include "traverse/streaming.hpp"
 
 #include <hwy/foreach_target.h>

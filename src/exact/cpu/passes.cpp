@@ -13,7 +13,7 @@ namespace {
 constexpr int out = 2;
 
 /// The outputs that the exact pass takes at a time. More share the cache lines of a sum of columns;
-/// each needs an `ExactSum` on the stack.
+/// each needs a `WidestSum` on the stack.
 constexpr int exact_outputs = 16;
 
 /// Sums of float64 with up to this many terms start with `Method::tracked`. It is slower for each
@@ -76,7 +76,7 @@ void select(const Sums& sums, std::span<const int> positions, FunctionRef<void(c
 }
 
 void add_term_by_term(const Summation& summation, const void* first, const void* second, int count,
-                      ExactSum& total) {
+                      WidestSum& total) {
   dispatch(summation.factors.dtype, [&]<class T>(T) {
     if constexpr (kit::is_float<T>) {
       const auto* const a = static_cast<const T*>(first);
@@ -97,8 +97,8 @@ void run_exactly(const Sums& sums) {
   const Summation& summation = sums.summation;
   for (std::int64_t done = 0; done < sums.outputs.count; done += exact_outputs) {
     const Sums few{summation, sums.outputs.part(done, exact_outputs), sums.terms, sums.threaded};
-    ExactSum totals[exact_outputs];
-    std::fill_n(totals, few.outputs.count, ExactSum{});
+    WidestSum totals[exact_outputs];
+    std::fill_n(totals, few.outputs.count, WidestSum{});
     few.add_exactly(std::span(totals, few.outputs.count));
     for (std::int64_t i = 0; i < few.outputs.count; ++i) {
       const std::int64_t offset = few.outputs.find(few.outputs.first + i).offsets[out];
@@ -108,7 +108,8 @@ void run_exactly(const Sums& sums) {
             totals[i].add(term_of(reinterpret_cast<T*>(summation.out)[offset]));
         }
       });
-      summation.rounding.store(summation.out, offset, totals[i].take_rounded(summation.rounding));
+      summation.rounding.store(summation.out, offset,
+                               summation.rounding.apply(totals[i].take_leading()));
     }
   }
 }
@@ -145,7 +146,7 @@ void run_by(Method method, const Sums& sums) {
 }  // namespace
 
 void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
-                      ExactSum& total) {
+                      WidestSum& total) {
   const DType dtype = summation.factors.dtype;
   if (!summation.force_exact && count >= 2 * max_double_lanes) {
     // 16 parts are enough for any products of float32 or narrower. Float64 terms can span so many
@@ -184,12 +185,12 @@ void Sums::estimate(Tile& tile) const {
   estimate_by(first_method(summation, terms.count), *this, tile);
 }
 
-void Sums::add_exactly(std::span<ExactSum> totals) const {
+void Sums::add_exactly(std::span<WidestSum> totals) const {
   std::mutex merging;
   share_terms(*this, [&](const Sequence& own_terms) {
-    ExactSum storage[exact_outputs];
+    WidestSum storage[exact_outputs];
     const std::span own(storage, totals.size());
-    std::fill(own.begin(), own.end(), ExactSum{});
+    std::fill(own.begin(), own.end(), WidestSum{});
     const auto add_lines = [&](const TermLines& lines, std::int64_t, std::int64_t first) {
       for (int i = 0; i < lines.count; ++i) {
         add_line_exactly(summation, lines.a[i], summation.factors.products ? lines.b[i] : nullptr,
@@ -199,8 +200,8 @@ void Sums::add_exactly(std::span<ExactSum> totals) const {
     for (std::int64_t done = 0; done < own_terms.count;) {
       for_each_block(summation.factors, own_terms.part(done, distilled_length), outputs, add_lines);
       done += distilled_length;
-      if (done % ExactSum::capacity != 0 && done < own_terms.count) continue;
-      for (ExactSum& total : own) total.carry();
+      if (done % WidestSum::capacity != 0 && done < own_terms.count) continue;
+      for (WidestSum& total : own) total.carry();
     }
     const std::scoped_lock lock(merging);
     for (std::size_t i = 0; i < totals.size(); ++i) totals[i].merge(own[i]);

@@ -3,13 +3,13 @@
 //
 // 1. Add in float64 with a cheap error bound (`Method::plain` or `Method::compensated`).
 // 2. Add in two float64 values, and track their actual errors (`Method::tracked`).
-// 3. Add exactly, in an `ExactSum`.
+// 3. Add exactly, in a `WidestSum`.
 #pragma once
 
 #include <span>
 
+#include "exact/accumulators.hpp"
 #include "exact/cpu/tile.hpp"
-#include "exact/fixed_sum.hpp"
 
 namespace gridstride::detail::cpu {
 
@@ -31,13 +31,13 @@ struct Sums {
 
   /// Runs only the exact pass, and adds each output's scaled terms to its total. Initial values are
   /// left out.
-  void add_exactly(std::span<ExactSum> totals) const;
+  void add_exactly(std::span<WidestSum> totals) const;
 };
 
 /// The exact pass over one line of up to `distilled_length` contiguous terms, in the default float
 /// environment. `b` is null in a sum without products. It leaves the carries to the caller.
 void add_line_exactly(const Summation& summation, const void* a, const void* b, int count,
-                      ExactSum& total);
+                      WidestSum& total);
 
 /// Whether vectors should run along the terms of each sum, rather than across the sums.
 bool runs_along(const Summation& summation, const Sequence& outputs, const Sequence& terms);

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "exact/fixed_sum.hpp"
+#include "exact/accumulators.hpp"
 #include "runtime/float_environment.hpp"
 
 namespace gridstride::detail::cpu {

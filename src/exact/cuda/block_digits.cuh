@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "exact/fixed_sum.hpp"
+#include "exact/accumulators.hpp"
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/kit/range.hpp"
 
@@ -16,15 +16,15 @@ namespace gridstride::detail {
 template <class T, int Factors>
 class BlockDigits {
   static constexpr int digit_bits = 16;
-  static constexpr FloatFormat format = format_of(dtype_of<T>);
+  static constexpr FloatFormat format = format_for<T>();
   static constexpr int term_bits = Factors * format.precision;
   static constexpr int digits_per_term = kit::ceil_div(term_bits + digit_bits - 1, digit_bits);
   static constexpr int first_limb =
-      (Factors * format.lowest_exponent() - ExactSum::lowest_exponent) / ExactSum::limb_bits;
+      (Factors * format.lowest_exponent() - WidestSum::lowest_exponent) / WidestSum::limb_bits;
   static constexpr int lowest_exponent =
-      ExactSum::lowest_exponent + first_limb * ExactSum::limb_bits;
+      WidestSum::lowest_exponent + first_limb * WidestSum::limb_bits;
   static constexpr int limbs =
-      (Factors * format.ceiling_exponent() - lowest_exponent) / ExactSum::limb_bits + 2;
+      (Factors * format.ceiling_exponent() - lowest_exponent) / WidestSum::limb_bits + 2;
   /// float64 has so many digits that lanes share columns. A column for each would take too much
   /// shared memory from the L1 cache.
   static constexpr int columns = sizeof(T) == 8 ? 16 / Factors : kit::warp_size;
@@ -43,7 +43,7 @@ class BlockDigits {
 
   __device__ void add(const Term<term_bits>& term) {
     if (term.kind != FloatKind::finite) {
-      atomicOr(&seen_, 1U << (ExactSum::count_for(term) - ExactSum::limbs));
+      atomicOr(&seen_, 1U << (WidestSum::count_for(term) - WidestSum::limbs));
       return;
     }
     using Shifted =
@@ -61,7 +61,7 @@ class BlockDigits {
 
   /// Adds the sum to `total` atomically, and clears the digits. Every thread of the block must call
   /// it.
-  __device__ void flush(ExactSum& total) {
+  __device__ void flush(WidestSum& total) {
     const auto add_word = [&](int word, std::int64_t value) {
       if (value == 0) return;
       atomicAdd(reinterpret_cast<unsigned long long*>(&total.words[word]), value);
@@ -73,21 +73,21 @@ class BlockDigits {
         const int column = (i + limb) % columns;
         value += digits_[2 * limb][column] + digits_[2 * limb + 1][column] * std::int64_t{65536};
       }
-      add_word(first_limb + limb, value & ExactSum::limb_mask);
-      add_word(first_limb + limb + 1, value >> ExactSum::limb_bits);
+      add_word(first_limb + limb, value & WidestSum::limb_mask);
+      add_word(first_limb + limb + 1, value >> WidestSum::limb_bits);
     }
-    if (threadIdx.x < ExactSum::words_in_all - ExactSum::limbs) {
-      add_word(ExactSum::limbs + threadIdx.x, seen_ >> threadIdx.x & 1);
+    if (threadIdx.x < WidestSum::words_in_all - WidestSum::limbs) {
+      add_word(WidestSum::limbs + threadIdx.x, seen_ >> threadIdx.x & 1);
     }
     __syncthreads();
     clear();
   }
 
  private:
-  static_assert(first_limb + limbs < ExactSum::limbs);
+  static_assert(first_limb + limbs < WidestSum::limbs);
 
   int digits_[2 * limbs][columns];
-  unsigned seen_;  // a bit for each of ExactSum's counts
+  unsigned seen_;  // a bit for each of WidestSum's counts
 };
 
 }  // namespace gridstride::detail

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "exact/fixed_sum.hpp"
+#include "exact/accumulators.hpp"
 
 namespace gridstride::detail {
 

@@ -1,10 +1,10 @@
-// What kernels do with a FixedSum: fill it from memory, share it, and round it.
+// What the operators' kernels do with the kit's exact sums: fill them from memory, and round them.
 #pragma once
 
 #include <cstdint>
 
 #include "exact/cuda/bounds.cuh"
-#include "gridstride/kit/atomic.cuh"
+#include "gridstride/kit/exact_sum.cuh"
 
 namespace gridstride::detail {
 
@@ -41,88 +41,56 @@ __device__ inline std::uint64_t round_leading(const LeadingBits& sum, const Roun
                       rounding.dtype);
 }
 
-/// One thread's exact sum, which propagates its carries often enough that no limb overflows.
-template <class Sum>
-struct RunningSum {
-  /// The terms between two carries. For a sum that is not in registers, this leaves enough headroom
-  /// to add up the sums of a whole block without carrying first.
-  static constexpr int capacity = kit::min(Sum::capacity, 1 << 13);
-  Sum sum{};
-  int iterations = 0;
+/// The leading bits of a sum that is no longer needed. Unlike `round`, it makes no copy of the sum.
+template <class T, int Factors>
+__device__ LeadingBits take_leading(kit::ExactSum<T, Factors>& sum) {
+  return SumAccess::fixed(sum).take_leading();
+}
 
-  /// Adds `count` terms, with a few loads in flight. `next(wanted)` advances to the next term, and
-  /// loads it if `wanted` is true. `make_term` converts what `next` returned to a `Term`.
-  template <class Next, class MakeTerm>
-  __device__ void add(std::int64_t count, Next next, MakeTerm make_term) {
-    constexpr int items = 4;
-    for (; count > 0; count -= items) {
-      const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
-      decltype(next(true)) values[items];
+/// The same, after all additions have finished. Those must have been fewer than 2^29, and of at
+/// most 32 bits to a word, as is true of float64 values and of sums that have been carried.
+template <class T, int Factors>
+__device__ LeadingBits take_leading(kit::AtomicExactSum<T, Factors>& total) {
+  using Fixed = FixedSumOf<T, Factors>;
+  if constexpr (Fixed::in_registers) return Fixed(SumAccess::fixed(total)).take_leading();
+  return SumAccess::fixed(total).take_leading();
+}
+
+/// Adds `count` terms, with a few loads in flight. `next(wanted)` advances to the next term, and
+/// loads it if `wanted` is true. `make_term` converts what `next` returned to a `Term`.
+template <class T, int Factors, class Next, class MakeTerm>
+__device__ void add_loaded(kit::ExactSum<T, Factors>& sum, std::int64_t count, Next next,
+                           MakeTerm make_term) {
+  constexpr int items = 4;
+  for (; count > 0; count -= items) {
+    const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
+    decltype(next(true)) values[items];
 #pragma unroll
-      for (int item = 0; item < items; ++item) values[item] = next(item < left);
+    for (int item = 0; item < items; ++item) values[item] = next(item < left);
+    auto& fixed = SumAccess::with_room(sum, items);
 #pragma unroll
-      for (int item = 0; item < items; ++item) {
-        auto term = make_term(values[item]);
-        if (item >= left) term.significand = 0, term.kind = FloatKind::finite;
-        sum.add(term);
-      }
-      if (++iterations == capacity / items) {
-        sum.carry();
-        iterations = 0;
-      }
+    for (int item = 0; item < items; ++item) {
+      auto term = make_term(values[item]);
+      if (item >= left) term.significand = 0, term.kind = FloatKind::finite;
+      fixed.add(term);
     }
   }
-};
+}
 
-/// A FixedSum in global memory that many threads add to atomically. Each addition brings at most 32
-/// bits to a word, so 2^29 of them need no carry. `SharedSum{}` is zero.
-template <class Sum>
-class SharedSum {
- public:
-  /// Only one thread may call it, after all additions have finished.
-  __device__ LeadingBits take_leading() {
-    if constexpr (Sum::in_registers) return Sum(sum_).take_leading();
-    return sum_.take_leading();
-  }
-
-  /// The sum, once all additions have finished.
-  __device__ const Sum& sum() const { return sum_; }
-
-  __device__ void add(Sum& other) {
-    other.carry();
-    Sum::template for_each<Sum::words_in_all>([&](int word) {
-      if (other.words[word] != 0) kit::atomic_add(&sum_.words[word], other.words[word]);
-    });
-  }
-
-  /// `value` must be a sum of terms that `Sum` accepts, so that it has no bit below the lowest
-  /// limb. With `Combines`, lanes of a warp that add to the same word combine their amounts first,
-  /// which is slow where they never do.
-  template <bool Combines = true>
-  __device__ void add(double value) {
-    auto term = term_of(value);
-    if (term.kind != FloatKind::finite) return add_word<Combines>(Sum::count_for(term), 1);
-    if (term.significand == 0) return;
-    const int zeros = kit::max(Sum::lowest_exponent - term.exponent, 0);
-    term.significand >>= zeros;
-    term.exponent += zeros;
-    const typename Sum::template LimbAmounts<53> split(term);
-#pragma unroll
-    for (int i = 0; i < split.count; ++i) add_word<Combines>(split.first + i, split.amounts[i]);
-  }
-
- private:
-  template <bool Combines>
-  __device__ void add_word(int word, std::int64_t amount) {
-    if (amount == 0) return;
-    if constexpr (Combines) {
-      kit::warp_atomic_add(&sum_.words[word], amount);
-    } else {
-      kit::atomic_add(&sum_.words[word], amount);
-    }
-  }
-
-  Sum sum_;
-};
+/// Adds a sum of terms that `total` accepts, which therefore has no bit below its lowest limb.
+/// Lanes that add to the same word combine their amounts first, and none waits for an answer. So
+/// the total may get no more than `take_leading` allows.
+template <class T, int Factors>
+__device__ void add_combining(kit::AtomicExactSum<T, Factors>& total, double value) {
+  using Fixed = FixedSumOf<T, Factors>;
+  auto term = term_of(value);
+  if (term.significand == 0) return;
+  const int zeros = kit::max(Fixed::lowest_exponent - term.exponent, 0);
+  term.significand >>= zeros;
+  term.exponent += zeros;
+  Fixed::split(term, [&](int word, std::int64_t amount) {
+    if (amount != 0) kit::warp_atomic_add(&SumAccess::fixed(total).words[word], amount);
+  });
+}
 
 }  // namespace gridstride::detail

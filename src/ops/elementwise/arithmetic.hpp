@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "gridstride/dtype.hpp"
-#include "traverse/bits.hpp"
+#include "gridstride/kit/detail/bits.hpp"
 
 namespace gridstride::detail {
 

@@ -1,7 +1,7 @@
 // The layout of a public partial sum, and how it is rounded, for both back ends.
 #pragma once
 
-#include "exact/fixed_sum.hpp"
+#include "exact/accumulators.hpp"
 #include "gridstride/partial_sum.hpp"
 #include "runtime/faults.hpp"
 
@@ -12,30 +12,30 @@ namespace gridstride::detail {
 /// empty sum.
 struct Partial {
   /// The true sum lies between them.
-  ExactSum bounds[2];
+  WidestSum bounds[2];
   std::int64_t count;
   /// If this is not 0, the bounds are not valid.
   std::int64_t unknown;
 
   static constexpr int unknown_word = partial_sum_words - 1;
   /// The limb of weight 1. A sum of integers, modulo 2^64, is stored in this limb and the next.
-  static constexpr int units = -ExactSum::lowest_exponent / ExactSum::limb_bits;
+  static constexpr int units = -WidestSum::lowest_exponent / WidestSum::limb_bits;
 
   GRIDSTRIDE_HOST_DEVICE void set_integer(std::uint64_t value) {
     for (int side = 0; side < 2; ++side) set_integer(side, value);
   }
 
   GRIDSTRIDE_HOST_DEVICE void set_integer(int side, std::uint64_t value) {
-    bounds[side].words[units] = static_cast<std::int64_t>(value & ExactSum::limb_mask);
-    bounds[side].words[units + 1] = static_cast<std::int64_t>(value >> ExactSum::limb_bits);
+    bounds[side].words[units] = static_cast<std::int64_t>(value & WidestSum::limb_mask);
+    bounds[side].words[units + 1] = static_cast<std::int64_t>(value >> WidestSum::limb_bits);
   }
 
   /// Rounds the lower bound (side 0) or the upper. It overwrites that bound.
   GRIDSTRIDE_HOST_DEVICE std::uint64_t take_rounded(int side, DType dtype, Statistic statistic) {
-    ExactSum& bound = bounds[side];
-    if (dtype != DType::int64) return bound.take_rounded({dtype, statistic, count});
+    WidestSum& bound = bounds[side];
+    if (dtype != DType::int64) return Rounding{dtype, statistic, count}.apply(bound.take_leading());
     return static_cast<std::uint64_t>(bound.words[units]) +
-           (static_cast<std::uint64_t>(bound.words[units + 1]) << ExactSum::limb_bits);
+           (static_cast<std::uint64_t>(bound.words[units + 1]) << WidestSum::limb_bits);
   }
 };
 

@@ -1,9 +1,9 @@
 // pad and its gradient: their arguments, and the filter that they give each axis.
 #include <algorithm>
 
+#include "gridstride/kit/detail/bits.hpp"
 #include "gridstride/resample.hpp"
 #include "ops/resample/operators.hpp"
-#include "traverse/bits.hpp"
 
 namespace gridstride {
 namespace detail {

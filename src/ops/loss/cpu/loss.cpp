@@ -53,12 +53,12 @@ void share_pixels(const Call& call, const Pixels& pixels,
 }
 
 struct Totals {
-  ExactSum losses{};
-  ExactSum weights{};
+  WidestSum losses{};
+  WidestSum weights{};
 };
 
 template <class T>
-void add_terms(const Pixels& pixels, const T* terms, int count, ExactSum& total) {
+void add_terms(const Pixels& pixels, const T* terms, int count, WidestSum& total) {
   const Summation summation{
       {pixels.dtype, false, {}, false}, {pixels.dtype}, nullptr, pixels.force_exact};
   add_line_exactly(summation, terms, nullptr, count, total);
@@ -138,8 +138,8 @@ void loss_cpu(const Call& call, const Pixels& pixels, const LossResults& results
     Totals totals =
         sum_pixels(call, pixels, reinterpret_cast<const T*>(pixels.nest.data[Pixels::scores]));
     in_default_float_environment([&] {
-      results.store(totals.losses.take_rounded(results.rounding()),
-                    totals.weights.take_rounded(results.rounding()));
+      results.store(results.rounding().apply(totals.losses.take_leading()),
+                    results.rounding().apply(totals.weights.take_leading()));
     });
   });
 }
@@ -149,8 +149,8 @@ void loss_gradient_cpu(const Call& call, const Pixels& pixels, const MeanGradien
   dispatch_float(pixels.dtype, [&]<class T>(T) {
     double wide_total = 0;
     if (mean.has_overflowed<T>()) {
-      wide_total = kit::bit_cast<double>(
-          sum_pixels<T>(call, pixels, nullptr).weights.take_rounded({DType::float64}));
+      wide_total = kit::bit_cast<double>(Rounding{DType::float64}.apply(
+          sum_pixels<T>(call, pixels, nullptr).weights.take_leading()));
     }
     clear();
     share_pixels(call, pixels, [&](std::int64_t begin, std::int64_t end) {

@@ -33,7 +33,7 @@ enum Sum { losses, weights, sum_count };
 
 /// It is zero before the sums start.
 struct Workspace {
-  ExactSum totals[sum_count];
+  WidestSum totals[sum_count];
   unsigned finished_blocks;
   /// The gradient's two sums, of which it uses the weights'.
   double rounded[sum_count];
@@ -82,22 +82,22 @@ struct PixelTiles {
   Classes classes;
 };
 
-/// The limbs of an `ExactSum` that values of T can reach. Rounding only those saves microseconds.
+/// The limbs of a `WidestSum` that values of T can reach. Rounding only those saves microseconds.
 template <class T>
 using ReachedSum =
     std::conditional_t<std::is_same_v<T, double>, FixedSum<-1088, 1024>, FixedSum<-160, 128>>;
 
 /// Every thread of one block must call it, once all blocks have added to the totals.
 template <class T>
-__device__ void round_totals(const volatile ExactSum* totals, const LossResults& results) {
+__device__ void round_totals(const volatile WidestSum* totals, const LossResults& results) {
   using Reached = ReachedSum<T>;
-  constexpr int skipped_bits = Reached::lowest_exponent - ExactSum::lowest_exponent;
-  static_assert(skipped_bits % ExactSum::limb_bits == 0);
+  constexpr int skipped_bits = Reached::lowest_exponent - WidestSum::lowest_exponent;
+  static_assert(skipped_bits % WidestSum::limb_bits == 0);
   __shared__ Reached sums[sum_count];
   for (const int i : kit::block_stride<int>(sum_count * Reached::words_in_all)) {
     const int word = i / sum_count;
-    const int shift = word < Reached::limbs ? skipped_bits / ExactSum::limb_bits
-                                            : ExactSum::limbs - Reached::limbs;
+    const int shift = word < Reached::limbs ? skipped_bits / WidestSum::limb_bits
+                                            : WidestSum::limbs - Reached::limbs;
     sums[i % sum_count].words[word] = totals[i % sum_count].words[word + shift];
   }
   __syncthreads();

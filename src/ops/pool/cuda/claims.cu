@@ -16,11 +16,11 @@
 //
 // The indices of a max pooling are nearly in order, so few blocks read each chunk. Whatever the
 // indices, no more than 32 do.
+#include "gridstride/kit/detail/bits.hpp"
 #include "gridstride/kit/launch.cuh"
 #include "ops/pool/cuda/box.cuh"
 #include "ops/pool/cuda/kernels.hpp"
 #include "runtime/scratch.hpp"
-#include "traverse/bits.hpp"
 #include "traverse/lanes.cuh"
 #include "traverse/prefetch.cuh"
 

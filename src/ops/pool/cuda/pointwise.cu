@@ -7,12 +7,12 @@
 // - Unpooling scatters, and where indices repeat the last value must win. So values first claim
 //   their positions with an integer atomic max, whose result does not depend on the order of the
 //   threads.
+#include "gridstride/kit/detail/bits.hpp"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "ops/pool/cuda/kernels.hpp"
 #include "ops/pool/pointwise.hpp"
 #include "runtime/scratch.hpp"
-#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 namespace {

@@ -19,13 +19,13 @@
 //                  split 0       split 1
 #include <type_traits>
 
+#include "gridstride/kit/detail/bits.hpp"
 #include "gridstride/kit/launch.cuh"
 #include "gridstride/kit/range.hpp"
 #include "ops/reduce/cuda/accumulators.cuh"
 #include "ops/reduce/cuda/axes_tile.cuh"
 #include "runtime/resident_group.cuh"
 #include "runtime/scratch.hpp"
-#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 namespace {
@@ -39,7 +39,7 @@ constexpr int axes_blocks = (sizeof(T) == 8 && Packed == Packing::none) || Facto
 /// use only the ticket and `bounds`.
 template <class T, int Factors, class Sum>
 struct SplitWorkspace {
-  using Total = SharedSum<FixedSumOf<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>>;
+  using Total = kit::AtomicExactSum<std::conditional_t<kit::is_float<T>, T, Float16>, Factors>;
 
   GroupTicket ticket;
   /// The fast pass's bounds, `splits` for each output.
@@ -99,7 +99,7 @@ __device__ bool combine_splits(const AxesProblem<T, Factors>& problem,
     if constexpr (kit::is_float<T>) {
       workspace.undecided[output] = !verdict.decided || problem.force_exact;
       if (!workspace.undecided[output]) return;
-      workspace.totals[output] = {};
+      workspace.totals[output].clear();
       atomicOr(workspace.any_undecided, 1);
     }
   });
@@ -120,7 +120,7 @@ __device__ void round_totals(const AxesProblem<T, Factors>& problem,
   group.sync();
   for_group_share(group, problem.plan.outputs.count(), [&](std::int64_t output) {
     if (!workspace.undecided[output]) return;
-    problem.store(output, round_leading(workspace.totals[output].take_leading(), problem.rounding));
+    problem.store(output, round_leading(take_leading(workspace.totals[output]), problem.rounding));
   });
 }
 

@@ -43,16 +43,15 @@ __device__ void add_across(Value (&values)[Count], unsigned mask) {
 }
 
 /// The same for exact sums.
-template <int Lowest, int Ceiling>
-__device__ void add_across(FixedSum<Lowest, Ceiling>& sum, unsigned mask) {
-  if constexpr (FixedSum<Lowest, Ceiling>::in_registers) {
-    sum.carry();
-    add_across(sum.words, mask);
+template <class T, int Factors>
+__device__ void add_across(kit::ExactSum<T, Factors>& sum, unsigned mask) {
+  if constexpr (FixedSumOf<T, Factors>::in_registers) {
+    add_across(SumAccess::carried(sum).words, mask);
   } else {
     // Most words are zero in every thread, and are skipped. Carrying first is not needed (see
-    // `RunningSum::capacity`), and would fill the upper words of a negative sum with ones.
+    // `ExactSum::capacity`), and would fill the upper words of a negative sum with ones.
 #pragma unroll 1
-    for (std::int64_t& word : sum.words) {
+    for (std::int64_t& word : SumAccess::fixed(sum).words) {
       std::int64_t own[] = {word};
       const bool is_used = mask < kit::warp_size ? __any_sync(~0U, own[0] != 0) != 0
                                                  : __syncthreads_or(own[0] != 0) != 0;
@@ -301,7 +300,7 @@ __device__ bool try_cascade(const AxesProblem<double, Factors>& problem, std::in
       problem.store(output, verdict.bits);
       failures[0] = verdict.decided ? 0 : 1;
     } else if (sum[0].is_exact()) {
-      sum[0].visit_parts([&](double part) { totals[output].template add<false>(part); });
+      sum[0].visit_parts([&](double part) { totals[output].add(part); });
     } else {
       failures[0] = 1;
     }
@@ -316,8 +315,7 @@ __device__ bool try_cascade(const AxesProblem<double, Factors>& problem, std::in
 template <class T, int Factors>
 __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::int64_t tile,
                                  const TermShare& share, const bool* undecided,
-                                 SharedSum<FixedSumOf<T, Factors>>* totals) {
-  using Sum = FixedSumOf<T, Factors>;
+                                 kit::AtomicExactSum<T, Factors>* totals) {
   const AxesPlan& plan = problem.plan;
   const auto terms = kit::ceil_div<std::int64_t>(
       kit::max<std::int64_t>(plan.run - share.run_first, 0), share.run_step);
@@ -335,10 +333,10 @@ __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::in
     }
 
     // 1. Add this thread's share of the terms.
-    RunningSum<Sum> running;
+    kit::ExactSum<T, Factors> sum;
     if (wanted) {
       for_each_run(problem, output, share, terms, [&](std::int64_t count, auto next) {
-        running.add(count, next, [](const LoadedTerm<T, Factors>& term) {
+        add_loaded(sum, count, next, [](const LoadedTerm<T, Factors>& term) {
           if constexpr (Factors == 1) {
             return term_of(term.loads[0][0]);
           } else {
@@ -349,13 +347,13 @@ __device__ void sum_tile_exactly(const AxesProblem<T, Factors>& problem, std::in
     }
 
     // 2. Combine the threads' sums, and store the result or add it to the total.
-    Sum& sum = running.sum;
     if (share.mask != 0) add_across(sum, share.mask);
     if (!wanted || !share.is_leader()) continue;
     if (totals != nullptr) {
-      totals[output].add(sum);
+      SumAccess::carried(sum);
+      totals[output].merge(sum);
     } else {
-      problem.store(output, round_leading(sum.take_leading(), problem.rounding));
+      problem.store(output, round_leading(take_leading(sum), problem.rounding));
     }
   }
 }

@@ -25,7 +25,7 @@ constexpr int reduction_blocks =
 
 /// Where the blocks of a launch combine their sums. `total` is zero when the exact pass starts.
 struct Workspace {
-  ExactSum total;
+  WidestSum total;
   /// One accumulator for each block; `GuardedSum` is the largest kind. A workspace in scratch
   /// memory is allocated with a longer array.
   GuardedSum partials[small_reduction_blocks];
@@ -68,17 +68,17 @@ class CooperatingBlocks {
 
   /// Returns the exact sum that all blocks add to. `own` is in this block's shared memory, and is
   /// zero after the block's next barrier.
-  __device__ ExactSum& new_total(ExactSum& own) const {
+  __device__ WidestSum& new_total(WidestSum& own) const {
     clear(own);
     return gridDim.x > 1 ? workspace()->total : own;
   }
 
   /// Waits until all blocks have added to that sum, and moves it to `own` in one block. Only that
   /// block gets true.
-  __device__ bool collect_total(ExactSum& own) {
+  __device__ bool collect_total(WidestSum& own) {
     if (gridDim.x > 1) {
       if (!sync() || rank() != 0) return false;
-      if (threadIdx.x < ExactSum::words_in_all)
+      if (threadIdx.x < WidestSum::words_in_all)
         own.words[threadIdx.x] = workspace()->total.words[threadIdx.x];
       clear(workspace()->total);
     }
@@ -101,9 +101,9 @@ class CooperatingBlocks {
     return group_.form();
   }
 
-  __device__ static void clear(ExactSum& sum) {
-    static_assert(ExactSum::words_in_all <= reduction_threads);
-    if (threadIdx.x < ExactSum::words_in_all) sum.words[threadIdx.x] = 0;
+  __device__ static void clear(WidestSum& sum) {
+    static_assert(WidestSum::words_in_all <= reduction_threads);
+    if (threadIdx.x < WidestSum::words_in_all) sum.words[threadIdx.x] = 0;
   }
 
   Workspace* scratch_;
@@ -115,10 +115,10 @@ class CooperatingBlocks {
 /// Adds all terms exactly. Every thread of `blocks` must call it. It returns true in one block, and
 /// leaves the sum in `own`, in that block's shared memory.
 template <class Source>
-__device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, ExactSum& own) {
+__device__ bool exact_pass(const Source& source, CooperatingBlocks& blocks, WidestSum& own) {
   using Digits = BlockDigits<typename Source::Element, Source::factors>;
   __shared__ Digits digits;
-  ExactSum& total = blocks.new_total(own);
+  WidestSum& total = blocks.new_total(own);
   digits.clear();
 
   constexpr int items = 2;  // loads in flight; more would take registers from the fast pass
@@ -148,11 +148,11 @@ __device__ void copy_partial(Partial& to, const Partial& from) {
 /// as zero if that is null. One thread for each bound then calls `fill(partial, side)`. Every
 /// thread of one block must call it.
 template <class Fill>
-__device__ void write_partial(Partial& out, const Rounding& rounding, const ExactSum* exact,
+__device__ void write_partial(Partial& out, const Rounding& rounding, const WidestSum* exact,
                               Fill fill) {
   __shared__ Partial partial;
-  for (const int word : kit::block_stride<int>(ExactSum::words_in_all)) {
-    for (ExactSum& bound : partial.bounds) bound.words[word] = exact ? exact->words[word] : 0;
+  for (const int word : kit::block_stride<int>(WidestSum::words_in_all)) {
+    for (WidestSum& bound : partial.bounds) bound.words[word] = exact ? exact->words[word] : 0;
   }
   if (threadIdx.x == 0) {
     partial.count = rounding.count;
@@ -219,7 +219,7 @@ __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulato
 
   // 4. Exact pass, by the blocks of the resident group. One block writes the result.
   if constexpr (has_exact_pass) {
-    __shared__ ExactSum total;
+    __shared__ WidestSum total;
     if (!exact_pass(source, blocks, total)) return;
     if (to.partial != nullptr) {
       write_partial(*to.partial, rounding, &total, [](Partial&, int) {});
@@ -268,7 +268,7 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
   if (ticket.spare != nullptr) cuda::clear(ticket.spare, sizeof(GroupCounters), call);
   // The fast pass clears the total, so it needs a memset only when that pass is skipped.
   if (workspace != nullptr && destination.exact)
-    cuda::clear(&workspace->total, sizeof(ExactSum), call);
+    cuda::clear(&workspace->total, sizeof(WidestSum), call);
   kit::launch(call.name(), kernel, plan, call.stream().handle, source, workspace, ticket,
               reduction.rounding, destination);
 }

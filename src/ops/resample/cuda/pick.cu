@@ -1,7 +1,7 @@
 // The kernels that copy each result from one place of the source, or fill in a constant: padding
 // and the nearest modes. They move bits, so T is an unsigned integer. moves.cuh has the method.
+#include "gridstride/kit/detail/bits.hpp"
 #include "ops/resample/cuda/moves.cuh"
-#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 namespace {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <mutex>
 
+#include "exact/accumulators.hpp"
 #include "exact/cpu/tile.hpp"
-#include "exact/fixed_sum.hpp"
 #include "runtime/float_environment.hpp"
 #include "traverse/float_types.hpp"
 
@@ -198,7 +198,7 @@ class SumTable {
         }
       });
       for (std::size_t i = 0; i < sums.size(); ++i)
-        rounding_.store(results_.data(), sums[i], totals[i].take_rounded(rounding_));
+        rounding_.store(results_.data(), sums[i], rounding_.apply(totals[i].take_leading()));
     }
   }
 

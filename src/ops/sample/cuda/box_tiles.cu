@@ -248,7 +248,7 @@ __device__ __noinline__ T sum_exactly(const TileArguments<T>& args, Tile<T> tile
   const Patches<Real>& patches = args.patches;
   const int* const steps = args.source_steps;
   const int lane = lane_of_warp();
-  ExactOf<T> sum{};
+  ExactOf<T> sum;
   for (int first = 0; first < patches.plan.patches; first += kit::warp_size) {
     const bool is_hit = first + lane < patches.plan.patches &&
                         args.reaches[first + lane].holds(tile.column, tile.row);
@@ -265,13 +265,12 @@ __device__ __noinline__ T sum_exactly(const TileArguments<T>& args, Tile<T> tile
         const Real weight = column_weight * __shfl_sync(all_lanes, row_weight, row);
         if (weight == 0) continue;
         const int offset = args.offset_of(across, down) + row * steps[1] + lane * steps[0];
-        sum.add(term_of(weight, kit::widen(tile.plane[offset])));
+        sum.add_product(weight, kit::widen(tile.plane[offset]));
       }
-      sum.carry();
     }
   }
-  join_exactly<T>(sum);
-  return rounded<T>(sum.take_leading());
+  kit::warp_all_sum(sum);
+  return take_rounded<T>(sum);
 }
 
 template <class T, class Sum>

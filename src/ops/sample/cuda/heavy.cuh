@@ -47,7 +47,7 @@ __device__ __noinline__ void gather_exactly(typename Terms::Argument terms,
                                             const Operands<T, Index>& operands, Index row,
                                             Index channel) {
   auto list = terms.open(row);
-  ExactOf<T> sum{};
+  ExactOf<T> sum;
   const T* const column = operands.source + channel * operands.source_step;
   add_exactly<T>(sum, Index{0}, list.size, [&](Index at) {
     const auto [found, is_term] = list.term(at);
@@ -55,8 +55,7 @@ __device__ __noinline__ void gather_exactly(typename Terms::Argument terms,
     return is_term ? Found{found.weight, kit::widen(column[found.offset])} : Found{};
   });
   if (lane_of_warp() != 0) return;
-  operands.destination[list.offset + channel * operands.destination_step] =
-      rounded<T>(sum.take_leading());
+  operands.destination[list.offset + channel * operands.destination_step] = take_rounded<T>(sum);
 }
 
 /// The channels that a warp takes at a time, which are at most as many as its lanes.

@@ -39,13 +39,12 @@ template <class T>
 __device__ __noinline__ void dot_exactly(const DotArguments<T>& args, std::int64_t term) {
   const T* const left = args.row(0, args.indices.at(0, term));
   const T* const right = args.row(1, args.indices.at(1, term));
-  ExactOf<T> sum{};
+  ExactOf<T> sum;
   add_exactly<T, std::int64_t>(sum, 0, args.channels, [&](std::int64_t channel) {
     return Factors<kit::Wide<T>>{kit::widen(left[channel * args.steps[0][1]]),
                                  kit::widen(right[channel * args.steps[1][1]])};
   });
-  if (lane_of_warp() == 0)
-    args.destination[term * args.destination_step] = rounded<T>(sum.take_leading());
+  if (lane_of_warp() == 0) args.destination[term * args.destination_step] = take_rounded<T>(sum);
 }
 
 template <class T, class Sum, int Width>

@@ -14,9 +14,9 @@
 #pragma once
 
 #include "exact/cuda/one_sided_sum.cuh"
+#include "gridstride/kit/detail/bits.hpp"
 #include "gridstride/kit/pack.cuh"
 #include "ops/sample/cuda/plan.hpp"
-#include "traverse/bits.hpp"
 #include "traverse/lanes.cuh"
 #include "traverse/opaque.cuh"
 

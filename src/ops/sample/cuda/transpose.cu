@@ -1,6 +1,6 @@
 #include "gridstride/detail/transform_cuda.cuh"
+#include "gridstride/kit/detail/bits.hpp"
 #include "ops/sample/cuda/transpose.hpp"
-#include "traverse/bits.hpp"
 #include "traverse/float_types.hpp"
 
 namespace gridstride::detail::sample {

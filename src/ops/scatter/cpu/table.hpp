@@ -13,8 +13,8 @@
 #include <cstring>
 #include <utility>
 
+#include "exact/accumulators.hpp"
 #include "exact/cpu/tile.hpp"
-#include "exact/fixed_sum.hpp"
 #include "ops/scatter/cpu/exact_cells.hpp"
 #include "ops/scatter/cpu/slab.hpp"
 #include "runtime/float_environment.hpp"
@@ -206,7 +206,7 @@ class Table {
       const Rounding& rounding = summation_.rounding;
       for (std::int64_t cell = begin; cell < end; ++cell) {
         if (Total* const total = total_of(cell)) {
-          rounding.store(out_of<T>(slab, cell), 0, total->take_rounded(rounding));
+          rounding.store(out_of<T>(slab, cell), 0, rounding.apply(total->take_leading()));
           cells_.head[cell] = untouched_;
         }
       }

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "core/checks.hpp"
-#include "exact/float_format.hpp"
+#include "exact/rounding.hpp"
 
 namespace gridstride::detail {
 namespace {

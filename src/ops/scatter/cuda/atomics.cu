@@ -76,7 +76,7 @@ struct AtomicArguments {
 
   /// The weight of plane 0 is 2 to this power. It puts a boundary one bit above the sample.
   __device__ int lowest_exponent() const {
-    constexpr FloatFormat format = format_of(dtype_of<T>);
+    constexpr FloatFormat format = format_for<T>();
     const unsigned above = digit_bits.divmod(survey->exponent + format.precision + 1).remainder;
     return format.lowest_exponent() - static_cast<int>(above == 0 ? 0 : digit_bits.value() - above);
   }
@@ -96,7 +96,7 @@ struct AtomicArguments {
 
 template <class T>
 __global__ void survey_kernel(const __grid_constant__ AtomicArguments<T> args) {
-  constexpr FloatFormat format = format_of(dtype_of<T>);
+  constexpr FloatFormat format = format_for<T>();
   for (const int sample : kit::grid_stride(sampled_terms)) {
     // Multiples of the golden ratio spread evenly, and follow no period of the data.
     const auto item = static_cast<std::int64_t>(

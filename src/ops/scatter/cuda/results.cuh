@@ -9,20 +9,20 @@
 #include "exact/cuda/fixed_sum.cuh"
 #include "exact/cuda/float32_sums.cuh"
 #include "exact/cuda/float64_sums.cuh"
+#include "gridstride/kit/detail/bits.hpp"
 #include "ops/scatter/arithmetic.hpp"
 #include "ops/scatter/problem.hpp"
-#include "traverse/bits.hpp"
 
 namespace gridstride::detail {
 
 /// An exact sum that can take an output's initial value and the products alpha * term.
 template <class T>
-using ExactOf = FixedSumOf<kit::Wide<T>, 2>;
+using ExactOf = kit::ExactSum<kit::Wide<T>>;
 
 /// The same on the stack, where it is slower, but takes no registers from the kernel that calls it.
 /// For the narrower types it also has room for the digits of atomics.cu.
 template <class T>
-using StackSumOf = std::conditional_t<sizeof(T) == 8, ExactOf<T>, FixedSum<-384, 384>>;
+using StackSumOf = std::conditional_t<sizeof(T) == 8, FixedSumOf<double, 2>, FixedSum<-384, 384>>;
 
 template <class T>
 struct ResultRule {

@@ -164,6 +164,9 @@ struct ListShare {
     for (int mask = kit::warp_size >> bits; mask < kit::warp_size; mask *= 2) merge(mask);
   }
 
+  /// The bits of a lane's number in which the shares of a list differ.
+  __device__ unsigned partner_bits() const { return kit::warp_size - (kit::warp_size >> bits); }
+
   /// Finds the offsets from `source` of `Count` of this thread's rows, starting at row `from`. Rows
   /// past the end repeat the last one.
   template <int Count>

@@ -40,7 +40,7 @@ constexpr bool scales_last = std::is_same_v<Sum, Float32Sum<1>>;
 
 /// The accumulator in which the pieces of a divided list combine one column.
 template <class T>
-struct TotalOf : std::type_identity<SharedSum<ExactOf<T>>> {};
+struct TotalOf : std::type_identity<kit::AtomicExactSum<kit::Wide<T>>> {};
 template <std::integral T>
 struct TotalOf<T> : std::type_identity<std::int64_t> {};
 
@@ -91,7 +91,7 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args,
         is_open = !args.rule.decide(cascade, share.list_rows, out);
       } else if (is_open && share.is_first && cascade.is_exact() && !args.rule.force_exact) {
         auto& total = args.totals_of(share)[i * layout.spacing()];
-        cascade.visit_parts([&](double part) { total.add(part); });
+        cascade.visit_parts([&](double part) { add_combining(total, part); });
         is_open = false;
       }
       is_open = __shfl_sync(all_lanes, is_open, share.first_lane()) != 0;
@@ -99,21 +99,17 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args,
       row = 0;
     }
 
-    RunningSum<ExactOf<T>> running;
-    running.add(is_open ? share.rows : 0, next,
-                [&](const kit::Pack<T, 1>& x) { return term_of(args.rule.alpha, x.wide(0)); });
-    ExactOf<T>& sum = running.sum;
-    share.for_each_partner([&](int mask) {
-      sum.carry();
-      ExactOf<T>::template for_each<ExactOf<T>::words_in_all>(
-          [&](int word) { sum.words[word] += shuffle_xor(sum.words[word], mask); });
-    });
+    ExactOf<T> sum;
+    add_loaded(sum, is_open ? share.rows : 0, next,
+               [&](const kit::Pack<T, 1>& x) { return term_of(args.rule.alpha, x.wide(0)); });
+    kit::detail::merge_across_lanes(sum, share.partner_bits());
     if (!is_open || !share.is_first) continue;
     if (share.divided < 0) {
-      sum.add(term_of(out));
-      out = args.rule.round(sum.take_leading(), share.list_rows);
+      sum.add(kit::widen(out));
+      out = args.rule.round(take_leading(sum), share.list_rows);
     } else {
-      args.totals_of(share)[i * layout.spacing()].add(sum);
+      SumAccess::carried(sum);
+      args.totals_of(share)[i * layout.spacing()].merge(sum);
     }
   }
 }
@@ -131,8 +127,9 @@ __device__ unsigned add_to_totals(const SumArguments<T>& args, const ListShare<T
     if constexpr (std::is_integral_v<T>) {
       kit::warp_atomic_add(total, static_cast<std::int64_t>(sum.value));
     } else if (sum.is_exact() && !args.rule.force_exact) {
-      sum.visit_bound(
-          0, [&](double part) { total->add(scales_last<Sum> ? part * args.rule.alpha : part); });
+      sum.visit_bound(0, [&](double part) {
+        add_combining(*total, scales_last<Sum> ? part * args.rule.alpha : part);
+      });
     } else {
       undecided |= 1U << i;
     }
@@ -256,9 +253,9 @@ __global__ void __launch_bounds__(scatter_threads)
       out = from_bits<T>(static_cast<std::uint64_t>(out) +
                          static_cast<std::uint64_t>(args.totals[item]));
     } else {
-      ExactOf<T> total = args.totals[item].sum();
-      total.add(term_of(out));
-      out = args.rule.round(total.take_leading(), list.entries * layout.records.rule.repeats);
+      ExactOf<T> total = args.totals[item].read();
+      total.add(kit::widen(out));
+      out = args.rule.round(take_leading(total), list.entries * layout.records.rule.repeats);
     }
   }
 }

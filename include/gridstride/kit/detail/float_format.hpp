@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-#include "gridstride/dtype.hpp"
+#include "gridstride/kit/detail/bits.hpp"
+#include "gridstride/kit/float16.hpp"
 
 namespace gridstride::detail {
 
@@ -32,13 +33,11 @@ struct FloatFormat {
   }
 };
 
-GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_of(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return {11, 5};
-    case DType::bfloat16: return {8, 8};
-    case DType::float32: return {24, 8};
-    default: return {53, 11};
-  }
+template <class T>
+GRIDSTRIDE_HOST_DEVICE constexpr FloatFormat format_for() {
+  if (sizeof(T) == 8) return {53, 11};
+  if (sizeof(T) == 4) return {24, 8};
+  return kit::is_bfloat16<T> ? FloatFormat{8, 8} : FloatFormat{11, 5};
 }
 
 enum class FloatKind : std::uint8_t { finite, nan, infinite };
@@ -60,14 +59,9 @@ struct Term {
 /// Takes a float apart.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
-  constexpr FloatFormat format = format_of(dtype_of<T>);
+  constexpr FloatFormat format = format_for<T>();
   using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-  Bits bits;
-  if constexpr (kit::is_float16<T>) {
-    bits = value.bits;
-  } else {
-    bits = kit::bit_cast<Bits>(value);
-  }
+  const Bits bits = kit::bit_cast<BitsOf<T>>(value);
   constexpr auto infinity = static_cast<Bits>(format.infinity());
   const Bits magnitude = bits & static_cast<Bits>(format.sign(true) - 1);
   // A subnormal has the smallest normal exponent, and no hidden bit.
@@ -82,7 +76,7 @@ GRIDSTRIDE_HOST_DEVICE inline auto term_of(T value) {
 /// The exact product of two floats.
 template <class T>
 GRIDSTRIDE_HOST_DEVICE inline auto term_of(T a, T b) {
-  using Product = Term<2 * format_of(dtype_of<T>).precision>;
+  using Product = Term<2 * format_for<T>().precision>;
   const auto x = term_of(a);
   const auto y = term_of(b);
   Product product{typename Product::Significand{x.significand} * y.significand,
@@ -121,6 +115,23 @@ GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_term(Term<64> term, FloatForma
   // rounding increment the exponent field.
   const auto steps = static_cast<std::uint64_t>(unit - format.lowest_exponent());
   return sign | ((steps << (format.precision - 1)) + kept);
+}
+
+/// The leading 128 bits of a number, starting at its highest set bit.
+struct LeadingBits {
+  Term<128> term;
+  /// Whether any bit after them is set.
+  bool inexact;
+};
+
+/// The same for those. If they are inexact, at least 64 of them must be significant.
+GRIDSTRIDE_HOST_DEVICE inline std::uint64_t round_leading_bits(const LeadingBits& number,
+                                                               FloatFormat format) {
+  const Term<128>& term = number.term;
+  const int excess = kit::bit_width(static_cast<std::uint64_t>(term.significand >> 64));
+  const auto kept = static_cast<std::uint64_t>(term.significand >> excess);
+  return round_term({kept, term.exponent + excess, term.negative, term.kind}, format,
+                    number.inexact || __uint128_t{kept} << excess != term.significand);
 }
 
 }  // namespace gridstride::detail

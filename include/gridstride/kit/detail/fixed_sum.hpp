@@ -1,10 +1,10 @@
-// The accumulator of every exact pass: a fixed-point number wide enough for any sum of its terms (a
+// The inside of every exact sum: a fixed-point number wide enough for any sum of its terms (a
 // superaccumulator).
 #pragma once
 
 #include <cstdint>
 
-#include "exact/rounding.hpp"
+#include "gridstride/kit/detail/float_format.hpp"
 
 namespace gridstride::detail {
 
@@ -79,18 +79,26 @@ struct FixedSum {
     }
   };
 
+  /// Calls `add(word, amount)` for the few additions that a term comes to.
+  template <int Bits, class Add>
+  GRIDSTRIDE_HOST_DEVICE static void split(const Term<Bits>& term, Add add) {
+    if (term.kind != FloatKind::finite) return add(count_for(term), 1);
+    const LimbAmounts<Bits> parts(term);
+    GRIDSTRIDE_UNROLL
+    for (int i = 0; i < parts.count; ++i) add(parts.first + i, parts.amounts[i]);
+  }
+
   template <int Bits>
   GRIDSTRIDE_HOST_DEVICE void add(const Term<Bits>& term) {
-    // A term that is not finite adds garbage to the limbs here. That saves a branch, and is
-    // harmless because the limbs are ignored once a count is set.
-    if constexpr (in_registers) add_in_registers(term);
-    if (term.kind != FloatKind::finite) {
+    if constexpr (in_registers) {
+      // A term that is not finite adds garbage to the limbs here. That saves a branch, and is
+      // harmless because the limbs are ignored once a count is set.
+      add_in_registers(term);
+      if (term.kind == FloatKind::finite) return;
       for_each<words_in_all - limbs>(
           [&](int i) { words[limbs + i] += count_for(term) == limbs + i ? 1 : 0; });
-    } else if constexpr (!in_registers) {
-      const LimbAmounts<Bits> split(term);
-      GRIDSTRIDE_UNROLL
-      for (int i = 0; i < split.count; ++i) words[split.first + i] += split.amounts[i];
+    } else {
+      split(term, [&](int word, std::int64_t amount) { words[word] += amount; });
     }
   }
 
@@ -139,11 +147,6 @@ struct FixedSum {
             (fifth & limb_mask) != 0 || bottom < top - 4};
   }
 
-  /// The bits of the rounded result. Like `take_leading`, it overwrites the sum.
-  GRIDSTRIDE_HOST_DEVICE std::uint64_t take_rounded(const Rounding& rounding) {
-    return rounding.apply(take_leading());
-  }
-
  private:
   /// Adds a term without indexing the limbs. The significand is cut into 24-bit parts, and each
   /// part is added to every limb, times a factor. For the limb where the part starts, the factor is
@@ -180,21 +183,36 @@ struct FixedSum {
 
 /// A sum that can take values of T (`Factors` = 1), or both values and products of two (2).
 template <class T, int Factors>
-using FixedSumOf = FixedSum<Factors * format_of(dtype_of<T>).lowest_exponent(),
-                            Factors * format_of(dtype_of<T>).ceiling_exponent()>;
+using FixedSumOf = FixedSum<Factors * format_for<T>().lowest_exponent(),
+                            Factors * format_for<T>().ceiling_exponent()>;
 
-/// A sum that can take values and products of every float type. Its lowest bit is below 2^-2148,
-/// the smallest product, and a limb starts at 2^0.
-using ExactSum = FixedSum<-2176, 2112>;
+/// How the kit's reductions and the library's operators reach the inside of a public sum.
+struct SumAccess {
+  template <class Sum>
+  GRIDSTRIDE_HOST_DEVICE static auto& fixed(Sum& sum) {
+    return sum.fixed_;
+  }
 
-/// Knuth's TwoSum: a + b = sum + error exactly, when rounding to nearest and if nothing overflows.
-template <class Real>
-struct TwoSum {
-  Real sum;
-  Real error;
+  /// The same, once its carries have been propagated.
+  template <class Sum>
+  GRIDSTRIDE_HOST_DEVICE static auto& carried(Sum& sum) {
+    sum.carry();
+    return sum.fixed_;
+  }
 
-  GRIDSTRIDE_HOST_DEVICE TwoSum(Real a, Real b)
-      : sum(a + b), error((a - (sum - (sum - a))) + (b - (sum - a))) {}
+  /// The same, with room for so many more terms.
+  template <class Sum>
+  GRIDSTRIDE_HOST_DEVICE static auto& with_room(Sum& sum, int additions) {
+    sum.make_room(additions);
+    return sum.fixed_;
+  }
+
+#ifdef __CUDACC__
+  template <class Sum>
+  __device__ static void add_word(Sum& total, int word, std::int64_t amount) {
+    total.add_word(word, amount);
+  }
+#endif
 };
 
 }  // namespace gridstride::detail
