@@ -31,19 +31,21 @@ def is_float64(instruction):
 
 
 def main_loops(kernel, mark):
-    """(terms, float64 instructions) for each loop that loads terms and adds them.
+    """(terms, float64 instructions) for each innermost loop that loads terms and adds them.
 
     Each term takes one instruction that matches `mark`.
     """
-    counted = set()
-    for first in kernel.code:
-        if first in counted or not re.match(mark, first.opcode):
-            continue
-        loop = kernel.loop_around(first)
-        terms = [one for one in loop if re.match(mark, one.opcode)]
-        if any(one.is_global_load or one.opcode.startswith("LDS") for one in loop):
-            yield len(terms), sum(map(is_float64, loop))
-        counted |= {one for one in terms if kernel.loop_around(one) == loop}
+    terms = {one for one in kernel.code if re.match(mark, one.opcode)}
+    loops = [
+        loop
+        for loop in {frozenset(kernel.loop_around(term)) for term in terms}
+        if any(one.is_global_load or one.opcode.startswith("LDS") for one in loop)
+    ]
+    return [
+        (len(loop & terms), sum(map(is_float64, loop)))
+        for loop in loops
+        if not any(inner < loop for inner in loops)
+    ]
 
 
 def passes(loops):
@@ -59,11 +61,11 @@ def test_main_loops_need_no_float64(source):
     in_float64 = [name for name in kernels if re.search("DirectedSum|ProductSum", name)]
     assert len(in_float32) == len(in_float64) > 0
     for name in in_float32:
-        loops = list(main_loops(kernels[name], r"F(ADD|FMA)\.RZ|FMUL\.RM"))
+        loops = main_loops(kernels[name], r"F(ADD|FMA)\.RZ|FMUL\.RM")
         assert passes(loops), (name, loops)
     # The same count must fail the float64 pass.
     for name in in_float64:
-        loops = list(main_loops(kernels[name], r"D(ADD|FMA)\.RM"))
+        loops = main_loops(kernels[name], r"D(ADD|FMA)\.RM")
         assert loops, name
         assert not passes(loops), (name, loops)
 
