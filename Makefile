@@ -1,5 +1,6 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
 .PHONY: demo test test-cpp test-python test-inductor test-benchmarks test-large test-install \
+        wheel test-wheel test-toolchains test-toolchains-quick \
         test-mindspore sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
         bench bench-cpp bench-python bench-pooling bench-sampling \
         bench-sums bench-sweep bench-models bench-small-steps bench-hunt bench-cliffs \
@@ -43,6 +44,22 @@ test-install: configure .venv/ready
 	@cmake --build $(BUILD) --target gridstride
 	@scripts/test-cmake-install.sh $(BUILD)
 	@scripts/test-python-install.sh $(PYTHON)
+
+# It takes about 90 minutes of one core. Fewer ARCHITECTURES take less.
+ARCHITECTURES := 75-real 80-real 86-real 90-real 100-real 120
+PYTHONS := 3.12 3.11
+wheel:
+	@scripts/wheel.sh '$(ARCHITECTURES)' '$(PYTHONS)'
+
+test-wheel: .venv/ready
+	@scripts/test-wheel.sh $(PYTHON)
+
+TOOLCHAINS := oldest clang gcc-13 aarch64
+test-toolchains: configure .venv/ready
+	@scripts/test-toolchains.sh $(PYTHON) $(TOOLCHAINS)
+
+test-toolchains-quick: configure .venv/ready
+	@scripts/test-toolchains.sh $(PYTHON) front-ends
 
 test-mindspore: module $(MINDSPORE)/ready
 	@$(MINDSPORE)/bin/python -m pytest -c tests/mindspore/pytest.ini tests/mindspore \

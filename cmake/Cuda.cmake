@@ -1,7 +1,6 @@
 # Finds nvcc and chooses architectures. Sets GRIDSTRIDE_WITH_CUDA to 1 or 0.
 set(GRIDSTRIDE_WITH_CUDA 0)
-set(GRIDSTRIDE_DEFAULT_ARCHITECTURES "80-real;90-real;75-virtual" CACHE STRING
-    "What to build for when CMAKE_CUDA_ARCHITECTURES is not set and the machine has no GPU")
+include(${CMAKE_CURRENT_LIST_DIR}/Architectures.cmake)
 
 if(GRIDSTRIDE_CUDA AND NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   find_program(GRIDSTRIDE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
@@ -20,13 +19,15 @@ elseif(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                  OUTPUT_VARIABLE found RESULT_VARIABLE failed ERROR_QUIET)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${found}")
-  string(REPLACE "." "" found "${found}")
-  list(REMOVE_DUPLICATES found)
-  if(failed OR NOT found)
-    set(found ${GRIDSTRIDE_DEFAULT_ARCHITECTURES})
+  set(nvcc ${CMAKE_CUDA_COMPILER})
+  if(NOT nvcc)
+    get_filename_component(nvcc "$ENV{CUDACXX}" PROGRAM PROGRAM_ARGS options)
+  endif()
+  gridstride_choose_architectures(found "${nvcc}")
+  if(NOT found)
+    message(WARNING "gridstride: CPU-only build, because no architecture is left. To build for "
+                    "another machine's GPU, set CUDAARCHS, such as CUDAARCHS=89")
+    return()
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${found}" CACHE STRING "CUDA architectures")
 endif()

@@ -25,9 +25,23 @@ if(GRIDSTRIDE_SANITIZE)
   endif()
 endif()
 
-# For targets that see the library's internals. Highway's targets are cut to those that differ
-# enough to earn their build time.
+# Highway's instruction sets are cut to those that differ enough to earn their build time. SVE is
+# left out because the loops need a vector's length at compile time; NEON runs in its place.
+set(unwanted HWY_SSSE3 HWY_AVX3_DL)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(unwanted HWY_SVE HWY_SVE2 HWY_SVE_256 HWY_SVE2_128)
+endif()
+# Later versions have more, and a name that this one lacks would not compile.
+file(READ ${GRIDSTRIDE_HIGHWAY_INCLUDE}/hwy/detect_targets.h known)
+foreach(name HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2 HWY_AVX10_2_512 HWY_NEON_BF16)
+  if(known MATCHES "#define ${name} ")
+    list(APPEND unwanted ${name})
+  endif()
+endforeach()
+list(JOIN unwanted | unwanted)
+
+# For targets that see the library's internals.
 add_library(gridstride_internals INTERFACE)
 target_include_directories(gridstride_internals INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(gridstride_internals INTERFACE
-  GRIDSTRIDE_WITH_CUDA=${GRIDSTRIDE_WITH_CUDA} "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL)")
+  GRIDSTRIDE_WITH_CUDA=${GRIDSTRIDE_WITH_CUDA} "HWY_DISABLED_TARGETS=(${unwanted})")

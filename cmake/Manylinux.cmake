@@ -1,5 +1,6 @@
 # Makes the Python module run on any Linux whose glibc is as new as the compiler's.
 # scripts/wheel.sh chooses that compiler.
+target_compile_definitions(_native PRIVATE GRIDSTRIDE_MANYLINUX)
 
 # The C++ library is linked in, and only the entry points are exported, so no other copy of it meets
 # ours. Exceptions do cross between us and PyTorch, however, so both must use one unwinder (libgcc_s)
@@ -29,7 +30,8 @@ install(PROGRAMS ${here}/libgomp.so.1 DESTINATION gridstride/_libs COMPONENT pyt
 # The compiler adds its own folder to the search path, so the path is replaced afterwards.
 set_target_properties(_native PROPERTIES SKIP_BUILD_RPATH ON)
 add_custom_command(TARGET _native POST_BUILD VERBATIM
-  COMMAND ${PATCHELF} --set-rpath "$ORIGIN/../torch/lib:$ORIGIN/_libs" $<TARGET_FILE:_native>)
+  COMMAND ${PATCHELF} --force-rpath --set-rpath "$ORIGIN/../torch/lib:$ORIGIN/_libs"
+          $<TARGET_FILE:_native>)
 
 function(install_licence file name)
   install(FILES ${file} DESTINATION gridstride/_libs RENAME ${name}.LICENSE COMPONENT python)

@@ -28,7 +28,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _native DESTINATION gridstride COMPONENT python)
-else()  # beside the sources, so that the tests import the package from there
+elseif(NOT CMAKE_LIBRARY_OUTPUT_DIRECTORY)  # beside the sources, so that the tests import the package from there
   set_target_properties(_native PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/gridstride)
 endif()

@@ -14,6 +14,14 @@ namespace {
 
 using ReleasesGil = nb::call_guard<WithoutGil>;
 
+/// The least CUDA version that a driver must have to unpack the kernels. A wheel's are packed
+/// tightly, which takes 12.4.
+#ifdef GRIDSTRIDE_MANYLINUX
+constexpr int unpacking_version = 12040;
+#else
+constexpr int unpacking_version = 0;
+#endif
+
 /// Raises the error as `type`, with its cause as `_cause` and its operator as `_where`.
 void set_error(nb::handle type, const Error& error) {
   const nb::object raised = type(error.what());
@@ -119,6 +127,7 @@ void define_module(nb::module_& module) {
   module.attr("version") = GRIDSTRIDE_VERSION;
   module.attr("cuda_version") = detail::cuda::runtime_version();
   module.attr("cuda_architectures") = nb::cast(detail::cuda::architectures()).attr("split")();
+  module.attr("unpacking_version") = unpacking_version;
   module.def("info", describe_build);
   module.def("print_faults", detail::print_faults);
   module.def("has_recorded_fault", detail::has_recorded_fault);

@@ -69,7 +69,7 @@ bool run(const Operator& callee, nb::handle stream, nb::handle allocate, nb::han
 nb::object tuple_of(const Dims& dims) {
   const nb::object tuple = nb::steal(PyTuple_New(dims.size()));
   for (int axis = 0; axis < dims.size(); ++axis)
-    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
   return tuple;
 }
 

@@ -17,21 +17,23 @@ struct Symbolic : TypeError {
   Symbolic() : TypeError("expected a plain int or float") {}
 };
 
-/// The items of a tuple or a list, without a call into Python for each.
+/// The items of a sequence, without a call into Python for each.
 class Items {
  public:
   Items(nb::handle sequence)
-      : held_(PyTuple_Check(sequence.ptr())
-                  ? nb::borrow(sequence)
-                  : nb::steal(PySequence_Fast(sequence.ptr(), "expected a sequence"))) {
-    if (!held_.is_valid()) throw nb::python_error();
-  }
+      : held_(PyTuple_Check(sequence.ptr()) ? nb::borrow<nb::tuple>(sequence) : copy(sequence)) {}
 
-  std::size_t size() const { return PySequence_Fast_GET_SIZE(held_.ptr()); }
-  nb::handle operator[](std::size_t k) const { return PySequence_Fast_ITEMS(held_.ptr())[k]; }
+  std::size_t size() const { return held_.size(); }
+  nb::handle operator[](std::size_t k) const { return held_[k].ptr(); }
 
  private:
-  nb::object held_;
+  static nb::tuple copy(nb::handle sequence) {
+    const nb::object list = nb::steal(PySequence_Fast(sequence.ptr(), "expected a sequence"));
+    if (!list.is_valid()) throw nb::python_error();
+    return nb::tuple(list);
+  }
+
+  nb::tuple held_;
 };
 
 /// An address that Python holds as an integer.

@@ -68,6 +68,7 @@ operators: dict[str, Operator]
 version: str
 cuda_version: int  # 13000 for 13.0, and 0 in a CPU-only build
 cuda_architectures: list[str]
+unpacking_version: int
 partial_sum_words: int
 most_recorded_tensors: int
 recorded_call: int  # the call with one key that a kernel in PyTorch records

@@ -40,9 +40,19 @@ class VectorSquare {
     for (int i = 0; i < side / 2; ++i) {
       const Line a = old.lines_[i];
       const Line b = old.lines_[i + side / 2];
-      lines_[2 * i] = __builtin_shufflevector(a, b, (Lane / 2 + Lane % 2 * side)...);
-      lines_[2 * i + 1] = __builtin_shufflevector(a, b, (side / 2 + Lane / 2 + Lane % 2 * side)...);
+      lines_[2 * i] = pick<(Lane / 2 + Lane % 2 * side)...>(a, b);
+      lines_[2 * i + 1] = pick<(side / 2 + Lane / 2 + Lane % 2 * side)...>(a, b);
     }
+  }
+
+  /// The lanes of `b` are numbered after those of `a`.
+  template <int... Lane>
+  static Line pick(Line a, Line b) {
+#if __has_builtin(__builtin_shufflevector)
+    return __builtin_shufflevector(a, b, Lane...);
+#else  // GCC 11
+    return __builtin_shuffle(a, b, Line{Lane...});
+#endif
   }
 
   Line lines_[side];

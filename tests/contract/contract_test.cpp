@@ -10,6 +10,8 @@
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
+#else
+#include <fpu_control.h>
 #endif
 
 namespace gridstride::test {
@@ -72,6 +74,19 @@ TEST_P(Contract, AnyThreadCountOrSizeOfGpu) {
   }
 }
 
+// This thread's control register, and a switch to flush subnormal results and operands to zero.
+#ifdef __x86_64__
+unsigned float_modes() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
+void flush_to_zero() { _mm_setcsr(_mm_getcsr() | 0x8040); }
+#else
+fpu_control_t float_modes() {
+  fpu_control_t modes = 0;
+  _FPU_GETCW(modes);
+  return modes;
+}
+void flush_to_zero() { _FPU_SETCW(float_modes() | 1U << 24 | 1U << 19); }  // FZ and FZ16
+#endif
+
 TEST_P(Contract, CallersFloatModesChangeNothing) {
   static const auto examples = draw_for_every_row(scaled(12, 12), {.size = 300}, 4);
   Random random(GetParam().shard);
@@ -82,15 +97,11 @@ TEST_P(Contract, CallersFloatModesChangeNothing) {
     // A new thread has new workers, which inherit its modes.
     std::thread([&] {
       std::fesetround(mode);
-#ifdef __x86_64__
-      _mm_setcsr(_mm_getcsr() | 0x8040);  // flush to zero, and read subnormals as zero
-      const unsigned before = _mm_getcsr();
-#endif
+      flush_to_zero();
+      const auto before = float_modes();
       EXPECT_NO_THROW(stage.run());
       EXPECT_EQ(std::fegetround(), mode);
-#ifdef __x86_64__
-      EXPECT_EQ(_mm_getcsr() & ~_MM_EXCEPT_MASK, before & ~_MM_EXCEPT_MASK);
-#endif
+      EXPECT_EQ(float_modes(), before);
     }).join();
     EXPECT_TRUE(stage.is_right()) << "in mode " << mode;
   };

@@ -79,6 +79,11 @@ def why_unusable() -> str | None:
             f"gridstride was built with CUDA {needed} and needs an NVIDIA driver for that, but "
             f"{found}; update the driver, or build gridstride with an older CUDA"
         )
+    if _driver_version() < _native.unpacking_version:
+        return (
+            "this wheel of gridstride needs NVIDIA's driver 550 or later to unpack its kernels; "
+            "update the driver, or build gridstride from source"
+        )
     present = _capabilities()
     compiles_ptx = _driver_version() >= _native.cuda_version  # here the minor version counts too
     if present and not any(_runs_on(code, gpu, compiles_ptx) for code in built for gpu in present):

@@ -159,6 +159,16 @@ def test_enable_fails_at_once_where_only_pytorch_can_use_the_gpu(
         gridstride.torch.enable()
 
 
+@pytest.mark.parametrize("driver", [12020, 12040])
+def test_a_wheel_names_the_driver_that_can_unpack_it(monkeypatch, driver):
+    monkeypatch.setattr(_native, "cuda_architectures", ["90-real"])
+    monkeypatch.setattr(_native, "cuda_version", 12090)
+    monkeypatch.setattr(_native, "unpacking_version", 12040)
+    monkeypatch.setattr(_gpus, "_driver_version", lambda: driver)
+    monkeypatch.setattr(_gpus, "_capabilities", lambda: [90])
+    assert ("driver 550" in (_gpus.why_unusable() or "")) == (driver < 12040)
+
+
 def test_an_empty_jax_result_is_committed_like_any_other():
     need("cuda")
     x = make("jax-cuda", np.ones(0, np.float32))

@@ -107,8 +107,8 @@ void reduce_cpu(const Reduction& reduction) {
   const bool wanted = destination.wanted == nullptr || *destination.wanted != 0;
   Partial& partial = *destination.partial;
   partial = wanted ? Partial{.count = rounding.count} : Partial{.unknown = 1};
-  if (wanted)
-    with_sums(single, [&](const Sums& sums) { fill_partial(sums, destination.exact, partial); });
+  const bool exact = destination.exact;  // before clang 16, a lambda cannot capture a binding
+  if (wanted) with_sums(single, [&](const Sums& sums) { fill_partial(sums, exact, partial); });
 }
 
 }  // namespace gridstride::detail
