@@ -28,19 +28,24 @@ check_digests() {
     tests/python/test_release.py -k 'keep_their_bits and cpu'
 }
 
-# Prints the path of nvcc 12.0. conda-forge has NVTX's headers only for later versions.
-oldest_nvcc() {
-  scripts/conda-toolchain.sh cuda-12.0 cuda-version=12.0 cuda-nvcc-impl cuda-cudart-static cuda-cccl >&2
-  scripts/conda-toolchain.sh nvtx cuda-nvtx-dev=12.4 >&2
+oldest=(-DCMAKE_CXX_COMPILER=g++-11 -DGRIDSTRIDE_CUDA=ON -DCMAKE_CUDA_HOST_COMPILER=g++-11
+        -DCMAKE_CUDA_COMPILER="$tools/cuda-12.0/bin/nvcc")
+install_oldest() {
+  scripts/need.sh g++-11
+  scripts/conda-toolchain.sh cuda-12.0 cuda-version=12.0 cuda-nvcc-impl cuda-cudart-static cuda-cccl
+  scripts/conda-toolchain.sh nvtx cuda-nvtx-dev=12.4  # headers, which it lacks for 12.0
   cp --recursive --update "$tools"/nvtx/targets/*/include/nvtx3 "$tools"/cuda-12.0/targets/*/include
-  echo "$tools/cuda-12.0/bin/nvcc"
+}
+
+install_aarch64() {
+  scripts/need.sh g++-aarch64-linux-gnu
+  scripts/debian-files.sh arm64 arm64 python3 libpython3-dev libhwy-dev libgtest-dev libmpfr-dev \
+    libgomp1 libstdc++6
 }
 
 with_oldest() {
-  scripts/need.sh g++-11
-  nvcc=$(oldest_nvcc)
-  build_module -DCMAKE_CXX_COMPILER=g++-11 -DGRIDSTRIDE_CUDA=ON -DCMAKE_CUDA_COMPILER="$nvcc" \
-    -DCMAKE_CUDA_HOST_COMPILER=g++-11 -DCMAKE_CUDA_ARCHITECTURES=90-real
+  install_oldest
+  build_module "${oldest[@]}" -DCMAKE_CUDA_ARCHITECTURES=90-real
   check_digests
 }
 
@@ -58,9 +63,8 @@ with_gcc-13() {
 }
 
 with_aarch64() {
-  scripts/need.sh g++-aarch64-linux-gnu qemu-user
-  scripts/debian-files.sh arm64 arm64 python3 libpython3-dev libhwy-dev libgtest-dev libmpfr-dev \
-    libgomp1 libstdc++6
+  install_aarch64
+  scripts/need.sh qemu-user
   export QEMU_LD_PREFIX=$tools/arm64
   local packages=$tools/arm64-python emulated=$tools/arm64/python version
   printf '#!/bin/sh\nPYTHONPATH=%q exec qemu-aarch64 %q "$@"\n' "$packages" \
@@ -86,6 +90,33 @@ with_aarch64() {
   # The digests hold no special values, and no caller's rounding or flush mode. These tests do.
   QEMU_CPU=neoverse-n1 GRIDSTRIDE_FEW_CASES=1 OMP_WAIT_POLICY=passive qemu-aarch64 \
     "$build/tests/gridstride_tests" --gtest_brief=1 --gtest_filter='-Large*:*DeathTest*'
+}
+
+# Takes the library's sources through a compiler's front end. The arguments are a name, and CMake's.
+parse() {
+  local folder=$build/$1 commands first
+  echo "Parsing with $1"
+  shift
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DGRIDSTRIDE_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
+    -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
+  commands=$(ninja -C "$folder" -t commands gridstride | sed -n 's/ -MD .* -c / -c /p')
+  # Most of a source's time would go to these headers, so they are parsed once.
+  printf '#include <%s>\n' algorithm array cmath functional map memory mutex numeric optional span \
+    sstream string variant vector > "$folder/common.hpp"
+  first=$(grep --max-count 1 '\.cpp$' <<< "$commands")
+  sh -c "${first% -c *} -x c++-header $folder/common.hpp -o $folder/common.hpp.gch"
+  sed "s|\.cpp$|& -fsyntax-only -include $folder/common.hpp|; s|\.cu$|& -x cu -o /dev/null|" <<< "$commands" |
+    xargs --delimiter '\n' --max-args 1 --max-procs "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" sh -c
+}
+
+# The cheap part, which finds what does not compile. It optimises nothing, and runs nothing.
+with_front-ends() {
+  install_oldest
+  install_aarch64
+  scripts/need.sh clang-14 libomp-14-dev
+  parse oldest "${oldest[@]}" -DCMAKE_CUDA_ARCHITECTURES=75-virtual -DCMAKE_CUDA_FLAGS=-Xcicc=-O0
+  parse clang -DCMAKE_CXX_COMPILER=clang++-14
+  parse aarch64 --toolchain cmake/aarch64-qemu.cmake
 }
 
 for name in "$@"; do

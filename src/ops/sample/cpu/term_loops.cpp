@@ -37,7 +37,8 @@ struct Rows {
   int pitch;
 };
 
-/// One vector of running sums, of terms whose rows have the type T.
+/// One vector of running sums, of terms whose rows have the type T. Initialise it with braces: GCC
+/// compiles an implicit constructor for the baseline, which on Arm cannot inline those of vectors.
 template <class T, Method How, int Width>
 struct Running {
   using Tag = hn::CappedTag<double, Width>;
@@ -97,7 +98,7 @@ struct Running {
 
 template <class Sum>
 HWY_INLINE void add_in_memory(typename Sum::V values, double weight, Estimates table, int at) {
-  Sum sum;
+  Sum sum{};
   sum.load(table, at);
   sum.add(hn::Set(typename Sum::Tag(), weight), values);
   sum.store(table, at);
@@ -144,7 +145,7 @@ HWY_INLINE void add_run(const Terms& terms, const Rows<T>& rows, int first, int 
   using Sum = Running<T, Method::plain, max_double_lanes>;
   const int at = terms.slots[first] * rows.pitch + channel;
   const T* const data = rows.data + channel;
-  Sum sums[Vectors];
+  Sum sums[Vectors]{};
   for (int k = 0; k < Vectors; ++k) sums[k].load(table, at + k * Sum::width);
   for (int i = first; i < last; ++i) {
     prefetch(data + rows.offsets[std::min(i + rows_ahead, rows.end - 1)], 0,
