@@ -27,7 +27,7 @@ test_bare() {
   inside /python/bin/python -m pip install --quiet --no-index --root-user-action ignore \
     --find-links /wheels gridstride
   inside /python/bin/gridstride
-  inside /python/bin/gridstride check | tail -n 1
+  inside /python/bin/python - < tests/wheel/bare.py
   rm -rf "$root"
 }
 for version in 3.11 3.12 3.14; do test_bare "$version"; done
