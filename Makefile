@@ -55,7 +55,7 @@ test-wheel: .venv/ready
 	@scripts/test-wheel.sh $(PYTHON)
 
 TOOLCHAINS := oldest clang gcc-13 aarch64
-test-toolchains: configure .venv/ready
+test-toolchains: module
 	@scripts/test-toolchains.sh $(PYTHON) $(TOOLCHAINS)
 
 test-toolchains-quick: configure .venv/ready

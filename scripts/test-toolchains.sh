@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the Python module with other toolchains than the usual one, each in build/with-NAME, and
-# checks the digests that the releases pinned.
+# checks its results: against the digests that the releases pinned, and for later operators against
+# the usual build.
 # Usage: test-toolchains.sh PYTHON NAME..., where each name is one of the functions `with_NAME`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,8 +13,8 @@ unset CXX CUDAFLAGS
 
 # Builds the module, into a copy of the package that is made of links. The arguments are CMake's.
 build_module() {
-  cmake -S . -B "$build" -G Ninja --log-level=WARNING -DGRIDSTRIDE_CUDA=OFF -DGRIDSTRIDE_PYTHON=ON \
-    -DPython_EXECUTABLE="$python" -Dnanobind_DIR="$nanobind" \
+  cmake -S . -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DGRIDSTRIDE_CUDA=OFF \
+    -DGRIDSTRIDE_PYTHON=ON -DPython_EXECUTABLE="$python" -Dnanobind_DIR="$nanobind" \
     -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$build/module" "$@"
   cmake --build "$build" --target _native
   rm -rf "$build/gridstride"
@@ -26,6 +27,9 @@ build_module() {
 check_digests() {
   "${1:-$python}" -m pytest -o pythonpath="$build tests/python" -p no:cacheprovider \
     tests/python/test_release.py -k 'keep_their_bits and cpu'
+  PYTHONPATH=python:tests/python "$python" -m release.unpinned > "$build/wanted"
+  PYTHONPATH=$build:tests/python "${1:-$python}" -m release.unpinned | diff "$build/wanted" -
+  echo "$(wc -l < "$build/wanted") more digests agree with the usual build's"
 }
 
 oldest=(-DCMAKE_CXX_COMPILER=g++-11 -DGRIDSTRIDE_CUDA=ON -DCMAKE_CUDA_HOST_COMPILER=g++-11
@@ -67,7 +71,7 @@ with_aarch64() {
   scripts/need.sh qemu-user
   export QEMU_LD_PREFIX=$tools/arm64
   local packages=$tools/arm64-python emulated=$tools/arm64/python version
-  printf '#!/bin/sh\nPYTHONPATH=%q exec qemu-aarch64 %q "$@"\n' "$packages" \
+  printf '#!/bin/sh\nPYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}%q exec qemu-aarch64 %q "$@"\n' "$packages" \
     "$tools/arm64/usr/bin/python3" > "$emulated"
   chmod +x "$emulated"
   if [[ ! -f $packages/ready ]]; then
@@ -89,7 +93,7 @@ with_aarch64() {
   done
   # The digests hold no special values, and no caller's rounding or flush mode. These tests do.
   QEMU_CPU=neoverse-n1 GRIDSTRIDE_FEW_CASES=1 OMP_WAIT_POLICY=passive qemu-aarch64 \
-    "$build/tests/gridstride_tests" --gtest_brief=1 --gtest_filter='-Large*:*DeathTest*'
+    "$build/tests/gridstride_tests" --gtest_brief=1 --gtest_filter='-Large*:*gpu:*Gpu.*'
 }
 
 # Takes the library's sources through a compiler's front end. The arguments are a name, and CMake's.

@@ -33,7 +33,7 @@ for version in $pythons; do
   python=$tools/python-$version/bin/python
   "$python" -m pip install --quiet --root-user-action ignore auditwheel build nanobind scikit-build-core
   "$python" -m build --wheel --no-isolation --outdir "$work/$version" -Cwheel.py-api=cp312 \
-    "-Cbuild-dir=${WHEEL_BUILD:-build/manylinux}" "${options[@]/#/-Ccmake.args=}"
+    -Cbuild-dir=build/manylinux "${options[@]/#/-Ccmake.args=}"
   "$python" -m auditwheel repair --plat "$platform" --only-plat --wheel-dir "$work/repaired" \
     "$work/$version"/*.whl
 done
