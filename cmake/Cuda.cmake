@@ -42,6 +42,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # it does not know nvcc's flag yet
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
+# Later versions of CMake would prefer a runtime in the system's folders to nvcc's own.
+find_library(CUDA_CUDART cudart PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
 find_package(CUDAToolkit REQUIRED)
 set(GRIDSTRIDE_WITH_CUDA 1)
 message(STATUS "gridstride: CUDA back end for architectures ${CMAKE_CUDA_ARCHITECTURES}")

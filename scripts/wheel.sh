@@ -19,6 +19,7 @@ scripts/debian-files.sh highway source highway
 # Nothing of this machine's compilers and flags may reach the wheel. A compiler cache should know
 # the compilers by their versions, since each checkout has its own copies.
 unset CFLAGS CXXFLAGS CUDAFLAGS LDFLAGS CUDAHOSTCXX CMAKE_ARGS NVCC_{PREPEND,APPEND}_FLAGS
+unset CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH CMAKE_PREFIX_PATH CUDA_HOME CUDA_PATH
 export PATH=$tools/wheel/bin:$PATH CC=gcc CXX=g++ CUDACXX=$tools/wheel/bin/nvcc
 export CCACHE_COMPILERCHECK='%compiler% --version'
 
