@@ -9,7 +9,6 @@ python=$PWD/$1
 shift
 tools=$PWD/build/toolchains
 nanobind=$("$python" -m nanobind --cmake_dir)
-unset CXX CUDAFLAGS
 
 # Builds the module, into a copy of the package that is made of links. The arguments are CMake's.
 build_module() {
@@ -115,6 +114,7 @@ parse() {
 
 # The cheap part, which finds what does not compile. It optimises nothing, and runs nothing.
 with_front-ends() {
+  unset CUDAFLAGS
   install_oldest
   install_aarch64
   scripts/need.sh clang-14 libomp-14-dev

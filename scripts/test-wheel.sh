@@ -30,7 +30,8 @@ test_bare() {
   inside /python/bin/python - < tests/wheel/bare.py
   rm -rf "$root"
 }
-for version in 3.11 3.12 3.14; do test_bare "$version"; done
+# NumPy has no wheel for so old a glibc after Python 3.13.
+for version in 3.11 3.12 3.13; do test_bare "$version"; done
 
 "$python" -m pip install --quiet --no-deps --no-index --find-links dist --only-binary :all: \
   --target "$work/site" gridstride
