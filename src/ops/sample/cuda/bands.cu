@@ -7,6 +7,7 @@
 #include "ops/sample/cuda/heavy.cuh"
 #include "ops/sample/cuda/kernels.hpp"
 #include "ops/sample/cuda/points.cuh"
+#include "runtime/launch_bounds.cuh"
 #include "traverse/float_types.hpp"
 
 namespace gridstride::detail::sample {
@@ -15,7 +16,7 @@ namespace {
 /// Blocks on one multiprocessor. More hide more of the waiting at barriers, with fewer registers.
 template <class T, int Loads>
 constexpr int band_blocks = sizeof(T) == 8 ? 4
-                            : Loads == 1   ? 10
+                            : Loads == 1   ? at_most_resident(10, most_band_threads)
                                            : 8;
 /// The queue of a warp that takes a heavy list. A longer one would let fewer blocks be resident.
 constexpr int band_queue_terms = 64;

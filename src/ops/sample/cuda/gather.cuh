@@ -14,6 +14,7 @@
 #include "gridstride/kit/launch.cuh"
 #include "ops/sample/cuda/heavy.cuh"
 #include "ops/sample/cuda/transpose.hpp"
+#include "runtime/launch_bounds.cuh"
 #include "runtime/scratch.hpp"
 #include "traverse/float_types.hpp"
 #include "traverse/prefetch.cuh"
@@ -28,7 +29,7 @@ template <class Own, class Terms>
 constexpr int gather_blocks() {
   if (sizeof(typename Own::T) == 8) return Own::count == 1 ? 8 : Terms::shares_lists ? 5 : 4;
   if (Own::width > 1 || Own::count > single_loads) return 5;
-  return Own::batch > 2 ? 8 : 10;
+  return Own::batch > 2 ? 8 : at_most_resident(10, gather_threads);
 }
 inline constexpr int heavy_blocks = 4;
 
