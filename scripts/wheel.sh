@@ -19,6 +19,7 @@ scripts/debian-files.sh highway source highway
 # Nothing of this machine's compilers and flags may reach the wheel. A compiler cache should know
 # the compilers by their versions, since each checkout has its own copies.
 unset CFLAGS CXXFLAGS CUDAFLAGS LDFLAGS CUDAHOSTCXX CMAKE_ARGS NVCC_{PREPEND,APPEND}_FLAGS
+unset CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH CMAKE_PREFIX_PATH CUDA_HOME CUDA_PATH
 export PATH=$tools/wheel/bin:$PATH CC=gcc CXX=g++ CUDACXX=$tools/wheel/bin/nvcc
 export CCACHE_COMPILERCHECK='%compiler% --version'
 
@@ -33,7 +34,7 @@ for version in $pythons; do
   python=$tools/python-$version/bin/python
   "$python" -m pip install --quiet --root-user-action ignore auditwheel build nanobind scikit-build-core
   "$python" -m build --wheel --no-isolation --outdir "$work/$version" -Cwheel.py-api=cp312 \
-    "-Cbuild-dir=${WHEEL_BUILD:-build/manylinux}" "${options[@]/#/-Ccmake.args=}"
+    -Cbuild-dir=build/manylinux "${options[@]/#/-Ccmake.args=}"
   "$python" -m auditwheel repair --plat "$platform" --only-plat --wheel-dir "$work/repaired" \
     "$work/$version"/*.whl
 done
