@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(gridstride VERSION 0.1.0 LANGUAGES CXX
+project(gridstride VERSION 0.1.0 LANGUAGES NONE
         DESCRIPTION "Memory-bound operators with the same bits on every run, GPU and CPU")
 
+option(GRIDSTRIDE_LIBRARY "Build the library. Without it there is only the kit, which is headers" ON)
 option(GRIDSTRIDE_CUDA "Build the CUDA back end if nvcc is found" ON)
 option(GRIDSTRIDE_PYTHON "Build the Python module" OFF)
 option(GRIDSTRIDE_MANYLINUX "Link the Python module for a portable wheel" OFF)
@@ -11,6 +12,31 @@ option(GRIDSTRIDE_EXAMPLES "Build the examples" OFF)
 option(GRIDSTRIDE_SANITIZE "Check the library with ASan and UBSan" OFF)
 option(GRIDSTRIDE_WERROR "Treat compiler warnings as errors" OFF)
 
+if(GRIDSTRIDE_LIBRARY)
+  enable_language(CXX)
+elseif(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Unused; without a language, CMake could not choose it")
+endif()
+include(GNUInstallDirs)
+
+add_library(gridstride_kit INTERFACE)
+add_library(gridstride::kit ALIAS gridstride_kit)
+set_target_properties(gridstride_kit PROPERTIES EXPORT_NAME kit)
+target_include_directories(gridstride_kit INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+include(cmake/KitStandard.cmake)
+gridstride_require_cpp20(gridstride_kit)
+
+if(NOT GRIDSTRIDE_LIBRARY)
+  foreach(part PYTHON TESTS BENCHMARKS EXAMPLES)
+    if(GRIDSTRIDE_${part})
+      message(FATAL_ERROR "GRIDSTRIDE_${part} needs the library, but GRIDSTRIDE_LIBRARY is off")
+    endif()
+  endforeach()
+  include(cmake/Install.cmake)
+  return()
+endif()
+
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -18,17 +44,9 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Flags.cmake)
-
-add_library(gridstride_kit INTERFACE)
-add_library(gridstride::kit ALIAS gridstride_kit)
-set_target_properties(gridstride_kit PROPERTIES EXPORT_NAME kit)
-target_compile_features(gridstride_kit INTERFACE cxx_std_20)
-target_include_directories(gridstride_kit INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 add_subdirectory(src)
 target_compile_options(gridstride PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${GRIDSTRIDE_SANITIZER_FLAGS}>)

@@ -1,10 +1,10 @@
 # Each target installs what it needs, on Debian or Ubuntu, and says so.
-.PHONY: demo test test-cpp test-python test-inductor test-benchmarks test-large test-install \
+.PHONY: demo test test-cpp test-python test-inductor test-benchmarks test-machine-code test-large test-install \
         wheel test-wheel test-toolchains test-toolchains-quick \
         test-mindspore sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
         bench bench-cpp bench-python bench-pooling bench-sampling \
         bench-sums bench-sweep bench-models bench-small-steps bench-hunt bench-cliffs \
-        bench-docs repeatability pitfalls module lint format configure clean
+        bench-first-pass bench-docs repeatability pitfalls module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -35,6 +35,10 @@ test-inductor: module
 
 test-benchmarks: module
 	@$(PYTHON) -m pytest -m slow tests/python/cli
+
+# It compiles the float32 pass for sm_89, which takes ten minutes. `test-python` checks a part.
+test-machine-code: module
+	@$(PYTHON) -m pytest -m 'slow or not slow' tests/python/test_float32_pass.py
 
 test-large: configure
 	@cmake --build $(BUILD) --target gridstride_tests
@@ -107,6 +111,15 @@ bench-sweep: SUITES := sweep
 bench-python bench-pooling bench-sampling bench-sums bench-sweep: module
 	@PYTHONPATH=python $(PYTHON) benchmarks/run.py $(SUITES) $(OPTIONS) --filter '$(FILTER)'
 
+# It times the float32 pass beside the float64 pass, on this GPU.
+bench-first-pass: module
+	@for pass in float64 float32; do \
+	  GRIDSTRIDE_FIRST_PASS=$$pass PYTHONPATH=python $(PYTHON) benchmarks/run.py calls sums scatters \
+	    sampling --filter '$(FILTER)' --json build/$$pass-pass.json > /dev/null || exit; \
+	done
+	@PYTHONPATH=python $(PYTHON) benchmarks/compare.py build/float64-pass.json build/float32-pass.json \
+	  --percent 30
+
 # Three of the models need transformers, which nothing else does.
 bench-models: module
 	@$(PYTHON) -c 'import transformers' 2> /dev/null || \
@@ -133,7 +146,7 @@ bench-docs: module
 pitfalls: configure .venv/ready
 	@cmake --build $(BUILD) --target pitfalls
 	@$(PYTHON) examples/pitfalls/machine_code.py
-	@for name in division read_after_add vector_add; do echo; $(BUILD)/examples/$$name || exit; done
+	@for name in division new_memory read_after_add vector_add; do echo; $(BUILD)/examples/$$name || exit; done
 
 lint: configure .venv/ready
 	@scripts/need.sh clang-format

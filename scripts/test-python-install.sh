@@ -17,7 +17,9 @@ try() {
   CMAKE_ARGS="-DGRIDSTRIDE_CUDA=OFF $nanobind" \
     "$work/$1/bin/pip" install --quiet --no-cache-dir "$2"
   (cd "$work" && "$1/bin/gridstride" && "$1/bin/python" -c '
+import os
 import gridstride as gs
+assert os.path.isfile(gs.get_include() + "/gridstride/kit/detail/fixed_sum.hpp")
 assert gs.dot([1e200, 1e200, 1.0], [1e200, -1e200, 5.0]) == 5')
 }
 

@@ -30,10 +30,9 @@ target_compile_options(kit_alone PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;-Werror=all-warnings;-Xcompiler=-Wall,-Wextra,-Werror>")
 
 get_target_property(include gridstride::kit INTERFACE_INCLUDE_DIRECTORIES)
-file(GLOB headers RELATIVE ${include} ${include}/gridstride/kit/*)
+file(GLOB headers RELATIVE ${include} ${include}/gridstride/kit/*.*)
 if(gridstride_WITH_CUDA)
   target_sources(kit_alone PRIVATE kit_alone.cu)
-  target_compile_features(kit_alone PRIVATE cuda_std_20)
 else()
   list(FILTER headers INCLUDE REGEX "hpp$")
 endif()
