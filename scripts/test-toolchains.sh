@@ -102,13 +102,13 @@ parse() {
   shift
   cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DGRIDSTRIDE_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
     -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
-  commands=$(ninja -C "$folder" -t commands gridstride | sed -n 's/ -MD .* -c / -c /p')
+  commands=$(ninja -C "$folder" -t commands gridstride | sed -n 's/ -MD .* -c \([^ ]*\).*/ -c \1/p')
   # Most of a source's time would go to these headers, so they are parsed once.
   printf '#include <%s>\n' algorithm array cmath functional map memory mutex numeric optional span \
     sstream string variant vector > "$folder/common.hpp"
   first=$(grep --max-count 1 '\.cpp$' <<< "$commands")
   sh -c "${first% -c *} -x c++-header $folder/common.hpp -o $folder/common.hpp.gch"
-  sed "s|\.cpp$|& -fsyntax-only -include $folder/common.hpp|; s|\.cu$|& -x cu -o /dev/null|" <<< "$commands" |
+  sed "s|\.cpp$|& -fsyntax-only -include $folder/common.hpp|; s|\.cu$|& -o /dev/null|" <<< "$commands" |
     xargs --delimiter '\n' --max-args 1 --max-procs "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" sh -c
 }
 

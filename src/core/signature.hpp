@@ -125,7 +125,9 @@ constexpr AttributeParameter windows(const char* name) { return {name, Kind::win
 template <class Parameter>
 class Parameters {
  public:
-  constexpr Parameters(std::initializer_list<Parameter> list = {}) : size_(list.size()) {
+  // With a default argument, GCC 11 would not take the second for an initializer-list constructor.
+  constexpr Parameters() : Parameters(std::initializer_list<Parameter>()) {}
+  constexpr Parameters(std::initializer_list<Parameter> list) : size_(list.size()) {
     std::copy(list.begin(), list.end(), items_.begin());
   }
 

@@ -1,4 +1,4 @@
-"""What the wheels in dist/ hold, and how one lives beside PyTorch. scripts/test-wheel.sh runs it."""
+"""What the wheels in dist/ hold, and how one lives beside PyTorch. `make test-wheel` runs it."""
 
 import collections
 import re
