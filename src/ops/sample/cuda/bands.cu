@@ -273,9 +273,9 @@ void gather_in_bands(const Call& call, const TransposedGridSampling& problem,
       return shape[1] > 2 ? band_kernel<T, Sum, most_loads> : band_kernel<T, Sum, 1>;
     });
     kit::launch(call.name(), kernel,
-                {.blocks = shape[0] * bands,
-                 .threads = plan.threads,
-                 .shared_bytes = static_cast<std::size_t>(args.layout.end)},
+                kit::LaunchPlan{.blocks = shape[0] * bands,
+                                .threads = plan.threads,
+                                .shared_bytes = static_cast<std::size_t>(args.layout.end)},
                 call.stream().handle, args);
   });
 }

@@ -228,10 +228,10 @@ void gather_from_table(const Call& call,
     layout.place(table.slots, lines);
     layout.place(table.weights, lines * tabled_slots);
   });
-  kit::launch(
-      call.name(), table_kernel<kit::Wide<T>>,
-      {.blocks = kit::ceil_div(lines * tabled_slots, gather_threads), .threads = gather_threads},
-      call.stream().handle, table);
+  kit::launch(call.name(), table_kernel<kit::Wide<T>>,
+              kit::LaunchPlan{.blocks = kit::ceil_div(lines * tabled_slots, gather_threads),
+                              .threads = gather_threads},
+              call.stream().handle, table);
   const auto kernel = with_light_sum<T>([]<class Sum>(Sum) {
     return gather_kernel<Columns<T, int, single_loads>, Sum, false, Table>;
   });

@@ -404,11 +404,12 @@ void gather_in_tiles(const Call& call, const BinSampling& problem, const BoxTile
       layout.place(sums, plan.patches * channels * plan.summed_pixels);
     });
     args.sums = sums;
-    kit::launch(call.name(), first_kernel, {.blocks = plan.patches, .threads = patch_threads},
+    kit::launch(call.name(), first_kernel,
+                kit::LaunchPlan{.blocks = plan.patches, .threads = patch_threads},
                 call.stream().handle, args, fault_reporter(call, bad_batch_index));
     kit::launch(call.name(), second_kernel,
-                {.blocks = plan.tiles * channels, .threads = tile_threads}, call.stream().handle,
-                args);
+                kit::LaunchPlan{.blocks = plan.tiles * channels, .threads = tile_threads},
+                call.stream().handle, args);
   });
 }
 

@@ -232,7 +232,7 @@ void launch_on_points(const Call& call, const Grid& grid, const ConstView& input
         args.orders[axis] = grid.orders[axis];
       }
       kit::launch(call.name(), Kernel::template of<V>(),
-                  {.blocks = args.tiling.blocks() * parts, .threads = point_threads},
+                  kit::LaunchPlan{.blocks = args.tiling.blocks() * parts, .threads = point_threads},
                   call.stream().handle, args);
     };
 

@@ -320,8 +320,8 @@ void run_gather(const Call& call, const GatherPlan& plan, const ConstView& sourc
       kit::launch(call.name(), light_kernel, launch, call.stream().handle, args);
     args.lanes = plan.heavy.lanes;
     const int blocks = cuda::limits().multiprocessors * heavy_blocks * plan.heavy_waves;
-    kit::launch(call.name(), rest_kernel, {.blocks = blocks, .threads = gather_threads},
-                call.stream().handle, args);
+    const kit::LaunchPlan rest{.blocks = blocks, .threads = gather_threads};
+    kit::launch(call.name(), rest_kernel, rest, call.stream().handle, args);
   }
 }
 

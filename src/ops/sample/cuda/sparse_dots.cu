@@ -125,7 +125,7 @@ void sample_cuda(const Call& call, const SparseDots& problem) {
     const auto kernel = with_first_pass<BoundsOf<T>>([&]<class Sum>(Sum) {
       return loads_packs ? dots_kernel<T, Sum, pack_width> : dots_kernel<T, Sum, 1>;
     });
-    kit::launch(call.name(), kernel, {.blocks = blocks, .threads = dot_threads},
+    kit::launch(call.name(), kernel, kit::LaunchPlan{.blocks = blocks, .threads = dot_threads},
                 call.stream().handle, args);
   });
 }

@@ -88,9 +88,10 @@ void launch_strips(const Call& call,
   const int line_strips = kit::ceil_div(width, strip_pixels);
   const int strips = args.rows / width * line_strips;
   const auto kernel = with_light_sum<T>([]<class Sum>(Sum) { return strip_kernel<T, Sum, Rank>; });
-  kit::launch(call.name(), kernel,
-              {.blocks = kit::ceil_div(strips, gather_threads), .threads = gather_threads},
-              call.stream().handle, args, kit::Divisor<std::uint32_t>(line_strips), strips);
+  kit::launch(
+      call.name(), kernel,
+      kit::LaunchPlan{.blocks = kit::ceil_div(strips, gather_threads), .threads = gather_threads},
+      call.stream().handle, args, kit::Divisor<std::uint32_t>(line_strips), strips);
 }
 
 }  // namespace gridstride::detail::sample
