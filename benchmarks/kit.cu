@@ -69,13 +69,19 @@ void bench_launch(Bench& bench) {
     kit::launch("run_collective", run_collective<Collective::cuda_sync>, plan, nullptr,
                 kit::GridTicket{}, 1, pointer<double>(result));
   };
+  const std::size_t bytes = kit::GridLauncher::workspace_bytes();
+  Tensor memory({static_cast<std::int64_t>(bytes / 4)}, DType::int32, bench.device());
+  const Work afresh = [&] {
+    kit::GridLauncher({pointer<int>(memory), bytes}, nullptr)
+        .launch("run_collective", ours, plan, 1, pointer<double>(result));
+  };
   bench.row(
       name, 0, [&] { launcher.launch("run_collective", ours, plan, 1, pointer<double>(result)); },
       [&] {
         launcher.finish();
         return result.item<double>() == 1;
       },
-      {{"grid.sync", theirs}});
+      {{"grid.sync", theirs}, {"a new launcher", afresh}});
 }
 
 void bench_meetings(Bench& bench) {

@@ -87,6 +87,17 @@ bool decides(const std::vector<double>& a, const std::vector<double>& b, DType d
   return undecided(encode(a, single), encode(b, single), static_cast<int>(a.size()), dtype) == 0;
 }
 
+TEST(Float32Pass, TakesThePlaceOfOnlyTheNarrowTypesAccumulator) {
+  using namespace detail;
+  const auto is_float32 = []<class Sum>(Sum) { return std::is_same_v<Sum, Float32Sum<1>>; };
+  for (const FirstPass pass : {FirstPass::float32, FirstPass::float64}) {
+    const ForceFirstPass forced(pass);
+    EXPECT_EQ(with_first_pass<BoundsOf<float>>(is_float32), pass == FirstPass::float32);
+    EXPECT_EQ(with_first_pass<BoundsOf<BFloat16>>(is_float32), pass == FirstPass::float32);
+    EXPECT_FALSE(with_first_pass<BoundsOf<double>>(is_float32));
+  }
+}
+
 TEST_F(Float32Sums, OrdinaryDataIsNearlyAlwaysDecided) {
   Random random(1);
   const int sums = scaled(4000);

@@ -32,22 +32,22 @@ __device__ void add_share(Sum& sum, const T* a, const T* b, int count, int facto
 /// Each route brings all terms to `total`. After a reduction it is the last thread that merges its
 /// sum, and after the grid's that thread rounds it too.
 template <class T, int Factors>
-__global__ void sum_by(kit::GridTicket ticket, Route route, const T* a, const T* b, int count,
-                       kit::AtomicExactSum<T, Factors>* total, T* rounded) {
+__global__ void sum_by(kit::GridTicket ticket, Route route, int factors, const T* a, const T* b,
+                       int count, kit::AtomicExactSum<T, Factors>* total, T* rounded) {
   __shared__ kit::AtomicExactSum<T, Factors> shared;
   kit::Grid grid(ticket);
   const bool is_last = threadIdx.x == blockDim.x - 1;
-  if (route == Route::global) return add_share(*total, a, b, count, Factors);
+  if (route == Route::global) return add_share(*total, a, b, count, factors);
   if (route == Route::shared) {
     if (is_last) shared.clear();
     __syncthreads();
-    add_share(shared, a, b, count, Factors);
+    add_share(shared, a, b, count, factors);
     __syncthreads();
     if (is_last) total->merge(shared);
     return;
   }
   kit::ExactSum<T, Factors> own;
-  add_share(own, a, b, count, Factors);
+  add_share(own, a, b, count, factors);
   // Storage is used again at once, by a reduction that must not see the one before.
 #pragma unroll 1
   for (int round = 0; round < 3; ++round) {
@@ -65,23 +65,25 @@ __global__ void sum_by(kit::GridTicket ticket, Route route, const T* a, const T*
 }
 
 template <class T, int Factors>
-void check(const SumCase& terms, const std::array<Bits, 4>& expected, int threads) {
+void check(const SumCase& terms, int factors, int threads) {
   using Total = kit::AtomicExactSum<T, Factors>;
   constexpr DType dtype = dtype_of<T>;
+  const std::array<Bits, 4> expected =
+      exact_sums(terms.a, factors == 2 ? &terms.b : nullptr, dtype);
   DeviceArray<T> a(elements_of<T>(terms.a));
   DeviceArray<T> b(elements_of<T>(terms.b));
   DeviceArray<T> rounded(1);
   kit::GridLauncher launcher;
   for (const Route route : {Route::global, Route::shared, Route::warp, Route::block, Route::grid}) {
     DeviceArray<std::int64_t> words(sizeof(Total) / sizeof(std::int64_t));
-    launcher.launch("sum_by", sum_by<T, Factors>, {2, threads}, route, a.data(), b.data(),
+    launcher.launch("sum_by", sum_by<T, Factors>, {2, threads}, route, factors, a.data(), b.data(),
                     static_cast<int>(terms.a.size()), reinterpret_cast<Total*>(words.data()),
                     rounded.data());
     launcher.finish();
     Total total;
     std::memcpy(static_cast<void*>(&total), words.read().data(), sizeof(Total));
     EXPECT_TRUE(rounds_to(total, expected))
-        << to_string(dtype) << ", " << Factors << " factors, route " << static_cast<int>(route);
+        << to_string(dtype) << ", " << factors << " factors, route " << static_cast<int>(route);
   }
   EXPECT_TRUE(
       same_values({bits_of(rounded.read()[0])}, {expected[static_cast<int>(dtype)]}, dtype));
@@ -91,9 +93,10 @@ template <class T, int Factors>
 void check_type() {
   Random random(Factors);
   for (const auto& [count, threads] : {std::pair{9, 32}, {scaled(30000), 96}}) {
-    for (const SumCase& terms : sum_cases(dtype_of<T>, count, random))
-      check<T, Factors>(terms, exact_sums(terms.a, Factors == 2 ? &terms.b : nullptr, dtype_of<T>),
-                        threads);
+    for (const SumCase& terms : sum_cases(dtype_of<T>, count, random)) {
+      for (int factors = 1; factors <= Factors; ++factors)
+        check<T, Factors>(terms, factors, threads);
+    }
   }
 }
 
@@ -102,6 +105,7 @@ TEST_F(KitExactSumOnGpu, EveryRouteGivesTheTrueSum) {
   check_type<__nv_bfloat16, 2>();
   check_type<float, 1>();
   check_type<float, 2>();
+  check_type<double, 1>();
   check_type<double, 2>();
 }
 
@@ -113,7 +117,7 @@ TEST_F(KitExactSumOnGpu, AWordThatWrapsLosesNothing) {
     const SumCase terms{
         Values(count, encode(sign * std::ldexp(0xffffff, exponent), DType::float32)),
         Values(count, encode(0xffffff, DType::float32))};
-    check<float, 2>(terms, exact_sums(terms.a, &terms.b, DType::float32), 256);
+    check<float, 2>(terms, 2, 256);
   }
 }
 

@@ -333,6 +333,25 @@ TEST_F(LauncherOnGpu, CheckDoesNotWaitAndNamesTheLaunchThatFailed) {
   }
 }
 
+TEST_F(LauncherOnGpu, NoOtherLauncherHidesAFailure) {
+  kit::GridLauncher launcher(workspace(), stream, 50ms);
+  kit::GridLauncher intruder(workspace(), stream, 50ms);
+  launch(launcher, "first", 0);
+  launch(intruder, "bad", -1);
+  launch(launcher, "behind", 0);
+  ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
+  EXPECT_THROW(intruder.check(), kit::GridTimeout);
+  EXPECT_THROW(kit::GridLauncher::check_all(), kit::GridTimeout);
+  kit::GridLauncher::check_all();
+  try {
+    launcher.finish();
+    ADD_FAILURE() << "nothing was thrown";
+  } catch (const kit::GridTimeout& error) {
+    EXPECT_EQ(error.where(), "bad");
+    EXPECT_EQ(error.cause(), Cause::system);
+  }
+}
+
 TEST_F(LauncherOnGpu, FinishSeesAReplayOnAnotherStream) {
   std::optional<kit::GridLauncher> launcher;
   const auto replay = capture([&] { launch(launcher.emplace(stream, 50ms), "replayed", -1); });

@@ -78,6 +78,7 @@ def test_every_source_with_a_first_pass_is_checked():
     choosing = {
         str(source.relative_to(SOURCES / "ops"))
         for source in SOURCES.glob("ops/*/cuda/*.cu")
-        if any("with_first_pass" in path.read_text() for path in includes(source))
+        if any(re.search("DirectedSum|BoundsOf", path.read_text()) for path in includes(source))
     }
-    assert choosing == {*QUICK, *OTHERS}
+    # It adds its terms as integers, and takes float64 only to round each result.
+    assert choosing == {*QUICK, *OTHERS, "scatter/cuda/atomics.cu"}

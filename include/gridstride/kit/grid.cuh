@@ -12,7 +12,7 @@
 //   counter   0           2     2^31 - 2                 2^31
 //
 // A block that polls for longer than the limit sets the failure bit, which ends every wait until
-// the launcher clears it, and writes a report to host memory.
+// the launcher clears it. Each block whose wait fails writes a report to host memory.
 #pragma once
 
 #include "gridstride/kit/detail/architecture.cuh"  // first, for its message
@@ -38,6 +38,8 @@ struct GridMemory {
   alignas(128) std::uint32_t arrivals;
   /// How many calls have used `sums`, in all launches.
   std::uint32_t sums_so_far;
+  /// The tag of the first launch that has failed, or 0.
+  std::uint32_t failed_tag;
   /// Successive calls of `all_sum` cycle through these four sets. Each word belongs to one digit
   /// place (see sum_digits.cuh). Bits 0 to 14 count the blocks that have added to it, bit 15 marks
   /// a failed wait, and the upper 48 bits hold the total of the digits.
@@ -90,8 +92,8 @@ struct GridTicket {
   detail::GridMemory* memory;
   std::uint64_t limit_nanoseconds;
   /// Where in host memory a failure is reported, and what is written there.
-  volatile std::uint64_t* report;
-  std::uint64_t tag;
+  volatile std::uint32_t* report;
+  std::uint32_t tag;
 };
 
 /// All blocks of a launch. Every thread of every block must make the same calls, in the same order.
@@ -161,9 +163,9 @@ class Grid {
         ok &= add_across_blocks(value);
         if (threadIdx.x == 0) storage.block = value;
       }
-      failed_ = __syncthreads_and(ok) == 0;
+      ok = agree(ok);
       value = storage.block;
-      return !failed_;
+      return ok;
     }
   }
 
@@ -239,8 +241,7 @@ class Grid {
       ok &= arrivals % 2 == 0;
       detail::acquire_fence();
     }
-    failed_ = __syncthreads_and(ok) == 0;
-    return !failed_;
+    return agree(ok);
   }
 
   /// Sums `value` over the blocks. The first warp calls it, with the block's sum in every lane.
@@ -309,8 +310,19 @@ class Grid {
           counter.load(cuda::memory_order_relaxed) % 2 != 0)
         break;
     }
-    if (counter.fetch_or(1, cuda::memory_order_relaxed) % 2 == 0) *ticket_.report = ticket_.tag;
+    counter.fetch_or(1, cuda::memory_order_relaxed);
     return false;
+  }
+
+  /// Returns whether `ok` holds in the whole block, and reports a failure if not. A launch that was
+  /// queued behind a failed one reports that one.
+  __device__ bool agree(bool ok) {
+    failed_ = __syncthreads_and(ok) == 0;
+    if (failed_ && threadIdx.x == 0) {
+      const std::uint32_t earlier = atomicCAS(&ticket_.memory->failed_tag, 0, ticket_.tag);
+      *ticket_.report = earlier != 0 ? earlier : ticket_.tag;
+    }
+    return !failed_;
   }
 
   GridTicket ticket_;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "gridstride/kit/detail/grid_reports.hpp"
 #include "gridstride/kit/detail/host_memory.cuh"
@@ -19,7 +20,8 @@ struct GridTimeout : DeviceError {
   using DeviceError::DeviceError;
 };
 
-/// Device memory that a caller lends to a `GridLauncher`. It needs no initial value.
+/// Device memory that a caller lends to a `GridLauncher`. It needs no initial value, but
+/// nothing else may use it between the first launch and the end of the last.
 struct GridWorkspace {
   void* data;
   std::size_t bytes;
@@ -69,9 +71,9 @@ class GridLauncher {
     }
     check_cuda(cudaGetDevice(&device_), where);
     auto& slots = reports().slots;
-    slot_ = static_cast<std::uint64_t*>(
-                gridstride::detail::map_host_memory(slots, sizeof(slots), where)) +
-            number_ % detail::GridReports::slot_count;
+    device_slot_ = static_cast<std::uint32_t*>(
+                       gridstride::detail::map_host_memory(slots, sizeof(slots), where)) +
+                   slot_;
   }
 
   /// Launches `kernel(ticket, arguments...)`, and does not wait for it. `plan_cooperative` makes a
@@ -83,24 +85,28 @@ class GridLauncher {
     const GridTicket ticket = prepare(name);
     plan.cooperative = true;
     kit::launch(name, kernel, plan, stream_, ticket, std::forward<Arguments>(arguments)...);
+    if (is_captured_) mark_replay();
   }
 
-  /// Throws `GridTimeout`, once, if a wait of one of its launches has failed by now, on any stream.
-  /// It calls no CUDA function, and so never waits.
-  void check() const {
-    if (reports().has_report(number_)) throw_report(number_ % detail::GridReports::slot_count);
+  /// Throws `GridTimeout` if a wait of one of its launches has failed since the last such error, on
+  /// any stream. It calls no CUDA function, and so never waits.
+  void check() {
+    const std::uint64_t failures = reports().failures(slot_);
+    if (std::exchange(failures_thrown_, failures) != failures) throw_report(slot_);
   }
 
-  /// The same for the launches of all launchers, including those that no longer exist.
+  /// The same for any failure that has not been thrown yet, even if its launcher no longer exists.
+  /// One that does exist will still throw it.
   static void check_all() {
-    for (int slot = 0; slot < detail::GridReports::slot_count; ++slot) throw_report(slot);
+    for (int slot = 0; slot < detail::GridReports::slot_count; ++slot) {
+      if (reports().has_news(slot)) throw_report(slot);
+    }
   }
 
-  /// Waits for its launches, and then calls `check`. Once a launch has been captured it waits for
-  /// the whole device, because a replay may be on any stream.
+  /// Waits for the stream, and for a replay of its launches on any other, and then calls `check`.
   void finish() {
-    check_cuda(was_captured_ ? cudaDeviceSynchronize() : cudaStreamSynchronize(stream_),
-               last_.name);
+    check_cuda(cudaStreamSynchronize(stream_), last_.first);
+    if (replayed_ != nullptr) check_cuda(cudaEventSynchronize(replayed_), last_.first);
     check();
   }
 
@@ -126,12 +132,18 @@ class GridLauncher {
 
   static detail::GridReports& reports() { return detail::GridReports::get(); }
 
-  static void throw_report(std::uint32_t slot) {
-    const std::optional<detail::GridReports::Launch> failed = reports().take(slot);
-    if (!failed) return;
-    gridstride::detail::fail<GridTimeout>(
-        failed->name, "a block had exited, or kept the grid waiting for more than ",
-        failed->limit_nanoseconds / 1000, " us; the launches queued behind it may have failed too");
+  [[noreturn]] static void throw_report(int slot) {
+    const auto [name, limit] = reports().report(slot);
+    gridstride::detail::fail<GridTimeout, Cause::system>(
+        name, "a block had exited, or kept the grid waiting for more than ", limit / 1000,
+        " us; the launches queued behind it may have failed too");
+  }
+
+  /// Makes each replay of the launch that was just captured record an event.
+  void mark_replay() {
+    if (replayed_ == nullptr)
+      check_cuda(cudaEventCreateWithFlags(&replayed_, cudaEventDisableTiming), last_.first);
+    check_cuda(cudaEventRecordWithFlags(replayed_, stream_, cudaEventRecordExternal), last_.first);
   }
 
   /// Clears the workspace if it needs that, and makes a launch's ticket.
@@ -144,38 +156,40 @@ class GridLauncher {
     }
     cudaStreamCaptureStatus status{};
     check_cuda(cudaStreamIsCapturing(stream_, &status), name);
-    const bool is_captured = status != cudaStreamCaptureStatusNone;
-    was_captured_ |= is_captured;
+    is_captured_ = status != cudaStreamCaptureStatusNone;
 
     // A launch leaves the workspace ready for the next, unless it fails. The host has no part in a
     // replay, so a captured launch always clears it.
-    const bool has_failed = reports().has_report(number_);
-    const std::uint64_t taken = reports().taken();
-    if (is_captured || has_failed || taken_when_cleared_ != taken) {
+    const std::uint64_t failures = reports().failures(slot_);
+    if (is_captured_ || failures_cleared_ != failures) {
       check_cuda(cudaMemsetAsync(memory_, 0, sizeof(detail::GridMemory), stream_), name);
-      if (!is_captured) taken_when_cleared_ = taken;
+      if (!is_captured_) failures_cleared_ = failures;
     }
-    if (tag_ == 0 || last_.name != name) {
-      last_.name = name;
-      tag_ = reports().tag_of(number_, last_);
+    if (tag_ == 0 || last_.first != name) {
+      last_.first = name;
+      tag_ = reports().tag_of(last_);
     }
-    return {memory_, static_cast<std::uint64_t>(last_.limit_nanoseconds), slot_, tag_};
+    return {memory_, static_cast<std::uint64_t>(last_.second), device_slot_, tag_};
   }
 
   cudaStream_t stream_;
   detail::GridMemory* memory_;
   Owned owned_;
   int device_ = 0;
-  bool was_captured_ = false;
-  /// How many reports had been taken when the workspace was last cleared.
-  std::optional<std::uint64_t> taken_when_cleared_;
+  /// It is never destroyed, since a graph that records it may outlive the launcher.
+  cudaEvent_t replayed_ = nullptr;
 
-  std::uint32_t number_ = reports().new_launcher();
-  /// The device's address of its slot among the reports.
-  std::uint64_t* slot_ = nullptr;
-  /// The latest launch, and its tag.
+  /// Its slot among the reports, and the device's address of that.
+  int slot_ = reports().next_slot();
+  std::uint32_t* device_slot_ = nullptr;
+  /// How many failures the slot had had at the last error, and when the workspace was last cleared.
+  std::uint64_t failures_thrown_ = reports().failures(slot_);
+  std::optional<std::uint64_t> failures_cleared_;
+
+  /// The latest launch, its tag, and whether it was captured.
   detail::GridReports::Launch last_;
-  std::uint64_t tag_ = 0;
+  std::uint32_t tag_ = 0;
+  bool is_captured_ = false;
 };
 
 }  // namespace gridstride::kit

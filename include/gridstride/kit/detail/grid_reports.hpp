@@ -1,31 +1,25 @@
 // How the host learns of a `Grid`'s failed wait without waiting for the device.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <mutex>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace gridstride::kit::detail {
 
-/// A page of host memory, to which a kernel writes its launch's *tag* when a wait fails. The upper
-/// half of a tag is the number of the launcher, and the lower half that of a `Launch`.
+/// A page of host memory with a slot for each launcher. When a wait fails, the kernel writes its
+/// launch's *tag* to the slot. The host moves that into a count of the slot's failures.
 class GridReports {
  public:
-  struct Launch {
-    std::string name;
-    std::int64_t limit_nanoseconds;
+  /// The name of a launch, and its time limit in nanoseconds.
+  using Launch = std::pair<std::string, std::int64_t>;
 
-    bool operator==(const Launch&) const = default;
-  };
-
-  /// Launchers whose numbers differ by a multiple of this share a slot. If both fail before either
-  /// is checked, only the later failure is reported.
-  static constexpr int slot_count = 512;
+  /// Launchers take the slots in turn. Two that share one both learn of a failure of either.
+  static constexpr int slot_count = 1024;
 
   /// It is never destroyed, since a kernel or a graph may outlive its launcher.
   static GridReports& get() {
@@ -33,38 +27,56 @@ class GridReports {
     return *reports;
   }
 
-  std::uint32_t new_launcher() { return ++launchers_; }
+  int next_slot() { return static_cast<int>(launchers_++ % slot_count); }
 
-  std::uint64_t tag_of(std::uint32_t launcher, const Launch& launch) {
+  /// It is never 0.
+  std::uint32_t tag_of(Launch launch) {
     const std::lock_guard lock(mutex_);
-    const auto number = std::find(launches_.begin(), launches_.end(), launch) - launches_.begin();
-    if (number == std::ssize(launches_)) launches_.push_back(launch);
-    return std::uint64_t{launcher} << 32 | static_cast<std::uint64_t>(number);
+    if (launches_.size() >= most_names && !tags_.contains(launch)) launch.first = "GridLauncher";
+    const auto [found, is_new] = tags_.try_emplace(launch, launches_.size() + 1);
+    if (is_new) launches_.push_back(launch);
+    return found->second;
   }
 
-  bool has_report(std::uint32_t launcher) const {
-    return slots[launcher % slot_count] >> 32 == launcher;
+  /// How many failures the slot has had by now.
+  std::uint64_t failures(int slot) {
+    if (slots[slot] != 0) {
+      const std::lock_guard lock(mutex_);
+      if (slots[slot] != 0) {
+        ++history_[slot].failures;  // first, so that no other thread finds neither
+        history_[slot].last_tag = slots[slot].exchange(0);
+      }
+    }
+    return history_[slot].failures;
   }
 
-  /// Empties a slot, and returns the launch that had failed there.
-  std::optional<Launch> take(std::uint32_t slot) {
-    if (slots[slot] == 0) return std::nullopt;
-    ++taken_;
-    const std::uint64_t tag = slots[slot].exchange(0);
-    if (tag == 0) return std::nullopt;
+  /// Whether the slot has a failure that no exception has reported.
+  bool has_news(int slot) { return failures(slot) != history_[slot].reported; }
+
+  /// The slot's latest failure, for an exception.
+  Launch report(int slot) {
     const std::lock_guard lock(mutex_);
-    return launches_[static_cast<std::uint32_t>(tag)];
+    history_[slot].reported = history_[slot].failures.load();
+    const std::uint32_t tag = history_[slot].last_tag;  // garbage, if the workspace was misused
+    return tag <= launches_.size() ? launches_[tag - 1] : Launch("GridLauncher", 0);
   }
 
-  /// It grows whenever a report is taken.
-  std::uint64_t taken() const { return taken_; }
-
-  alignas(4096) std::atomic<std::uint64_t> slots[slot_count] = {};
+  alignas(4096) std::atomic<std::uint32_t> slots[slot_count] = {};
 
  private:
+  /// Names are kept for good. After so many, a program must be making a new one for each launch.
+  static constexpr std::size_t most_names = 4096;
+
+  struct History {
+    std::atomic<std::uint64_t> failures = 0;
+    std::atomic<std::uint64_t> reported = 0;
+    std::uint32_t last_tag = 0;
+  };
+
+  History history_[slot_count];
   std::atomic<std::uint32_t> launchers_ = 0;
-  std::atomic<std::uint64_t> taken_ = 0;
   std::mutex mutex_;
+  std::map<Launch, std::uint32_t> tags_;
   std::vector<Launch> launches_;
 };
 

@@ -36,7 +36,8 @@ constexpr int sum_waves = 8;
 /// Whether a fast pass adds the terms as they are, and multiplies only their sum by alpha. In
 /// float32 that takes fewer instructions, and leaves more pieces exact.
 template <class Sum>
-constexpr bool scales_last = std::is_same_v<Sum, Float32Sum<1>>;
+constexpr bool scales_last =
+    std::is_same_v<Sum, Float32Sum<1>> || std::is_same_v<Sum, Float32Sum<2>>;
 
 /// The accumulator in which the pieces of a divided list combine one column.
 template <class T>
@@ -280,7 +281,9 @@ void scatter_as(const Call& call, const Scatter& scatter, GroupingMethod method,
                 const kit::DeviceLimits& device, FunctionRef<void()> copy_input) {
   constexpr int total_bytes = sizeof(typename TotalOf<T>::type);
   const ListPlan plan = plan_lists(method, scatter, total_bytes, device);
-  const auto sum = with_first_pass<GuardedBoundsOf<T>>([&]<class Sum>(Sum) {
+  // With one part, a piece of float32 terms of a wide range, such as squares, is often inexact.
+  using InFloat32 = Float32Sum<sizeof(T) == 4 ? 2 : 1>;
+  const auto sum = with_first_pass<GuardedBoundsOf<T>, InFloat32>([&]<class Sum>(Sum) {
     return plan.packed       ? sum_kernel<1, kit::Pack<T>::width, Sum, T>
            : plan.width == 1 ? sum_kernel<1, 1, Sum, T>
                              : sum_kernel<spread_width, 1, Sum, T>;
