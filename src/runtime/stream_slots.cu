@@ -24,7 +24,7 @@ int stream_slot(const Call& call) {
     return slots.take(stream_slot_count / 4 * 3);
   }
   // Unlike a handle, an ID never stands for two streams.
-  const cuda::RelaxedCapture relaxed;
+  const RelaxedCapture relaxed;
   unsigned long long id = 0;
   kit::check_cuda(cudaStreamGetId(call.stream().handle, &id), call.name());
   const std::scoped_lock lock(slots.mutex);
