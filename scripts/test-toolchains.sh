@@ -100,8 +100,8 @@ parse() {
   local folder=$build/$1 commands first
   echo "Parsing with $1"
   shift
-  cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DGRIDSTRIDE_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli -DGRIDSTRIDE_CUDA=OFF \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
   commands=$(ninja -C "$folder" -t commands gridstride | sed -n 's/ -MD .* -c \([^ ]*\).*/ -c \1/p')
   # Most of a source's time would go to these headers, so they are parsed once.
   printf '#include <%s>\n' algorithm array cmath functional map memory mutex numeric optional span \
