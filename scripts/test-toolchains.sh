@@ -40,6 +40,9 @@ install_oldest() {
   cp --recursive --update "$tools"/nvtx/targets/*/include/nvtx3 "$tools"/cuda-12.0/targets/*/include
 }
 
+# Debian keeps one libomp-dev at a time, so this and `make lint` cannot run side by side.
+install_clang() { scripts/need.sh clang-14 libomp-14-dev; }
+
 install_aarch64() {
   scripts/need.sh g++-aarch64-linux-gnu
   scripts/debian-files.sh arm64 arm64 python3 libpython3-dev libhwy-dev libgtest-dev libmpfr-dev \
@@ -53,7 +56,7 @@ with_oldest() {
 }
 
 with_clang() {
-  scripts/need.sh clang-14 libomp-14-dev
+  install_clang
   build_module -DCMAKE_CXX_COMPILER=clang++-14
   check_digests
 }
@@ -117,7 +120,7 @@ with_front-ends() {
   unset CUDAFLAGS
   install_oldest
   install_aarch64
-  scripts/need.sh clang-14 libomp-14-dev
+  install_clang
   parse oldest "${oldest[@]}" -DCMAKE_CUDA_ARCHITECTURES=75-virtual -DCMAKE_CUDA_FLAGS=-Xcicc=-O0
   parse clang -DCMAKE_CXX_COMPILER=clang++-14
   parse aarch64 --toolchain cmake/aarch64-qemu.cmake
