@@ -65,7 +65,7 @@ with_clang() {
 with_gcc-13() {
   scripts/conda-toolchain.sh gcc-13 gxx=13 libhwy=1.4
   build_module -DCMAKE_CXX_COMPILER="$tools/gcc-13/bin/g++" -DCMAKE_PREFIX_PATH="$tools/gcc-13"
-  check_digests
+  LD_PRELOAD=$tools/gcc-13/lib/libstdc++.so.6 check_digests  # or NumPy loads the system's older one
 }
 
 with_aarch64() {
