@@ -40,6 +40,9 @@ install_oldest() {
   cp --recursive --update "$tools"/nvtx/targets/*/include/nvtx3 "$tools"/cuda-12.0/targets/*/include
 }
 
+# Debian keeps one libomp-dev at a time, so this and `make lint` cannot run side by side.
+install_clang() { scripts/need.sh clang-14 libomp-14-dev; }
+
 install_aarch64() {
   scripts/need.sh g++-aarch64-linux-gnu
   scripts/debian-files.sh arm64 arm64 python3 libpython3-dev libhwy-dev libgtest-dev libmpfr-dev \
@@ -53,7 +56,7 @@ with_oldest() {
 }
 
 with_clang() {
-  scripts/need.sh clang-14 libomp-14-dev
+  install_clang
   build_module -DCMAKE_CXX_COMPILER=clang++-14
   check_digests
 }
@@ -62,7 +65,7 @@ with_clang() {
 with_gcc-13() {
   scripts/conda-toolchain.sh gcc-13 gxx=13 libhwy=1.4
   build_module -DCMAKE_CXX_COMPILER="$tools/gcc-13/bin/g++" -DCMAKE_PREFIX_PATH="$tools/gcc-13"
-  check_digests
+  LD_PRELOAD=$tools/gcc-13/lib/libstdc++.so.6 check_digests  # or NumPy loads the system's older one
 }
 
 with_aarch64() {
@@ -100,8 +103,8 @@ parse() {
   local folder=$build/$1 commands first
   echo "Parsing with $1"
   shift
-  cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DGRIDSTRIDE_CUDA=OFF -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING --no-warn-unused-cli -DGRIDSTRIDE_CUDA=OFF \
+    -DCMAKE_BUILD_TYPE=None -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER= "$@" > /dev/null
   commands=$(ninja -C "$folder" -t commands gridstride | sed -n 's/ -MD .* -c \([^ ]*\).*/ -c \1/p')
   # Most of a source's time would go to these headers, so they are parsed once.
   printf '#include <%s>\n' algorithm array cmath functional map memory mutex numeric optional span \
@@ -117,7 +120,7 @@ with_front-ends() {
   unset CUDAFLAGS
   install_oldest
   install_aarch64
-  scripts/need.sh clang-14 libomp-14-dev
+  install_clang
   parse oldest "${oldest[@]}" -DCMAKE_CUDA_ARCHITECTURES=75-virtual -DCMAKE_CUDA_FLAGS=-Xcicc=-O0
   parse clang -DCMAKE_CXX_COMPILER=clang++-14
   parse aarch64 --toolchain cmake/aarch64-qemu.cmake
