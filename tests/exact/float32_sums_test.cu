@@ -124,6 +124,8 @@ TEST_F(Float32Sums, AOneSidedSumDecidesNarrowResults) {
       EXPECT_LE(undecided<OneSidedSum>(weights, values, length, dtype), 1);
     undecided<OneSidedSum>(weights, values, length, single);
   }
+  const Values specials = encode({1, NAN, INFINITY, -INFINITY, -FLT_MAX, INFINITY}, single);
+  EXPECT_EQ(undecided<OneSidedSum>(specials, Values(6, encode(4, single)), 2, DType::float16), 0);
   const Values ties_and_zero = encode({1, 0x1p-8, 1 + 0x1p-7, 0x1p-8, 3, -3}, single);
   EXPECT_EQ(undecided<OneSidedSum>(ties_and_zero, Values(6, encode(1, single)), 2, DType::bfloat16),
             0);

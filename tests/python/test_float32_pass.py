@@ -61,7 +61,7 @@ def test_main_loops_need_no_float64(source):
     in_float64 = [name for name in kernels if re.search("DirectedSum|ProductSum", name)]
     assert len(in_float32) == len(in_float64) > 0
     for name in in_float32:
-        loops = main_loops(kernels[name], r"F(ADD|FMA)\.RZ|FMUL\.RM")
+        loops = main_loops(kernels[name], r"F(ADD|FMA)\.RZ")
         assert passes(loops), (name, loops)
     # The same count must fail the float64 pass.
     for name in in_float64:

@@ -254,9 +254,10 @@ __global__ void __launch_bounds__(scatter_threads)
       out = from_bits<T>(static_cast<std::uint64_t>(out) +
                          static_cast<std::uint64_t>(args.totals[item]));
     } else {
-      ExactOf<T> total = args.totals[item].read();
-      total.add(kit::widen(out));
-      out = args.rule.round(take_leading(total), list.entries * layout.records.rule.repeats);
+      // `read` would put a second float64 sum on the stack.
+      auto total = SumAccess::fixed(args.totals[item]);
+      total.add(term_of(out));
+      out = args.rule.round(total.take_leading(), list.entries * layout.records.rule.repeats);
     }
   }
 }
