@@ -63,11 +63,11 @@ __device__ void add_loaded(kit::ExactSum<T, Factors>& sum, std::int64_t count, N
                            MakeTerm make_term) {
   constexpr int items = 4;
   for (; count > 0; count -= items) {
+    auto& fixed = SumAccess::with_room(sum, items);
     const auto left = static_cast<int>(kit::min<std::int64_t>(count, items));
     decltype(next(true)) values[items];
 #pragma unroll
     for (int item = 0; item < items; ++item) values[item] = next(item < left);
-    auto& fixed = SumAccess::with_room(sum, items);
 #pragma unroll
     for (int item = 0; item < items; ++item) {
       auto term = make_term(values[item]);
