@@ -44,7 +44,7 @@ class DeviceVector {
 
 /// The median time of `work` by the host's clock, over five runs after one to warm up.
 template <class Work>
-double microseconds(Work work) {
+double microseconds(const Work& work) {
   using Clock = std::chrono::steady_clock;
   work();
   double times[5];

@@ -1,4 +1,7 @@
 // Blocks that wait for each other.
+#include <memory>
+#include <optional>
+
 #include "gridstride/kit/grid_launcher.cuh"
 #include "support/device_array.hpp"
 
@@ -248,8 +251,9 @@ class LauncherOnGpu : public OnGpu {
     if (IsSkipped() || HasFailure()) return;
     for (cudaStream_t* made : {&stream, &other_stream})
       ASSERT_EQ(cudaStreamCreateWithFlags(made, cudaStreamNonBlocking), cudaSuccess);
-    passed.emplace(plan.blocks * plan.threads);
-    memory.emplace(std::vector<int>(kit::GridLauncher::workspace_bytes() / sizeof(int), -1));
+    passed = std::make_unique<DeviceArray<int>>(plan.blocks * plan.threads);
+    memory = std::make_unique<DeviceArray<int>>(
+        std::vector<int>(kit::GridLauncher::workspace_bytes() / sizeof(int), -1));
   }
   void TearDown() override {
     if (stream == nullptr) return;
@@ -282,9 +286,9 @@ class LauncherOnGpu : public OnGpu {
   const kit::LaunchPlan plan{7, 64};
   cudaStream_t stream = nullptr;
   cudaStream_t other_stream = nullptr;
-  std::optional<DeviceArray<int>> passed;
+  std::unique_ptr<DeviceArray<int>> passed;
   /// It starts as garbage.
-  std::optional<DeviceArray<int>> memory;
+  std::unique_ptr<DeviceArray<int>> memory;
 };
 
 TEST_F(LauncherOnGpu, LaunchesOfAnyShapeFollowEachOtherInOneWorkspace) {
