@@ -29,7 +29,8 @@ def test_results_and_gradients_keep_their_bits(device, release, case):
 
 
 def test_every_operator_has_a_case():
-    assert set(gs.__all__) - set(calls.CASES) == {"info", "set_num_threads", "synchronize"}
+    others = {"get_include", "info", "set_num_threads", "synchronize"}
+    assert set(gs.__all__) - set(calls.CASES) == others
 
 
 @every_release
