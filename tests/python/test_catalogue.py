@@ -29,7 +29,7 @@ def is_right(case):
 
 
 def test_every_operator_has_an_entry():
-    operators = set(gs.__all__) - {"info", "set_num_threads", "synchronize"}
+    operators = set(gs.__all__) - {"get_include", "info", "set_num_threads", "synchronize"}
     assert {entry.operator for entry in CATALOGUE.values()} == operators
 
 
