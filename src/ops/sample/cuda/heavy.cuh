@@ -28,10 +28,10 @@ struct ProductSum {
 };
 
 /// The accumulator for the rows that each light one leaves.
-GuardedSum heavier(CompensatedSum);
-ProductSum heavier(DirectedSum);
-Float32Sum<2> heavier(Float32Sum<1>);
-Float32Sum<1> heavier(OneSidedSum);
+__host__ __device__ GuardedSum heavier(CompensatedSum);
+__host__ __device__ ProductSum heavier(DirectedSum);
+__host__ __device__ Float32Sum<2> heavier(Float32Sum<1>);
+__host__ __device__ Float32Sum<1> heavier(OneSidedSum);
 
 template <class Sum>
 using HeavySum = decltype(heavier(Sum{}));
