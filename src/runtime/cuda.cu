@@ -5,7 +5,6 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "gridstride/kit/detail/host_memory.cuh"
