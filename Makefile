@@ -58,7 +58,7 @@ wheel:
 test-wheel: .venv/ready
 	@scripts/test-wheel.sh $(PYTHON)
 
-TOOLCHAINS := oldest clang gcc-13 aarch64
+TOOLCHAINS := oldest clang gcc-13 aarch64 oldest-jax
 test-toolchains: module
 	@scripts/test-toolchains.sh $(PYTHON) $(TOOLCHAINS)
 

@@ -15,6 +15,7 @@ import gridstride
 collect_ignore = ["docs/mindspore.md", "python/gridstride/mindspore.py"]
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # three frameworks share the GPU
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for `shard_map`
 
 hypothesis.settings.register_profile(
     "seeded",

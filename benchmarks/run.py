@@ -12,6 +12,8 @@ distributed  a dot over one rank, beside the local one
 
 These run only if they are named:
 
+integer_sums sums and means of bool and of integers
+jax          calls and training steps under jax.jit, beside their kernels alone
 pooling_steps
              both passes of pooling together, without indices, in both layouts and at odd sizes
 training     a training step of pooling, beside torch.compile, XLA and cuDNN; it takes minutes
@@ -37,7 +39,7 @@ from gridstride._bench.report import HEADER, Report, read_rows
 from gridstride._catalogue.case import matches
 from gridstride._catalogue.libraries import library
 from suites import SUITES, USUAL, Scale
-from tables import DROP_IN, sections, sweep_chart
+from tables import DROP_IN, JITTED, sections, sweep_chart
 
 DEFAULT_SCALES = {
     "cuda": Scale("cuda", size=28, powers=(3, 6, 7, 8, 9), megabytes=None),
@@ -100,8 +102,9 @@ def main() -> int:
             with SUITES[name].baselines(cases) as baselines:
                 for case in cases:
                     row = measure(case, baselines)
-                    if "error" in row["times"].get(DROP_IN, {}):  # That call is ours too.
-                        row["agrees"] = False
+                    for own in (row["times"].get(who, {}) for who in (DROP_IN, JITTED)):
+                        if "error" in own or not own.get("agrees", True):  # These are ours too.
+                            row["agrees"] = False
                     report.add({"suite": name} | row)
                     print(report.line(report.rows[-1]), flush=True)
 

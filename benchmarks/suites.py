@@ -15,14 +15,14 @@ import torch
 import gridstride as gs
 import gridstride.distributed
 import gridstride.torch
-from baselines import compiled, cudnn, textbook, xla
+from baselines import compiled, cudnn, jitted, textbook, xla
 from gridstride._bench.clock import time_calls
 from gridstride._bench.measure import Baseline
 from gridstride._catalogue import CATALOGUE, pooling, resampling, sampling
 from gridstride._catalogue.case import Case, Trial
 from gridstride._catalogue.entry import Entry, Size
 from gridstride._frameworks.torch.counts import count_calls
-from tables import DROP_IN, SLIDING
+from tables import DROP_IN, JITTED, SLIDING
 
 Baselines = Iterator[Mapping[str, Baseline]]
 
@@ -67,6 +67,29 @@ SWEEP = (
     "adaptive_avg_pool2d, to 7",
     "adaptive_avg_pool2d, to 1",
 )
+INTEGER_SUMS = (
+    "sum, narrow integers",
+    "sum, narrow rows of 1024",
+    "sum, narrow columns",
+    "mean, integers",
+    "mean, integer columns",
+)
+# The call, and whether its gradient is timed too.
+IN_JAX = {
+    "add": False,
+    "dot": False,
+    "sum, columns": False,
+    "norm, rows of 1024": False,
+    "index_add, rows of 128": False,
+    "index_add, 32 values a bin": False,
+    "index_select, rows": False,
+    "max_pool2d, k3 s2 p1": True,
+    "fractional_max_pool2d, k2": True,
+    "avg_pool2d, k3 s1 p1": True,
+    "interpolate, bilinear": True,
+    "grid_sample, smooth": True,
+    "sparse_matmul, unordered": True,
+}
 SELECTED_WIDTHS = (4, 40, 64)
 SWEPT_IN_BOTH_LAYOUTS = "max_pool2d, k3 s2 p1"
 
@@ -130,6 +153,20 @@ def _sums(scale: Scale) -> Iterator[Case]:
     for name in SUMS:
         yield from scale.scaled(name)
         yield from scale.scaled(f"{name}, cancelling")
+
+
+def _integer_sums(scale: Scale) -> Iterator[Case]:
+    for entry in (CATALOGUE[name] for name in INTEGER_SUMS):
+        for dtype in entry.dtypes:
+            yield Case(entry, entry.scaled(2, scale.size + 1), dtype, device=scale.device)
+
+
+def _in_jax(scale: Scale) -> Iterator[Case]:
+    for name, trains in IN_JAX.items():
+        entry = CATALOGUE[name]
+        size = entry.scaled(2, scale.size - 2 * (name in SCATTERED_VALUES))
+        for passes in ("forward", "step")[: 1 + trains]:
+            yield Case(entry, size, "float32", passes=passes, device=scale.device)
 
 
 def _scatters(scale: Scale) -> Iterator[Case]:
@@ -343,6 +380,8 @@ USUAL = {
     "distributed": Suite(_distributed, _one_rank),
 }
 SUITES = USUAL | {
+    "integer_sums": Suite(_integer_sums),
+    "jax": Suite(_in_jax, _beside(**{JITTED: jitted.call})),
     "pooling_steps": Suite(_pooling_steps),
     "training": Suite(_training, partial(_compilers, cuDNN=cudnn.step)),
     "resampling_steps": Suite(_resampling_steps, _compilers),

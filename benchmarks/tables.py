@@ -28,6 +28,7 @@ Figures = Sequence[tuple[str, Callable[[Row], float], str]]
 TYPES = {"float32": "f32", "bfloat16": "bf16"}
 PERCENT = "% of copy"
 DROP_IN = "enable()"  # It names the time of the baseline's own code, run on gridstride's kernels.
+JITTED = "jax.jit"  # It names the time of gridstride's own call, compiled by XLA.
 # Its steps are timed beside those of the pooling table, and left out of their mean.
 SLIDING = "max_pool2d, k5 s1 p2"
 # Smaller arrays fit in a GPU's cache, so they say nothing about the time that a byte should take.
@@ -101,6 +102,19 @@ def sums_table(rows: list[Row]) -> str:
     cells = {"µs": time_of(), PERCENT: percent, "ratio to PyTorch": ratio_to()}
     note = "In a cancelling case, terms that spread over 80 binary orders of magnitude cancel."
     return f"{table(rows, CASE, by_type(cells) + _numpy_column(rows))}\n\n{note}"
+
+
+def integer_sums_table(rows: list[Row]) -> str:
+    return table(rows, CASE_AND_TYPE, [Column(*pair) for pair in BESIDE_PYTORCH.items()])
+
+
+def jax_table(rows: list[Row]) -> str:
+    columns = [
+        Column("The kernels alone, µs", time_of()),
+        Column("Under `jax.jit`, µs", time_of(JITTED)),
+        Column("Ratio", lambda row: number(1 / speedup(row, JITTED), ".2f")),
+    ]
+    return table(rows, CASE | PASS, columns)
 
 
 def scatters_table(rows: list[Row]) -> str:
@@ -314,6 +328,8 @@ def sweep_chart(rows: list[Row]) -> str:
 TABLES: dict[str, Callable[[list[Row]], str]] = {
     "calls": calls_table,
     "sums": sums_table,
+    "integer_sums": integer_sums_table,
+    "jax": jax_table,
     "fixed": fixed_table,
     "pooling": pooling_tables,
     "pooling_steps": pooling_steps_tables,

@@ -9,12 +9,13 @@ python=$PWD/$1
 shift
 tools=$PWD/build/toolchains
 nanobind=$("$python" -m nanobind --cmake_dir)
+xla=$("$python" -c 'import jaxlib; print(*jaxlib.__path__)')/include
 
 # Builds the module, into a copy of the package that is made of links. The arguments are CMake's.
 build_module() {
   cmake -S . -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DGRIDSTRIDE_CUDA=OFF \
     -DGRIDSTRIDE_PYTHON=ON -DPython_EXECUTABLE="$python" -Dnanobind_DIR="$nanobind" \
-    -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$build/module" "$@"
+    -DGRIDSTRIDE_XLA_INCLUDE="$xla" -DCMAKE_LIBRARY_OUTPUT_DIRECTORY="$build/module" "$@"
   cmake --build "$build" --target _native
   rm -rf "$build/gridstride"
   cp --recursive --symbolic-link "$PWD/python/gridstride" "$build"
@@ -66,6 +67,18 @@ with_gcc-13() {
   scripts/conda-toolchain.sh gcc-13 gxx=13 libhwy=1.4
   build_module -DCMAKE_CXX_COMPILER="$tools/gcc-13/bin/g++" -DCMAKE_PREFIX_PATH="$tools/gcc-13"
   LD_PRELOAD=$tools/gcc-13/lib/libstdc++.so.6 check_digests  # or NumPy loads the system's older one
+}
+
+# A wheel is built with the oldest JAX's headers, and must work with that JAX and with the newest.
+with_oldest-jax() {
+  local packages=$tools/oldest-jax
+  [[ -d $packages ]] ||
+    "$python" -m pip install --quiet --no-compile --no-deps --target "$packages" {jax,jaxlib}==0.8.0
+  build_module -DGRIDSTRIDE_XLA_INCLUDE="$packages/jaxlib/include"
+  for first in "$packages:" ""; do
+    PYTHONPATH=$first$build "$python" -m pytest -o pythonpath="$build tests/python" \
+      -p no:cacheprovider tests/python/frameworks -k 'jax and not cuda'
+  done
 }
 
 with_aarch64() {

@@ -12,11 +12,12 @@ newest() { apt-cache search --names-only '^clang-tidy-[0-9]+$' | grep -oP '^clan
 version=$(newest)
 scripts/need.sh "clang-tidy-$version" "clang-$version" "libomp-$version-dev" libopenmpi-dev
 
-flags=(-std=c++20 -fopenmp -Iinclude -Isrc -Itests -Ipython/binding
+flags=(-std=c++20 -fopenmp -Iinclude -Isrc -Itests -Ipython/binding -Iadapters
        -DGRIDSTRIDE_WITH_CUDA=1 -DHWY_COMPILE_ONLY_STATIC
        '-DGRIDSTRIDE_VERSION=""' '-DGRIDSTRIDE_CUDA_ARCHITECTURES=""' -DOMPI_SKIP_MPICXX
        -isystem "$(mpicxx.openmpi --showme:incdirs | cut -d' ' -f1)"
        -isystem "$("$python" -m nanobind --include_dir)"
+       -isystem "$("$python" -c 'import jaxlib; print(*jaxlib.__path__)')/include"
        -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')"
        -isystem "$("$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')/torch/include")
 

@@ -32,7 +32,8 @@ options=(-DGRIDSTRIDE_MANYLINUX=ON "-DCMAKE_CUDA_ARCHITECTURES=${architectures//
 for version in $pythons; do
   scripts/conda-toolchain.sh "python-$version" "python=$version" pip
   python=$tools/python-$version/bin/python
-  "$python" -m pip install --quiet --root-user-action ignore auditwheel build nanobind scikit-build-core
+  "$python" -m pip install --quiet --root-user-action ignore auditwheel build nanobind \
+    scikit-build-core jaxlib==0.8.0
   "$python" -m build --wheel --no-isolation --outdir "$work/$version" -Cwheel.py-api=cp312 \
     -Cbuild-dir=build/manylinux "${options[@]/#/-Ccmake.args=}"
   "$python" -m auditwheel repair --plat "$platform" --only-plat --wheel-dir "$work/repaired" \

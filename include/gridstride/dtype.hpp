@@ -14,8 +14,19 @@ enum class DType : std::uint8_t { float16, bfloat16, float32, float64, int32, in
 
 namespace detail {
 
-/// uint8, in which max pooling saves its winners for autograd. No public function takes it.
+// Types that only the Python package passes. Sums and means read them all, and max pooling saves
+// its winners for autograd as bytes. The two lowest bits of each are the logarithm of its size.
 inline constexpr DType byte_dtype{128};
+inline constexpr DType uint16_dtype{129};
+inline constexpr DType uint32_dtype{130};
+inline constexpr DType uint64_dtype{131};
+inline constexpr DType int8_dtype{132};
+inline constexpr DType int16_dtype{133};
+inline constexpr DType bool_dtype{136};
+
+constexpr bool is_internal(DType dtype) {
+  return (dtype >= byte_dtype && dtype <= int16_dtype) || dtype == bool_dtype;
+}
 
 }  // namespace detail
 
@@ -48,7 +59,7 @@ decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
 
 /// Bytes in one element.
 inline int size_of(DType dtype) {
-  if (dtype == detail::byte_dtype) return 1;
+  if (detail::is_internal(dtype)) return 1 << (static_cast<int>(dtype) & 3);
   return dispatch(dtype, [](auto zero) { return static_cast<int>(sizeof(zero)); });
 }
 

@@ -21,7 +21,8 @@ void vecdot(const ConstView& a, const ConstView& b, int axis, const View& out, S
 void sum(const ConstView& x, const View& out, Stream stream = {});
 void sum(const ConstView& x, const Dims& axes, const View& out, Stream stream = {});
 
-/// The sum over the number of terms, rounded after the division. NaN for no terms. For floats.
+/// The sum over the number of terms, rounded after the division. NaN for no terms. `out` has a
+/// float type for integers too, whose sum does not wrap here.
 void mean(const ConstView& x, const View& out, Stream stream = {});
 void mean(const ConstView& x, const Dims& axes, const View& out, Stream stream = {});
 

@@ -60,18 +60,16 @@ class Converted {
 
   std::size_t count_for(const detail::Parameters<detail::TensorParameter>& parameters,
                         const Items& values) const {
-    const std::size_t count = values.size();
-    const bool repeats = parameters.size() > 0 && parameters[parameters.size() - 1].is_repeated;
-    expect(count == parameters.size() || (repeats && count + 1 >= parameters.size()));
-    return count;
+    expect(parameters.accepts(values.size()));
+    return values.size();
   }
 
-  /// An array is a tuple, a capsule or an object with a shape.
+  /// An array is a tuple, or an object with a shape.
   static bool is_scalar(nb::handle value) {
     if (PyLong_Check(value.ptr()) != 0 || PyFloat_CheckExact(value.ptr())) return true;
     static const nb::handle shape = PyUnicode_InternFromString("shape");
-    return !PyTuple_Check(value.ptr()) && !PyCapsule_CheckExact(value.ptr()) &&
-           !nb::hasattr(value.type(), shape) && !nb::hasattr(value, shape);
+    return !PyTuple_Check(value.ptr()) && !nb::hasattr(value.type(), shape) &&
+           !nb::hasattr(value, shape);
   }
 
   detail::Attribute convert(const detail::AttributeParameter& parameter, nb::handle value) {

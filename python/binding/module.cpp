@@ -8,6 +8,7 @@
 #include "runtime/faults.hpp"
 #include "torch/kernel.hpp"
 #include "values.hpp"
+#include "xla.hpp"
 
 namespace gridstride::python {
 namespace {
@@ -67,32 +68,6 @@ nb::dict describe_build() {
   return result;
 }
 
-/// The point that a GPU's default stream has been queued to, for frameworks with other streams.
-class Event {
- public:
-  explicit Event(int gpu) : gpu_(gpu) {
-    const detail::CurrentDevice current("event", Device::cuda(gpu_));
-    event_ = detail::cuda::record_event(nullptr);
-  }
-  ~Event() { detail::cuda::destroy_event(event_); }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-
-  void hold_back(nb::handle stream) const {
-    const detail::CurrentDevice current("event", Device::cuda(gpu_));
-    detail::cuda::make_stream_wait(pointer_from<CUstream_st>(stream), event_);
-  }
-
-  void wait() const {
-    const detail::CurrentDevice current("event", Device::cuda(gpu_));
-    detail::cuda::synchronize_event(event_);
-  }
-
- private:
-  int gpu_;
-  CUevent_st* event_ = nullptr;
-};
-
 /// GPU memory without a framework, for the self-check. It moves whole 32-bit words.
 void define_buffer(nb::module_& module) {
   nb::class_<Tensor>(module, "Buffer")
@@ -135,10 +110,8 @@ void define_module(nb::module_& module) {
   module.def("set_num_threads", set_num_threads);
   module.def(
       "synchronize", [] { synchronize(); }, ReleasesGil());
-  nb::class_<Event>(module, "Event")
-      .def(nb::init<int>())
-      .def("hold_back", &Event::hold_back)
-      .def("wait", &Event::wait, ReleasesGil());
+  module.attr("xla_cpu_handler") = nb::capsule(detail::xla_handler(Device::cpu()));
+  module.attr("xla_cuda_handler") = nb::capsule(detail::xla_handler(Device::cuda()));
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "converted.hpp"
 #include "core/table.hpp"
 #include "gil.hpp"
+#include "ops/pool/problem.hpp"
 #include "ops/pool/windows.hpp"
 #include "values.hpp"
 
@@ -117,6 +118,14 @@ nb::object allows_offsets(nb::handle windows, nb::handle shape) try {
   return nb::none();
 }
 
+/// The first `count` float32 samples that fractional pooling draws from a seed.
+nb::bytes seeded_samples(std::int64_t seed, std::int64_t count) {
+  const detail::Samples samples{.seed = detail::Samples::mix(seed), .channel_stride = 1};
+  std::vector<float> values(count);
+  for (std::int64_t k = 0; k < count; ++k) values[k] = samples.read<float>(0, k, 0);
+  return nb::bytes(values.data(), values.size() * sizeof(float));
+}
+
 template <class Parameter>
 nb::tuple tuple_of(const detail::Parameters<Parameter>& parameters) {
   nb::list items;
@@ -145,8 +154,18 @@ void define_signatures(nb::module_& module) {
       .def_ro("is_optional", &TensorParameter::is_optional)
       .def_ro("is_repeated", &TensorParameter::is_repeated)
       .def_ro("may_be_scalar", &TensorParameter::may_be_scalar)
+      .def_prop_ro("aliases",
+                   [](const TensorParameter& parameter) {
+                     nb::list names;
+                     for (const char* const name : parameter.aliases) {
+                       if (name != nullptr) names.append(name);
+                     }
+                     return nb::tuple(names);
+                   })
       .def_prop_ro("holds_indices", [](const TensorParameter& parameter) {
-        return parameter.types != detail::Types::any && parameter.types != detail::Types::floats;
+        using enum detail::Types;
+        return parameter.types == integers || parameter.types == int64 ||
+               parameter.types == int64_or_bytes;
       });
 }
 
@@ -168,6 +187,7 @@ void define_operators(nb::module_& module) {
     operators[entry->signature.name] = nb::cast(entry, nb::rv_policy::reference);
   module.attr("operators") = operators;
   module.def("allows_offsets", allows_offsets);
+  module.def("seeded_samples", seeded_samples);
 }
 
 }  // namespace gridstride::python

@@ -10,6 +10,7 @@
 
 namespace gridstride::python {
 
+using detail::all_dtypes;
 using detail::fail;
 using detail::TensorParameter;
 using DlTensor = nb::dlpack::dltensor;
@@ -29,10 +30,6 @@ namespace {
 constexpr int dlpack_cpu = 1;
 constexpr int dlpack_cuda = 2;
 constexpr int dlpack_pinned = 3;
-
-/// The commonest come first.
-constexpr std::array all_dtypes{DType::float32, DType::int64, DType::bfloat16,   DType::float16,
-                                DType::float64, DType::int32, detail::byte_dtype};
 
 /// No view starts this far into its tensor.
 constexpr std::uintptr_t largest_offset = std::uintptr_t{1} << 40;
@@ -56,6 +53,12 @@ DType dtype_from_dlpack(const char* where, const TensorParameter& parameter,
   if (is(Code::Int, 32)) return DType::int32;
   if (is(Code::Int, 64)) return DType::int64;
   if (is(Code::UInt, 8)) return detail::byte_dtype;
+  if (is(Code::Bool, 8)) return detail::bool_dtype;
+  if (is(Code::Int, 8)) return detail::int8_dtype;
+  if (is(Code::Int, 16)) return detail::int16_dtype;
+  if (is(Code::UInt, 16)) return detail::uint16_dtype;
+  if (is(Code::UInt, 32)) return detail::uint32_dtype;
+  if (is(Code::UInt, 64)) return detail::uint64_dtype;
   constexpr const char* kinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   const char* const kind = type.code < std::size(kinds) ? kinds[type.code] : "float";
   detail::refuse_type(where, parameter.name, parameter.types, kind + std::to_string(type.bits));
@@ -223,10 +226,6 @@ const ArrayReader::ExchangeApi* ArrayReader::exchange_api(nb::handle array) {
 View ArrayReader::read(const char* where, const TensorParameter& parameter, nb::handle array) {
   if (nb::isinstance<nb::tuple>(array)) {
     return from_tuple(where, parameter, nb::borrow<nb::tuple>(array));
-  }
-  if (PyCapsule_IsValid(array.ptr(), "dltensor") != 0) {  // its struct begins with the tensor
-    return from_dlpack(where, parameter,
-                       *static_cast<DlTensor*>(PyCapsule_GetPointer(array.ptr(), "dltensor")));
   }
   exchange_ = exchange_api(array);
   if (exchange_ == nullptr) {

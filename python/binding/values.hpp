@@ -65,7 +65,7 @@ View view_of_spec(const char* where, const detail::TensorParameter& parameter, n
 
 /// Reads the arrays of one call.
 ///
-/// An array comes as an object with DLPack's C exchange API, as a DLPack capsule, or as a tuple
+/// An array comes as an object with DLPack's C exchange API, or as a tuple
 /// (address, name of its type, shape, strides in bytes, GPU index or -1). The caller keeps it
 /// alive.
 class ArrayReader {

@@ -8,6 +8,9 @@ same kind on the same device, ordered on that framework's current stream.
 1.0
 """
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from . import _native
 from ._ops.elementwise import add, axpy, copy, fill, multiply, subtract
 from ._ops.gather import gather, index_select
@@ -85,3 +88,10 @@ __all__ = [
     "unravel_index",
     "vecdot",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`gs.torch` and `gs.distributed` load on first use."""
+    if name not in ("distributed", "torch"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

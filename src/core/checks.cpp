@@ -78,6 +78,7 @@ void check_types(const char* where, Argument argument, Types allowed) {
       case Types::integers: return dtype == DType::int32 || dtype == DType::int64;
       case Types::int64: return dtype == DType::int64;
       case Types::int64_or_bytes: return dtype == DType::int64 || dtype == byte_dtype;
+      case Types::summable: return dtype <= DType::int64 || is_internal(dtype);
     }
     return false;
   }();
@@ -87,8 +88,11 @@ void check_types(const char* where, Argument argument, Types allowed) {
 void refuse_type(std::string_view where, const char* name, Types allowed, std::string_view got) {
   // In the order of `Types`. Bytes are for the library's own use, so no message suggests them.
   constexpr const char* expected[] = {"be float16, bfloat16, float32, float64, int32 or int64",
-                                      "have a float type", "be int32 or int64", "be int64",
-                                      "be int64"};
+                                      "have a float type",
+                                      "be int32 or int64",
+                                      "be int64",
+                                      "be int64",
+                                      "have a float or integer type of up to 64 bits, or be bool"};
   fail<TypeError>(where, "expected ", name, " to ", expected[static_cast<int>(allowed)], ", got ",
                   got, "; convert it");
 }

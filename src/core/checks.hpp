@@ -11,6 +11,12 @@
 
 namespace gridstride::detail {
 
+/// Every element type, for the front ends. The commonest come first.
+inline constexpr std::array all_dtypes{
+    DType::float32, DType::int64, DType::bfloat16, DType::float16, DType::float64,
+    DType::int32,   byte_dtype,   bool_dtype,      int8_dtype,     int16_dtype,
+    uint16_dtype,   uint32_dtype, uint64_dtype};
+
 /// A view with the name that messages give it.
 struct Argument {
   const char* name;

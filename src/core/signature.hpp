@@ -20,6 +20,8 @@ enum class Types : std::uint8_t {
   int64,
   /// int64, or `byte_dtype`.
   int64_or_bytes,
+  /// Any, or bool, or an integer of any size and sign.
+  summable,
 };
 
 /// An input or an output. Start with `tensor`, `floats` or `indices`, and chain the rest.
@@ -134,6 +136,11 @@ class Parameters {
   constexpr std::size_t size() const { return size_; }
   constexpr const Parameter* begin() const { return items_.data(); }
   constexpr const Parameter* end() const { return items_.data() + size_; }
+
+  /// Whether a call may have so many arguments. For tensors, of which the last may be repeated.
+  constexpr bool accepts(std::size_t count) const {
+    return count == size_ || (size_ > 0 && items_[size_ - 1].is_repeated && count + 1 >= size_);
+  }
 
   /// The parameter of argument `position`. Those past the end belong to a repeated last one.
   constexpr const Parameter& operator[](std::size_t position) const {

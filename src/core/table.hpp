@@ -43,7 +43,8 @@ inline Operators all_operators() {
 
 /// Throws `ValueError` if no operator has this name.
 inline const Operator& find_operator(std::string_view name) {
-  for (const Operator* const entry : all_operators()) {
+  static const auto* const table = new Operators(all_operators());  // a thread may outlive `main`
+  for (const Operator* const entry : *table) {
     if (entry->signature.name == name) return *entry;
   }
   fail<ValueError>("find_operator", "expected the name of an operator, got ", name);

@@ -6,7 +6,9 @@
 namespace gridstride {
 
 std::string to_string(DType dtype) {
-  if (dtype == detail::byte_dtype) return "uint8";
+  if (dtype == detail::bool_dtype) return "bool";
+  if (detail::is_internal(dtype))
+    return (dtype <= detail::uint64_dtype ? "uint" : "int") + std::to_string(8 * size_of(dtype));
   switch (dtype) {
     case DType::float16: return "float16";
     case DType::bfloat16: return "bfloat16";

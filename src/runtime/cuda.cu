@@ -165,23 +165,4 @@ void* map_to_device(void* memory, std::size_t bytes) {
   return map_host_memory(memory, bytes, "fault reports");
 }
 
-cudaEvent_t record_event(cudaStream_t stream) {
-  cudaEvent_t event = nullptr;
-  check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
-             "event");
-  check_cuda(cudaEventRecord(event, stream), "event");
-  return event;
-}
-
-void make_stream_wait(cudaStream_t stream, cudaEvent_t event) {
-  check_cuda(cudaStreamWaitEvent(stream, event), "event");
-}
-
-void synchronize_event(cudaEvent_t event) {
-  const RelaxedCapture relaxed;
-  check_cuda(cudaEventSynchronize(event), "event");
-}
-
-void destroy_event(cudaEvent_t event) noexcept { cudaEventDestroy(event); }
-
 }  // namespace gridstride::detail::cuda

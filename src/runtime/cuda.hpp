@@ -10,8 +10,6 @@
 #include "gridstride/kit/launch_plan.hpp"
 #include "gridstride/runtime.hpp"
 
-struct CUevent_st;
-
 namespace gridstride::detail::cuda {
 
 /// Guards calls to a family's kernels, with `if constexpr`: a CPU-only build does not define them.
@@ -58,12 +56,6 @@ bool is_capturing(CUstream_st* stream);
 void clear(void* memory, std::size_t bytes, const Call& call);
 /// The kit's `map_host_memory`.
 void* map_to_device(void* memory, std::size_t bytes);
-
-/// An event that completes when the work now queued on `stream` has.
-CUevent_st* record_event(CUstream_st* stream);
-void make_stream_wait(CUstream_st* stream, CUevent_st* event);
-void synchronize_event(CUevent_st* event);
-void destroy_event(CUevent_st* event) noexcept;
 
 /// The library's own stream-ordered pools, or on a device without them `caching_allocator()`.
 Allocator& default_allocator();

@@ -30,10 +30,6 @@ void synchronize_device() { absent(); }
 bool is_capturing(CUstream_st*) { absent(); }
 void clear(void*, std::size_t, const Call&) { absent(); }
 void* map_to_device(void*, std::size_t) { absent(); }
-CUevent_st* record_event(CUstream_st*) { absent(); }
-void make_stream_wait(CUstream_st*, CUevent_st*) { absent(); }
-void synchronize_event(CUevent_st*) { absent(); }
-void destroy_event(CUevent_st*) noexcept {}
 Allocator& default_allocator() { absent(); }
 Allocator& caching_allocator() { absent(); }
 

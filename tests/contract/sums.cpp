@@ -16,11 +16,18 @@ DType any_type(Statistic statistic, Random& random) {
   return statistic == sum ? random.pick(all_types) : random.pick(float_types);
 }
 
-DType result_type(DType dtype, Random& random) {
+/// Unlike a partial sum, the operator `mean` takes integers.
+DType terms_type(Statistic statistic, Random& random) {
+  return any_type(statistic == mean ? sum : statistic, random);
+}
+
+DType result_type(DType dtype, Random& random, Statistic statistic = sum) {
+  if (statistic == mean && !is_float(dtype)) return random.pick(float_types);
   return !is_float(dtype) ? DType::int64 : random.one_in(3) ? random.pick(float_types) : dtype;
 }
 
 bool gives(DType dtype, Statistic statistic, DType result) {
+  if (statistic == mean) return is_float(result);
   return is_float(dtype) ? is_float(result) : statistic == sum && result == DType::int64;
 }
 
@@ -124,8 +131,8 @@ std::optional<Dims> summed_shape(const Dims& shape, const Dims& axes, bool keeps
 
 template <Statistic Chosen, void (*Reduce)(const ConstView&, const View&, Stream)>
 void draw_whole(Draft& draft) {
-  Argument& x = draft.input(draft.shape(0, max_rank), any_type(Chosen, draft.random));
-  Argument& out = draft.output({}, result_type(x.dtype, draft.random));
+  Argument& x = draft.input(draft.shape(0, max_rank), terms_type(Chosen, draft.random));
+  Argument& out = draft.output({}, result_type(x.dtype, draft.random, Chosen));
   const bool is_sound = out.count() == 1 && gives(x.dtype, Chosen, out.dtype);
   if (!draft.set_call(is_sound, [](Views v, Stream stream) { Reduce(v[0], v[1], stream); })) return;
   draft.fill(x);
@@ -135,7 +142,7 @@ void draw_whole(Draft& draft) {
 template <Statistic Chosen, void (*Reduce)(const ConstView&, const Dims&, const View&, Stream)>
 void draw_along(Draft& draft) {
   Random& random = draft.random;
-  Argument& x = draft.input(draft.shape(0, max_rank), any_type(Chosen, random));
+  Argument& x = draft.input(draft.shape(0, max_rank), terms_type(Chosen, random));
   Dims axes;
   for (int axis = 0; axis < x.shape.size(); ++axis) {
     if (random.one_in(2))
@@ -143,7 +150,7 @@ void draw_along(Draft& draft) {
   }
   std::ranges::shuffle(axes, random.engine());
   Argument& out = draft.output(summed_shape(x.shape, axes, random.one_in(2)).value_or(Dims{}),
-                               result_type(x.dtype, random));
+                               result_type(x.dtype, random, Chosen));
   const bool fits = out.shape == summed_shape(x.shape, axes, true) ||
                     out.shape == summed_shape(x.shape, axes, false);
   const auto call = [=](Views v, Stream stream) { Reduce(v[0], axes, v[1], stream); };

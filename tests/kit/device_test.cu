@@ -124,6 +124,36 @@ void check_rows() {
   }
 }
 
+/// Reads from `from` at any alignment, and writes each byte plus one.
+__global__ void increment_bytes(const std::uint8_t* from, std::uint8_t* to, kit::PackPlan plan) {
+  using Pack = kit::Pack<std::uint8_t>;
+  using Byte = kit::Pack<std::uint8_t, 1>;
+  const kit::PackReader reader(from + plan.head);
+  for (const std::int64_t pack : kit::block_stride(plan.packs)) {
+    const Pack old = reader.finish(reader.fetch(pack));
+    Pack::of([&](int i) { return old[i] + 1; }).store(to + plan.head + pack * Pack::width);
+  }
+  for (const int edge : kit::block_stride(plan.edges())) {
+    const std::int64_t at = plan.edge_index(edge);
+    Byte::of([&](int) { return Byte::load(from + at)[0] + 1; }).store(to + at);
+  }
+}
+
+TEST_F(KitOnGpu, PacksOfBytesAreReadAtAnyAlignment) {
+  constexpr int count = 1001;
+  std::vector<std::uint8_t> values(count + kit::pack_bytes);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::uint8_t>(37 * i);
+  DeviceArray<std::uint8_t> from(values);
+  DeviceArray<std::uint8_t> to(count);
+  for (int shift = 0; shift < kit::pack_bytes; ++shift) {
+    const void* const first = from.data() + shift;
+    kit::launch("increment_bytes", increment_bytes, {1, 32}, nullptr, from.data() + shift,
+                to.data(), kit::plan_packs(count, 1, to.data(), {&first, 1}));
+    const std::vector<std::uint8_t> found = to.read();
+    for (int i = 0; i < count; ++i) ASSERT_EQ(found[i], (values[i + shift] + 1) % 256) << shift;
+  }
+}
+
 static_assert(dtype_of<__half> == DType::float16 && dtype_of<__nv_bfloat16> == DType::bfloat16);
 
 TEST_F(KitOnGpu, RowsOfCudasOwnTypesAreSplitAndWidened) {

@@ -45,6 +45,8 @@ void Exact::clear() {
 void Exact::add(Bits a) {
   if (is_float(dtype_)) return add_scaled(a, 1);
   wrapped_ += signed_value(a, dtype_);
+  ++count_;
+  mpfr_add_si(total_, total_, signed_value(a, dtype_), MPFR_RNDN);  // for a mean
 }
 
 void Exact::add(Bits a, Bits b) {

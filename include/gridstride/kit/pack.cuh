@@ -15,18 +15,16 @@ template <class T, int Width = pack_bytes / sizeof(T)>
 struct Pack {
   static constexpr int width = Width;
   static constexpr int bytes = Width * sizeof(T);
-  static_assert(
-      sizeof(T) >= 2 && sizeof(T) <= 8,
-      "a Pack's elements have 2, 4 or 8 bytes; read bytes as std::uint32_t, four at a time");
-  static_assert(bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16,
-                "a Pack has 2, 4, 8 or 16 bytes");
+  static_assert(sizeof(T) <= 8, "a Pack's elements have 1, 2, 4 or 8 bytes");
+  static_assert(bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8 || bytes == 16,
+                "a Pack has 1, 2, 4, 8 or 16 bytes");
 
   std::uint32_t words[(bytes + 3) / 4];
 
   /// `source` must be aligned to the pack's size.
   __device__ static Pack load(const T* source) {
     const Native value = *reinterpret_cast<const Native*>(source);
-    if constexpr (bytes == 2) {
+    if constexpr (bytes < 4) {
       return {{value}};
     } else {
       return kit::bit_cast<Pack>(value);
@@ -35,7 +33,7 @@ struct Pack {
 
   /// `destination` must be aligned to the pack's size.
   __device__ void store(T* destination) const {
-    if constexpr (bytes == 2) {
+    if constexpr (bytes < 4) {
       *reinterpret_cast<Native*>(destination) = static_cast<Native>(words[0]);
     } else {
       *reinterpret_cast<Native*>(destination) = kit::bit_cast<Native>(*this);
@@ -52,6 +50,9 @@ struct Pack {
       if constexpr (sizeof(T) == 2) {
         const std::uint32_t half = kit::bit_cast<std::uint16_t>(value);
         pack.words[i / 2] = i % 2 == 0 ? half : __byte_perm(pack.words[i / 2], half, 0x5410);
+      } else if constexpr (sizeof(T) == 1) {
+        const std::uint32_t byte = kit::bit_cast<std::uint8_t>(value);
+        pack.words[i / 4] = i % 4 == 0 ? byte : pack.words[i / 4] | byte << 8 * (i % 4);
       } else {
         memcpy(&pack.words[i * sizeof(T) / 4], &value, sizeof(T));
       }
@@ -86,6 +87,8 @@ struct Pack {
   __device__ T operator[](int i) const {
     if constexpr (sizeof(T) == 2) {
       return kit::bit_cast<T>(static_cast<std::uint16_t>(words[i / 2] >> 16 * (i % 2)));
+    } else if constexpr (sizeof(T) == 1) {
+      return kit::bit_cast<T>(static_cast<std::uint8_t>(words[i / 4] >> 8 * (i % 4)));
     } else {
       T value;
       memcpy(&value, &words[i * sizeof(T) / 4], sizeof(T));
@@ -105,12 +108,14 @@ struct Pack {
  private:
   using Native = std::conditional_t<
       bytes == 16, uint4,
-      std::conditional_t<bytes == 8, uint2,
-                         std::conditional_t<bytes == 4, std::uint32_t, std::uint16_t>>>;
+      std::conditional_t<
+          bytes == 8, uint2,
+          std::conditional_t<bytes == 4, std::uint32_t,
+                             std::conditional_t<bytes == 2, std::uint16_t, std::uint8_t>>>>;
 };
 
 /// Reads consecutive packs from any element-aligned address. Where that is not 16-byte aligned it
-/// reads the two aligned packs around each one, so up to 14 bytes beyond either end: `plan_packs`
+/// reads the two aligned packs around each one, so up to 15 bytes beyond either end: `plan_packs`
 /// leaves that room. Reading takes two steps, so that many loads can be issued before any wait.
 template <class T>
 class PackReader {

@@ -19,6 +19,8 @@ Sampler: TypeAlias = Callable[[Shape, str], Array]
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("int32", "int64")
+# Only sums and means read these.
+NARROW = ("int8", "bool", "int16")
 LAYOUTS = ("channels-first", "channels-last")
 
 
@@ -204,6 +206,9 @@ class Draw:
         """Return normal values. Integers are scaled up, so that they fill most of 32 bits."""
         if self.dtype in INTEGERS:
             return self.cast(self._normal(shape, "float64") * 1e8, self.dtype)
+        if self.dtype in NARROW:
+            values = self._uniform(shape, "float32") * 250 - 100
+            return self.cast(values > 0 if self.dtype == "bool" else values // 1.2, self.dtype)
         source = "float64" if self.dtype == "float64" else "float32"
         return self.cast(self._normal(shape, source), self.dtype)
 

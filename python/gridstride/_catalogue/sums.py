@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .entry import EVERY_LIBRARY, SAME, Entry, two_arrays
-from .libraries import FLOATS, Array, Draw
+from .libraries import FLOATS, INTEGERS, NARROW, Array, Draw
 from .shapes import ShapeRule, images, rows, square, vector
 
 _FEATURE_MAPS = images(2, side=128, channels=256)
@@ -64,6 +64,14 @@ def _vecdot(width: int, minor: bool = False) -> Entry:
     )
 
 
+def _of_integers(name: str, shape: ShapeRule, **options: Any) -> Entry:
+    if name.startswith("sum"):
+        return Entry(name, shape, options=options, dtypes=NARROW, minor=True)
+    baselines = {"PyTorch": lambda ops, x, **own: ops.mean(x, **own, dtype=ops.float64)}
+    dtypes = NARROW[:1] + INTEGERS
+    return Entry(name, shape, options=options, dtypes=dtypes, baselines=baselines, minor=True)
+
+
 ENTRIES = [
     Entry("dot", vector, two_arrays, baselines=EVERY_LIBRARY, reference=_sum_of_products),
     Entry("sum", vector, baselines=EVERY_LIBRARY),
@@ -80,6 +88,11 @@ ENTRIES = [
     Entry("sum, rows", square, options={"axis": 1}, minor=True),
     Entry("sum, rows of 7", rows(7), options={"axis": 1}, minor=True),
     Entry("sum, 3 rows", lambda count, odd: (3, count // 3 | odd), options={"axis": 1}, minor=True),
+    _of_integers("sum, narrow integers", vector),
+    _of_integers("sum, narrow rows of 1024", rows(1024), axis=1),
+    _of_integers("sum, narrow columns", square, axis=0),
+    _of_integers("mean, integers", vector),
+    _of_integers("mean, integer columns", square, axis=0),
     Entry("mean, columns", square, options={"axis": 0}, dtypes=FLOATS, baselines=EVERY_LIBRARY),
     Entry("mean, rows of 7", rows(7), options={"axis": 1}, dtypes=FLOATS, minor=True),
     Entry("norm", vector, dtypes=FLOATS, minor=True),

@@ -10,7 +10,7 @@ import gridstride as gs
 
 from .._catalogue import CATALOGUE
 from .._catalogue.case import Case, Trial
-from .._catalogue.libraries import FLOATS, INTEGERS
+from .._catalogue.libraries import FLOATS, INTEGERS, NARROW
 from .mirror import result_bytes
 
 # A reduction of a whole vector spreads over many blocks only when the vector is long.
@@ -36,7 +36,7 @@ def main(_: argparse.Namespace) -> int:
         )
         return 2
     passed = failed = 0
-    for dtype in FLOATS + INTEGERS:
+    for dtype in FLOATS + INTEGERS + NARROW:
         if dtype == "bfloat16" and not importlib.util.find_spec("ml_dtypes"):
             print("skipped bfloat16: NumPy's bfloat16 needs ml_dtypes: pip install ml_dtypes")
             continue

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._core.framework import Differentiable, Order, Recorded
-from .._core.primitive import Array, Primitive, Spec
+from .._core.derivatives import record
+from .._core.framework import Differentiable, Order
+from .._core.primitive import Array, Primitive
 from .._frameworks import BY_TYPE
 from .._frameworks.numpy import NumPy, describe, numpy_dtype
 
@@ -83,21 +84,20 @@ class Mirror(NumPy, Differentiable):
         attributes: tuple[Any, ...],
         out: Array = None,
     ) -> Any:
-        outputs = self.evaluate(primitive, inputs, attributes, out)
-        self.last = primitive, inputs, attributes, outputs
-        return outputs
+        own = primitive
+        if self._gradients:
+            own, attributes = primitive.as_recorded(inputs, attributes)
+        outputs = self.evaluate(own, inputs, attributes, out)
+        self.last = own, inputs, attributes, outputs
+        return outputs if own is primitive else outputs[0]
 
     def gradients_of_last(self, gradient: Array) -> list[Array]:
         primitive, inputs, attributes, outputs = self.last
         if primitive.gradient is None:
             return []
         needs = [isinstance(x, np.ndarray) and x.dtype.kind != "i" for x in inputs]
-        specs = [Spec.of(x) if isinstance(x, np.ndarray) else x for x in inputs]
-        call = Recorded(self, specs, attributes, needs, primitive.saves(needs, inputs, outputs))
+        call = record(self, primitive, inputs, attributes, outputs, needs)
         return [x for x in primitive.gradient(call, gradient) if x is not None]
-
-    def differentiates(self, values: Sequence[Any]) -> bool:
-        return self._gradients
 
     def constant(
         self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
@@ -107,8 +107,11 @@ class Mirror(NumPy, Differentiable):
     def convert(self, array: Array, dtype: str) -> Array:
         return np.asarray(array, numpy_dtype(dtype))
 
-    def expand(self, array: Array, shape: Sequence[int]) -> Array:
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
         return np.broadcast_to(array, shape)
+
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        return dividend / divisor
 
     def move_axis(self, array: Array, source: int, destination: int) -> Array:
         return np.moveaxis(array, source, destination)

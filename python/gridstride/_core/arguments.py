@@ -1,9 +1,10 @@
 """The arguments that are not arrays: numbers, axes and element types."""
 
 import functools
+import inspect
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeAlias, cast
 
 import numpy as np
@@ -12,8 +13,43 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 FLOAT_DTYPES = DTYPES[:4]
+# Sums and means also read these.
+UNSIGNED_DTYPES = ("uint8", "uint16", "uint32", "uint64")
+SUMMED_DTYPES = (*DTYPES, "bool", "int8", "int16", *UNSIGNED_DTYPES)
 
 MAX_RANK = 8
+
+
+def synonyms(**names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Lets a function take each keyword in the place of the parameter that it names."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        signature = inspect.signature(function)
+        parameters = signature.parameters
+        positional = [p.name for p in parameters.values() if p.kind is not p.KEYWORD_ONLY]
+
+        @functools.wraps(function)
+        def wrapper(*arguments: Any, **options: Any) -> Any:
+            for synonym in names.keys() & options.keys() if options else ():
+                name, value = names[synonym], options.pop(synonym)
+                if name in options or name in positional[: len(arguments)]:
+                    raise TypeError(
+                        f"{function.__name__}: expected {name} or {synonym}, which mean the same, "
+                        "got both"
+                    )
+                options[name] = value
+            return function(*arguments, **options)
+
+        added = [
+            parameters[name].replace(name=synonym, kind=inspect.Parameter.KEYWORD_ONLY, default=...)
+            for synonym, name in names.items()
+        ]
+        vars(wrapper)["__signature__"] = signature.replace(
+            parameters=[*parameters.values(), *added]
+        )
+        return wrapper
+
+    return decorate
 
 
 def is_symbolic(value: object) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .. import _native
+from .arguments import dtype_name
 from .primitive import PRIMITIVES, Array, Layout, Primitive
 
 # Looking up a member of an enumeration is slow enough to show in a small call.
@@ -20,6 +21,8 @@ class Framework(ABC):
     """Its methods see only its own arrays, and plain numbers where an operand may be a scalar."""
 
     name: str
+    # Whether each new value of an attribute, such as a seed, would cost a compilation.
+    compiles_attributes = False
 
     # Raises for an argument that the native module must not be given, with the cause and the cure.
     # It takes (where, name, array), and is None if there is nothing to check.
@@ -50,11 +53,15 @@ class Framework(ABC):
         return np.array(array)
 
     def from_numpy(self, like: Array, values: Array) -> Array:
-        """Integers from the host, on the device of `like`."""
+        """Integers or float32 values from the host, on the device of `like`."""
         return values
 
     def convert(self, array: Array, dtype: str) -> Array:
         return array.astype(dtype)
+
+    def admit_indices(self, array: Array) -> Array:
+        """For an operator that takes only the int64 indices that another has returned."""
+        return array
 
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         """Along the first axis, in a type that holds them all."""
@@ -78,8 +85,8 @@ class Framework(ABC):
         """Whether a derivative is wanted with respect to any of them."""
         return False
 
-    def is_capturing_graph(self) -> bool:
-        """Whether a tracer is making a graph, which would lack any call that is not a primitive."""
+    def takes_only_primitives(self) -> bool:
+        """Whether a tracer or a transform is at work that would miss any other native call."""
         return False
 
     def allocate(
@@ -113,9 +120,9 @@ class Framework(ABC):
 
 
 class Differentiable(Framework):
-    """A framework with gradients, and the few array operations that their rules need.
+    """A framework with derivatives, and the few array operations that their rules need.
 
-    The rules also use what all arrays have: `shape`, `ndim`, `dtype`, `reshape`, `/` and `==`.
+    The rules also use what all arrays have: `shape`, `ndim`, `dtype`, `reshape` and `==`.
     """
 
     def call(self, name: str, *arguments: Any) -> Any:
@@ -127,6 +134,25 @@ class Differentiable(Framework):
         count = len(primitive.inputs)
         return self.apply(primitive, arguments[:count], arguments[count:])
 
+    def push_forward(
+        self, primitive: Primitive, call: "Recorded", position: int, tangent: Array
+    ) -> Array:
+        """Apply the tangent rule of the input at `position`."""
+        return primitive.tangents[position](call, tangent)
+
+    def unbroadcast(self, gradient: Array, shape: Sequence[int]) -> Array:
+        """Sums a gradient along the axes on which an operand of this shape was broadcast."""
+        added, whole = gradient.ndim - len(shape), gradient.shape
+        stretched = [i for i, size in enumerate(shape, added) if size == 1 and whole[i] != 1]
+        if not added and not stretched:
+            return gradient
+        axes = *range(added), *stretched
+        return self.call("sum", gradient, axes, False, dtype_name(gradient.dtype)).reshape(shape)
+
+    @abstractmethod
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
+        """Its gradient is `unbroadcast`, and not the framework's own sum."""
+
     @abstractmethod
     def constant(
         self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
@@ -134,7 +160,8 @@ class Differentiable(Framework):
         """One value, expanded to `shape`. It has the device, and by default the type, of `like`."""
 
     @abstractmethod
-    def expand(self, array: Array, shape: Sequence[int]) -> Array: ...
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        """Correctly rounded, in the dividend's type."""
 
     @abstractmethod
     def move_axis(self, array: Array, source: int, destination: int) -> Array: ...
@@ -147,14 +174,28 @@ class Differentiable(Framework):
         """With zeros at the end of each axis."""
 
 
+class Transformable(Differentiable):
+    """A framework that also has `vmap`, and what the batching rules need."""
+
+    @abstractmethod
+    def arange(self, like: Array, count: int) -> Array:
+        """In int64, on the device of `like`."""
+
+    @abstractmethod
+    def map(
+        self, function: Callable[..., tuple[Array, ...]], arrays: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        """Calls `function` on the slices along the first axis, in turn, and stacks the results."""
+
+
 class Recorded(NamedTuple):
-    """What a gradient rule knows of the call that it differentiates."""
+    """What a gradient or tangent rule knows of the call that it differentiates."""
 
     framework: Differentiable
     # A `Spec` in the place of each array. Scalar operands are as they came.
     inputs: Sequence[Any]
     attributes: tuple[Any, ...]
-    # For each input, whether it wants a gradient.
+    # For each input, whether the derivative by it is wanted.
     needs: Sequence[bool]
     # What the primitive's `saves` chose.
     saved: Sequence[Array]

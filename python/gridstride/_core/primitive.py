@@ -1,7 +1,7 @@
 """One operator, as every framework sees it."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .. import _native
@@ -20,6 +20,15 @@ class Spec(NamedTuple):
     @staticmethod
     def of(array: Array) -> "Spec":
         return Spec(array.shape, dtype_name(array.dtype))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def describe(inputs: Sequence[Any]) -> list[Any]:
+    """A `Spec` in the place of each array. Scalar operands stay as they are."""
+    return [Spec.of(value) if hasattr(value, "shape") else value for value in inputs]
 
 
 class Parameter(NamedTuple):
@@ -68,6 +77,15 @@ class Primitive:
     gradient(call, gradient)       gives the gradient of each input, or None, from that of the first
                                    output. `call` is a `Recorded`. It must be written in other
                                    primitives, so that it has a gradient too.
+    linear                         lists groups of arguments, by name. The first output is linear in
+                                   each group, which gives its tangent.
+    tangents                       has a rule (call, tangent) for each other input with a gradient.
+                                   It gives the first output's tangent, and `call` is as above.
+    batched(call)                  applies it to a whole batch, for `vmap`. `call` is a `Batched`.
+                                   The outputs may have any shape that begins with the examples in
+                                   order. None asks for a loop over the examples instead.
+    recorded(inputs, attributes)   gives the primitive and the attributes to run in this one's place
+                                   if a derivative is wanted. Their first output is this one's.
 
     `takes_out` says that a caller may supply the output. With no `shapes`, the caller must.
     """
@@ -79,6 +97,10 @@ class Primitive:
         shapes: Callable[..., Sequence[Spec]] | None,
         saves: Callable[..., Sequence[Array]] = lambda needs, inputs, outputs: (),
         gradient: Callable[..., Sequence[Array]] | None = None,
+        linear: Sequence[Sequence[str]] = (),
+        tangents: Mapping[str, Callable[..., Array]] | None = None,
+        batched: Callable[..., Any] | None = None,
+        recorded: Callable[..., tuple["Primitive", tuple[Any, ...]]] | None = None,
         layout: Layout = Layout.ROW_MAJOR,
         takes_out: bool = False,
     ) -> None:
@@ -93,7 +115,17 @@ class Primitive:
         self.has_one_output = len(outputs) == 1 and not outputs[0].is_repeated
         self._converters = [(p.name, _CONVERTERS[p.kind]) for p in self.operator.attributes]
         self.attribute_count = len(self._converters)
+        self.batched, self._recorded = batched, recorded
+        # From here on an argument goes by its position, among the inputs and then the attributes.
+        position = [name for name, *_ in (*self.inputs, *self._converters)].index
+        self.linear = [tuple(map(position, group)) for group in linear]
+        self.tangents = {position(name): rule for name, rule in (tangents or {}).items()}
         PRIMITIVES[name] = self
+
+    def as_recorded(
+        self, inputs: Sequence[Any], attributes: tuple[Any, ...]
+    ) -> tuple["Primitive", tuple[Any, ...]]:
+        return self._recorded(inputs, attributes) if self._recorded else (self, attributes)
 
     def convert(self, attributes: Sequence[Any]) -> tuple[Any, ...]:
         """The attributes that a user gave, as the plain values that the native operator takes."""

@@ -10,7 +10,7 @@ _LIBRARIES = {
     "numpy": ("ndarray", ".numpy"),
     "torch": ("Tensor", ".torch.framework"),
     "cupy": ("ndarray", ".cupy"),
-    "jax": ("Array", ".jax"),
+    "jax": ("Array", ".jax.framework"),
 }
 
 # The types that have been seen. None marks one that is no array.

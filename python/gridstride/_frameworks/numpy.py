@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _native
-from .._core.arguments import DTYPES, dtype_name, unsupported_dtype
+from .._core.arguments import DTYPES, SUMMED_DTYPES, dtype_name, unsupported_dtype
 from .._core.framework import Framework, Order
 from .._core.primitive import Array
 
@@ -60,8 +60,9 @@ def indices_from_python(where: str, name: str, value: Any) -> Array:
 def from_python(where: str, values: dict[str, Any], model: Array) -> list[Array]:
     """Lists and numbers as arrays: of the type of `model`, or without one of their common type."""
     arrays = {name: _as_array(where, name, value) for name, value in values.items()}
+    is_alone = model is None and len(arrays) == 1  # so its operator checks its type
     for name, array in arrays.items():
-        if array.dtype.name not in DTYPES:
+        if array.dtype.name not in (SUMMED_DTYPES if is_alone else DTYPES):
             raise unsupported_dtype(where, name, array.dtype)
     dtype = np.result_type(*arrays.values()) if model is None else model.dtype
     result = []

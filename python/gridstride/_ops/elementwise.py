@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from .._core.arguments import dtype_name
+from .._core.batching import Batched
 from .._core.framework import Recorded
 from .._core.primitive import Array, Layout, Primitive, Spec
 from .._dispatch import bind, traceable
-from .gradients import save_other_factors, unbroadcast
+from .gradients import save_other_factors
 
 
 def broadcast_shapes(first: Sequence[int], last: Sequence[int]) -> tuple[int, ...]:
@@ -33,7 +34,7 @@ def _linear_gradient(call: Recorded, gradient: Array, slopes: Sequence[float]) -
     """For a result that is the sum of each operand times its slope."""
 
     def of_operand(shape: Sequence[int], slope: float) -> Array:
-        total = unbroadcast(call.framework, gradient, shape)
+        total = call.framework.unbroadcast(gradient, shape)
         return total if slope == 1 else call.framework.call("multiply", total, slope)
 
     operands = zip(call.inputs, slopes, call.needs, strict=False)
@@ -45,21 +46,46 @@ def _multiply_gradient(call: Recorded, gradient: Array) -> list[Array]:
         return _linear_gradient(call, gradient, call.inputs[::-1])
 
     def of_factor(shape: Sequence[int], other: Array) -> Array:
-        return unbroadcast(call.framework, call.framework.call("multiply", gradient, other), shape)
+        return call.framework.unbroadcast(call.framework.call("multiply", gradient, other), shape)
 
     factors = zip(call.inputs, call.saved, strict=True)
     return [None if other is None else of_factor(x.shape, other) for x, other in factors]
 
 
-_elementwise = partial(Primitive, shapes=_broadcast, layout=Layout.LIKE_INPUT, takes_out=True)
+def lined_up(call: Batched) -> list[Any]:
+    """The inputs, so that the batch broadcasts ahead of the axes of every example."""
+    rank = max(own.ndim for own in call.example if isinstance(own, Spec))
+    return [
+        x.reshape(call.size, *[1] * (rank - own.ndim), *own.shape) if is_batched else x
+        for x, own, is_batched in zip(call.inputs, call.example, call.is_batched, strict=True)
+    ]
+
+
+def batch_elementwise(call: Batched) -> Any:
+    return call.apply(lined_up(call))
+
+
+_elementwise = partial(
+    Primitive,
+    shapes=_broadcast,
+    batched=batch_elementwise,
+    layout=Layout.LIKE_INPUT,
+    takes_out=True,
+)
 
 FILL = Primitive("fill", shapes=None, takes_out=True)
-COPY = _elementwise("copy", gradient=partial(_linear_gradient, slopes=(1,)))
-ADD = _elementwise("add", gradient=partial(_linear_gradient, slopes=(1, 1)))
-SUBTRACT = _elementwise("subtract", gradient=partial(_linear_gradient, slopes=(1, -1)))
-MULTIPLY = _elementwise("multiply", saves=save_other_factors, gradient=_multiply_gradient)
+COPY = _elementwise("copy", gradient=partial(_linear_gradient, slopes=(1,)), linear=[["x"]])
+ADD = _elementwise("add", gradient=partial(_linear_gradient, slopes=(1, 1)), linear=[["a", "b"]])
+SUBTRACT = _elementwise(
+    "subtract", gradient=partial(_linear_gradient, slopes=(1, -1)), linear=[["a", "b"]]
+)
+MULTIPLY = _elementwise(
+    "multiply", saves=save_other_factors, gradient=_multiply_gradient, linear=[["a"], ["b"]]
+)
 AXPY = _elementwise(
-    "axpy", gradient=lambda call, gradient: _linear_gradient(call, gradient, (*call.attributes, 1))
+    "axpy",
+    gradient=lambda call, gradient: _linear_gradient(call, gradient, (*call.attributes, 1)),
+    linear=[["x", "y"]],
 )
 
 

@@ -1,5 +1,7 @@
 """Reading elements at given indices. The gradients are exact scattered sums."""
 
+from .._core.arguments import synonyms
+from .._core.batching import Batched
 from .._core.framework import Recorded
 from .._core.primitive import Array, Primitive, Spec
 from .._dispatch import bind, traceable
@@ -24,18 +26,62 @@ def _gather_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
     return (call.framework.call("scatter_add", zeros, index, gradient, dim),)
 
 
+def batch_along_dim(call: Batched) -> Array:
+    """For `gather` and `scatter_add`, the batch is one more axis that the index does not move."""
+    rank = call.example[0].ndim
+    if rank == 0 or any(own.ndim != rank for own in call.example):
+        return None
+    stacks = [call.stacked(k) for k in range(len(call.inputs))]
+    return call.apply(stacks, (call.attributes[0] % rank + 1,))
+
+
+def merged_slices(call: Batched, position: int, dim: int) -> Array:
+    """An input's slices along `dim`, of one example after another, along the first axis."""
+    slices = call.framework.move_axis(call.stacked(position), dim + 1, 1)
+    return slices.reshape(-1, *slices.shape[2:])
+
+
+def _batch_index_select(call: Batched) -> Array:
+    (input, index), shape = call.inputs, call.example[0].shape
+    if not shape:
+        return None
+    dim = call.attributes[0] % len(shape)
+    if not call.is_batched[1]:
+        return call.apply((input, index), (dim + 1,))
+    if not call.is_batched[0]:
+        return call.split(call.apply((input, call.merged(1))), dim)
+    slices = call.apply((merged_slices(call, 0, dim), call.merged_index(1, shape[dim])), (0,))
+    return call.framework.move_axis(call.split(slices, 0), 1, dim + 1)
+
+
+def _batch_gather(call: Batched) -> Array:
+    rank = call.example[1].ndim
+    if call.is_batched[0] or rank == 0 or call.example[0].ndim != rank:
+        return batch_along_dim(call)
+    dim = call.attributes[0] % rank
+    return call.split(call.apply((call.inputs[0], call.merged(1, dim))), dim)
+
+
 INDEX_SELECT = Primitive(
-    "index_select", shapes=_selected, saves=save_index, gradient=_index_select_gradient
+    "index_select",
+    shapes=_selected,
+    saves=save_index,
+    gradient=_index_select_gradient,
+    linear=[["input"]],
+    batched=_batch_index_select,
 )
 GATHER = Primitive(
     "gather",
     shapes=lambda input, index, dim: [Spec(index.shape, Spec.of(input).dtype)],
     saves=save_index,
     gradient=_gather_gradient,
+    linear=[["input"]],
+    batched=_batch_gather,
 )
 
 
 @traceable
+@synonyms(axis="dim")
 def index_select(input: Array, dim: int, index: Array) -> Array:
     """Return the slices of `input` along `dim` that `index` names, in a new row-major array.
 
@@ -50,6 +96,7 @@ def index_select(input: Array, dim: int, index: Array) -> Array:
 
 
 @traceable
+@synonyms(axis="dim")
 def gather(input: Array, dim: int, index: Array) -> Array:
     """Return, for each element of `index`, the element of `input` at that position along `dim`.
 

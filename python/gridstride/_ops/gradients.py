@@ -25,22 +25,6 @@ def wider(a: Array, b: Array) -> str:
     return "float64" if "float64" in names else "float32" if len(names) > 1 else names.pop()
 
 
-def broadcast(framework: Differentiable, array: Array, shape: Sequence[int]) -> Array:
-    if framework.differentiates((array,)):  # the gradient of `expand` is the framework's own sum
-        return framework.call("multiply", array, framework.constant(array, 1, shape))
-    return framework.expand(array, shape)
-
-
-def unbroadcast(framework: Differentiable, gradient: Array, shape: Sequence[int]) -> Array:
-    """Sums a gradient along the axes on which an operand of this shape was broadcast."""
-    added = gradient.ndim - len(shape)
-    stretched = [i for i, size in enumerate(shape, added) if size == 1 and gradient.shape[i] != 1]
-    if not added and not stretched:
-        return gradient
-    axes = *range(added), *stretched
-    return framework.call("sum", gradient, axes, False, dtype_name(gradient.dtype)).reshape(shape)
-
-
 def of_factor(
     framework: Differentiable, gradient: Array, other: Array, shape: Sequence[int]
 ) -> Array:
@@ -48,19 +32,24 @@ def of_factor(
     # A wider gradient may not fit the inputs' type, though its products do.
     wide = wider(gradient, other)
     factors = framework.convert(other, wide), framework.convert(gradient, wide)
-    total = unbroadcast(framework, framework.call("multiply", *factors), shape)
+    total = framework.unbroadcast(framework.call("multiply", *factors), shape)
     return framework.convert(total, dtype_name(other.dtype))
 
 
 def of_mean(framework: Differentiable, gradient: Array, count: Array) -> Array:
     """In float64. `count` is an array, since on a GPU PyTorch multiplies by a number's inverse."""
-    return framework.convert(gradient, "float64") / count
+    return framework.divide(framework.convert(gradient, "float64"), count)
+
+
+def direction_of(framework: Differentiable, x: Array, norm: Array) -> Array:
+    """x / norm, in the wider of their types. Where the norm is 0, it is x."""
+    wide = wider(norm, x)
+    divisor = framework.masked_fill(framework.convert(norm, wide), norm == 0, 1)
+    return framework.divide(framework.convert(x, wide), framework.broadcast(divisor, x.shape))
 
 
 def of_norm(framework: Differentiable, gradient: Array, x: Array, norm: Array) -> Array:
     """It is 0 where the norm is, as in PyTorch."""
-    wide, is_zero = wider(norm, x), norm == 0
-    divisor = framework.masked_fill(framework.convert(norm, wide), is_zero, 1)
-    direction = framework.convert(x, wide) / broadcast(framework, divisor, x.shape)
-    scale = framework.masked_fill(framework.convert(gradient, wide), is_zero, 0)
+    direction = direction_of(framework, x, norm)
+    scale = framework.masked_fill(framework.convert(gradient, wider(norm, x)), norm == 0, 0)
     return framework.convert(framework.call("multiply", direction, scale), dtype_name(x.dtype))

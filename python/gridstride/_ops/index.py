@@ -1,16 +1,18 @@
 """Index arithmetic on int32 and int64 arrays, as in NumPy."""
 
+from functools import partial
 from typing import SupportsIndex
 
 from .._core.arguments import MAX_RANK, Integers, integers
 from .._core.primitive import Array, Layout, Primitive, Spec
 from .._dispatch import bind, traceable
+from .elementwise import batch_elementwise
 
-DIVMOD = Primitive("divmod", shapes=lambda x, divisor: [Spec.of(x)] * 2, layout=Layout.LIKE_INPUT)
-UNRAVEL_INDEX = Primitive(
-    "unravel_index",
-    shapes=lambda indices, shape: [Spec(indices.shape, "int64")] * len(shape),
-    layout=Layout.LIKE_INPUT,
+_elementwise = partial(Primitive, batched=batch_elementwise, layout=Layout.LIKE_INPUT)
+
+DIVMOD = _elementwise("divmod", shapes=lambda x, divisor: [Spec.of(x)] * 2)
+UNRAVEL_INDEX = _elementwise(
+    "unravel_index", shapes=lambda indices, shape: [Spec(indices.shape, "int64")] * len(shape)
 )
 
 

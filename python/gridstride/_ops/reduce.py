@@ -1,15 +1,24 @@
-"""Exact sums: the real result, rounded once to nearest. Integer sums are int64, and wrap."""
+"""Exact sums: the real result, rounded once to nearest. Integer sums wrap at 64 bits."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from .._core.arguments import FLOAT_DTYPES, Integers, dtype_name, integers
+from .._core.arguments import (
+    FLOAT_DTYPES,
+    UNSIGNED_DTYPES,
+    Integers,
+    dtype_name,
+    integers,
+    synonyms,
+)
+from .._core.batching import Batched
 from .._core.framework import Recorded
 from .._core.primitive import Array, Primitive, Spec
 from .._dispatch import admit, traceable
 from . import gradients
-from .elementwise import broadcast_shapes
+from .elementwise import broadcast_shapes, lined_up
 
 
 def _reduced_shape(shape: Sequence[int], axes: Sequence[int], keepdims: bool) -> list[int]:
@@ -35,7 +44,7 @@ def _with_summed_axes(call: Recorded, array: Array) -> Array:
 def _sum_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
     shape, dtype = call.inputs[0]
     gradient = call.framework.convert(_with_summed_axes(call, gradient), dtype)
-    return (gradients.broadcast(call.framework, gradient, shape),)
+    return (call.framework.broadcast(gradient, shape),)
 
 
 def _mean_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
@@ -44,13 +53,25 @@ def _mean_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
     return _sum_gradient(call, gradients.of_mean(call.framework, gradient, count))
 
 
-def _norm_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
+def _saved_norm(call: Recorded) -> tuple[Array, Array]:
+    """The input, and its norm with the summed axes kept."""
     x, norm = call.saved
     wide = gradients.wider(norm, x)
     if dtype_name(norm.dtype) != wide:  # it may have lost all its digits
         norm = call.framework.call("norm", x, call.attributes[0], False, wide)
-    gradient, norm = _with_summed_axes(call, gradient), _with_summed_axes(call, norm)
-    return (gradients.of_norm(call.framework, gradient, x, norm),)
+    return x, _with_summed_axes(call, norm)
+
+
+def _norm_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
+    gradient = _with_summed_axes(call, gradient)
+    return (gradients.of_norm(call.framework, gradient, *_saved_norm(call)),)
+
+
+def _norm_tangent(call: Recorded, tangent: Array) -> Array:
+    framework = call.framework
+    direction = gradients.direction_of(framework, *_saved_norm(call))
+    tangent = framework.convert(tangent, dtype_name(direction.dtype))
+    return framework.call("sum", framework.call("multiply", direction, tangent), *call.attributes)
 
 
 def _products_gradient(call: Recorded, gradient: Array, along: int) -> list[Array]:
@@ -67,109 +88,165 @@ def _products_gradient(call: Recorded, gradient: Array, along: int) -> list[Arra
     return [None if other is None else of_operand(list(x.shape), other) for x, other in factors]
 
 
-SUM = Primitive("sum", shapes=_reduced, gradient=_sum_gradient)
-MEAN = Primitive("mean", shapes=_reduced, gradient=_mean_gradient)
-NORM = Primitive(
+def _batch_along_axes(call: Batched) -> Array:
+    axes, *others = call.attributes
+    return call.apply(call.inputs, (tuple(i % call.example[0].ndim + 1 for i in axes), *others))
+
+
+def _batch_products(call: Batched) -> Array:
+    """A batch of dot products is a `vecdot`. Each operand first gets its summed axis last."""
+    along, dtype = (-1, *call.attributes)[-2:]
+    inputs, example = [], []
+    for x, own, is_batched in zip(call.inputs, call.example, call.is_batched, strict=True):
+        inputs.append(call.framework.move_axis(x, along % own.ndim + is_batched, -1))
+        example.append(Spec(inputs[-1].shape[is_batched:], own.dtype))
+    factors = lined_up(call._replace(inputs=inputs, example=example))
+    return call.framework.call("vecdot", *factors, -1, dtype)
+
+
+_along_axes = partial(Primitive, shapes=_reduced, batched=_batch_along_axes, takes_out=True)
+_products = partial(
+    Primitive,
+    saves=gradients.save_other_factors,
+    linear=[["a"], ["b"]],
+    batched=_batch_products,
+    takes_out=True,
+)
+
+SUM = _along_axes("sum", gradient=_sum_gradient, linear=[["x"]])
+MEAN = _along_axes("mean", gradient=_mean_gradient, linear=[["x"]])
+NORM = _along_axes(
     "norm",
-    shapes=_reduced,
     saves=lambda needs, inputs, output: (inputs[0], output),
     gradient=_norm_gradient,
+    tangents={"x": _norm_tangent},
 )
-DOT = Primitive(
+DOT = _products(
     "dot",
     shapes=lambda a, b, dtype: [Spec((), dtype)],
-    saves=gradients.save_other_factors,
     gradient=lambda call, gradient: _products_gradient(call, gradient, 0),
 )
-VECDOT = Primitive(
+VECDOT = _products(
     "vecdot",
     shapes=_dotted,
-    saves=gradients.save_other_factors,
     gradient=lambda call, gradient: _products_gradient(call, gradient, call.attributes[0]),
 )
 
 
-def result_dtype(terms: Array, dtype: Any) -> str:
-    """By default a sum of floats has their type, and one of integers is int64."""
-    if dtype is not None:
-        return dtype_name(dtype)
+def result_dtype(terms: Array, dtype: Any, out: Array = None, *, is_mean: bool = False) -> str:
+    """It is `dtype`, or else the type of `out`, or else the one that NumPy would choose."""
+    if dtype is not None or out is not None:
+        return dtype_name(out.dtype if dtype is None else dtype)
     own = dtype_name(terms.dtype)
-    return own if own in FLOAT_DTYPES else "int64"
+    if own in FLOAT_DTYPES:
+        return own
+    return "float64" if is_mean else "uint64" if own in UNSIGNED_DTYPES else "int64"
 
 
 def _reduce(
-    primitive: Primitive, x: Array, axes: Integers | None, keepdims: bool, dtype: Any
+    primitive: Primitive, x: Array, axes: Integers | None, keepdims: bool, dtype: Any, out: Array
 ) -> Array:
-    framework, (x,) = admit(primitive.name, primitive.inputs, (x,))
+    framework, (x,) = admit(primitive.name, primitive.inputs, (x,), out)
     axes = tuple(range(x.ndim)) if axes is None else integers(primitive.name, "axis", axes)
-    return framework.apply(primitive, (x,), (axes, bool(keepdims), result_dtype(x, dtype)))
+    dtype = result_dtype(x, dtype, out, is_mean=primitive is MEAN)
+    return framework.apply(primitive, (x,), (axes, bool(keepdims), dtype), out)
 
 
-def _sum_products(primitive: Primitive, a: Array, b: Array, dtype: Any, *along: int) -> Array:
-    framework, factors = admit(primitive.name, primitive.inputs, (a, b))
-    attributes = primitive.convert((*along, result_dtype(factors[0], dtype)))
-    return framework.apply(primitive, factors, attributes)
+def _sum_products(
+    primitive: Primitive, a: Array, b: Array, dtype: Any, out: Array, *along: int
+) -> Array:
+    framework, factors = admit(primitive.name, primitive.inputs, (a, b), out)
+    attributes = primitive.convert((*along, result_dtype(factors[0], dtype, out)))
+    return framework.apply(primitive, factors, attributes, out)
+
+
+_pytorch_names = synonyms(dim="axis", keepdim="keepdims")
 
 
 @traceable
-def dot(a: Array, b: Array, *, dtype: Any = None) -> Array:
+def dot(a: Array, b: Array, *, dtype: Any = None, out: Array = None) -> Array:
     """Return the exact dot product of two vectors, rounded once, as an array of no axes.
 
-    The result has the inputs' type, unless `dtype` names another float type.
+    The result has the inputs' type, unless `dtype` or `out` has another float type. For integers it
+    is int64.
 
     >>> gs.dot([1e200, 1e200, 1.0], [1e200, -1e200, 5.0])
     array(5.)
     """
-    return _sum_products(DOT, a, b, dtype)
+    return _sum_products(DOT, a, b, dtype, out)
 
 
 @traceable
-def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None) -> Array:
+@synonyms(dim="axis")
+def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None, out: Array = None) -> Array:
     """Return exact dot products along `axis` of each operand. The other axes broadcast.
 
-    The result has the inputs' type, unless `dtype` names another float type.
+    The result has the inputs' type, unless `dtype` or `out` has another float type. For integers it
+    is int64.
 
     >>> gs.vecdot([[1e100, 1.0, -1e100], [1.0, 2.0, 3.0]], [1.0, 5.0, 1.0])
     array([ 5., 14.])
     """
-    return _sum_products(VECDOT, a, b, dtype, axis)
+    return _sum_products(VECDOT, a, b, dtype, out, axis)
 
 
 @traceable
+@_pytorch_names
 def sum(
-    x: Array, axis: Integers | None = None, *, keepdims: bool = False, dtype: Any = None
+    x: Array,
+    axis: Integers | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: Any = None,
+    out: Array = None,
 ) -> Array:
     """Return the exact sum along one axis, several, or by default all, rounded once.
 
-    The result has the input's type, unless `dtype` names another float type.
+    `dim` and `keepdim` are other names for `axis` and `keepdims`. The result has the input's type,
+    unless `dtype` or `out` has another float type. As in NumPy, bool and signed integers of any
+    size give int64, and unsigned ones uint64, for which `dtype` may choose int64.
 
     >>> gs.sum(np.array([3e38, 3e38, -3e38], np.float32))
     array(3.e+38, dtype=float32)
     >>> gs.sum([[1, 2], [3, 4]], 0, keepdims=True)
     array([[4, 6]])
     """
-    return _reduce(SUM, x, axis, keepdims, dtype)
+    return _reduce(SUM, x, axis, keepdims, dtype, out)
 
 
 @traceable
+@_pytorch_names
 def mean(
-    x: Array, axis: Integers | None = None, *, keepdims: bool = False, dtype: Any = None
+    x: Array,
+    axis: Integers | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: Any = None,
+    out: Array = None,
 ) -> Array:
-    """As `sum`, for floats, but divided by the number of terms before the one rounding.
+    """As `sum`, but divided by the number of terms before the one rounding.
+
+    For bool and integers the sum never wraps, and the result is float64 by default.
 
     >>> gs.mean(np.full((2, 1000), 6e4, np.float16), axis=1).tolist()
     [60000.0, 60000.0]
     """
-    return _reduce(MEAN, x, axis, keepdims, dtype)
+    return _reduce(MEAN, x, axis, keepdims, dtype, out)
 
 
 @traceable
+@_pytorch_names
 def norm(
-    x: Array, axis: Integers | None = None, *, keepdims: bool = False, dtype: Any = None
+    x: Array,
+    axis: Integers | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: Any = None,
+    out: Array = None,
 ) -> Array:
     """As `sum`, for floats, but the square root of the sum of squares, rounded after the root.
 
     >>> float(gs.norm([3 * 2.0**1000, 4 * 2.0**1000])) / 2.0**1000
     5.0
     """
-    return _reduce(NORM, x, axis, keepdims, dtype)
+    return _reduce(NORM, x, axis, keepdims, dtype, out)

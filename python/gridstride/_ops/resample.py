@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from .._core.arguments import Integers, choice, dtype_name, integers, is_sequence, number, reals
+from .._core.batching import Batched, merge_first_axes
 from .._core.framework import Recorded
 from .._core.primitive import Array, Layout, Primitive, Spec
 from .._dispatch import admit, traceable
@@ -44,14 +45,30 @@ def _pad_backward_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
     return (call.framework.call("pad", gradient, amounts, mode, 0, order),)
 
 
-INTERPOLATE = _pass(
-    "interpolate", shapes=_resized, gradient=partial(_resize_back, "interpolate_backward")
+def _batch_padding(call: Batched) -> Array:
+    """The amounts count from the last axis, so only the memory order changes."""
+    *others, order = call.attributes
+    return call.apply(call.inputs, (*others, order and (0, *(axis + 1 for axis in order))))
+
+
+_resizing = partial(_pass, shapes=_resized, batched=merge_first_axes)
+_padding = partial(_pass, batched=_batch_padding)
+
+INTERPOLATE = _resizing(
+    "interpolate", gradient=partial(_resize_back, "interpolate_backward"), linear=[["input"]]
 )
-INTERPOLATE_BACKWARD = _pass(
-    "interpolate_backward", shapes=_resized, gradient=partial(_resize_back, "interpolate")
+INTERPOLATE_BACKWARD = _resizing(
+    "interpolate_backward", gradient=partial(_resize_back, "interpolate"), linear=[["grad_output"]]
 )
-PAD = _pass("pad", shapes=partial(_padded, 1), gradient=_pad_gradient)
-PAD_BACKWARD = _pass("pad_backward", shapes=partial(_padded, -1), gradient=_pad_backward_gradient)
+PAD = _padding(
+    "pad", shapes=partial(_padded, 1), gradient=_pad_gradient, linear=[["input", "value"]]
+)
+PAD_BACKWARD = _padding(
+    "pad_backward",
+    shapes=partial(_padded, -1),
+    gradient=_pad_backward_gradient,
+    linear=[["grad_output"]],
+)
 
 # For each of PyTorch's modes: the native one, and its number of spatial axes unless it takes any.
 _MODES = {

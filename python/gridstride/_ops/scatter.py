@@ -5,9 +5,12 @@ Any other keeps its bits. `out` may be `input`, and must not otherwise overlap a
 
 from functools import partial
 
+from .._core.arguments import synonyms
+from .._core.batching import Batched
 from .._core.framework import Recorded
 from .._core.primitive import Array, Layout, Primitive, Spec
 from .._dispatch import bind, traceable
+from .gather import batch_along_dim, merged_slices
 
 
 def _index_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None, Array]:
@@ -33,6 +36,18 @@ def _scatter_add_gradient(call: Recorded, gradient: Array) -> tuple[Array, None,
     return gradient if call.needs[0] else None, None, of_src
 
 
+def _batch_index_add(call: Batched) -> Array:
+    shape, (dim, alpha) = call.example[0].shape, call.attributes
+    if not shape or call.example[2].ndim != len(shape):
+        return None
+    dim %= len(shape)
+    if not call.is_batched[1]:
+        return call.apply((call.stacked(0), call.inputs[1], call.stacked(2)), (dim + 1, alpha))
+    input, source = merged_slices(call, 0, dim), merged_slices(call, 2, dim)
+    slices = call.apply((input, call.merged_index(1, shape[dim]), source), (0, alpha))
+    return call.framework.move_axis(call.split(slices, 0), 1, dim + 1)
+
+
 _scatter = partial(
     Primitive,
     shapes=lambda input, *_: [Spec.of(input)],
@@ -41,11 +56,22 @@ _scatter = partial(
     takes_out=True,
 )
 
-INDEX_ADD = _scatter("index_add", gradient=_index_add_gradient)
-SCATTER_ADD = _scatter("scatter_add", gradient=_scatter_add_gradient)
+INDEX_ADD = _scatter(
+    "index_add",
+    gradient=_index_add_gradient,
+    linear=[["input", "source"]],
+    batched=_batch_index_add,
+)
+SCATTER_ADD = _scatter(
+    "scatter_add",
+    gradient=_scatter_add_gradient,
+    linear=[["input", "src"]],
+    batched=batch_along_dim,
+)
 
 
 @traceable
+@synonyms(axis="dim")
 def index_add(
     input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1, out: Array = None
 ) -> Array:
@@ -60,6 +86,7 @@ def index_add(
 
 
 @traceable
+@synonyms(axis="dim")
 def scatter_add(input: Array, dim: int, index: Array, src: Array, *, out: Array = None) -> Array:
     """Return `input`, with each element of `src` added at the position along `dim` in `index`.
 

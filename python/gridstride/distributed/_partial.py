@@ -8,7 +8,6 @@ from .._core.arguments import DTYPES, FLOAT_DTYPES, dtype_name, unsupported_dtyp
 from .._core.framework import Framework
 from .._core.primitive import PRIMITIVES, Array, Parameter, Spec
 from .._dispatch import admit
-from .._frameworks.numpy import NUMPY
 from .._ops.reduce import SUM, result_dtype
 
 # In the order of the C++ enumeration.
@@ -28,8 +27,10 @@ def _as_list(where: str, name: str, value: Any) -> list[Any]:
 
 
 def refuse_tracers(where: str, framework: Framework) -> None:
-    if framework.is_capturing_graph():
-        raise RuntimeError(f"{where}: a tracer cannot record it; call it outside the traced code")
+    if framework.takes_only_primitives():
+        raise RuntimeError(
+            f"{where}: a tracer cannot record it, nor a transform; call it outside the traced code"
+        )
 
 
 class Shards:
@@ -72,8 +73,9 @@ class Shards:
             raise ValueError(
                 f"{where}: expected b to have a's shape, {tuple(a.shape)}, got {tuple(b.shape)}"
             )
-        if framework is not NUMPY and not a.device == b.device == self.first.device:
-            raise ValueError(f"{where}: expected all arrays on one device, {self.first.device}")
+        devices = [x.device for x in (a, b, self.first) if hasattr(x, "device")]  # or it is traced
+        if any(device != devices[0] for device in devices):
+            raise ValueError(f"{where}: expected all arrays on one device, {devices[-1]}")
         self.factors += a, b if len(arrays) > 1 or where == "norm" else None
 
     def _own_result(self, array: Array) -> str:
@@ -84,6 +86,11 @@ class Shards:
     def result_dtype(self, dtype: Any) -> str:
         if dtype is None and len(set(self._dtypes.values())) > 1:
             raise TypeError(f"{self.where}: expected a dtype, since the arrays' types differ")
+        if self.statistic != "sum" and dtype_name(self.first.dtype) not in FLOAT_DTYPES:
+            raise TypeError(  # a partial sum of integers wraps
+                f"{self.where}: expected {self.name} to have a float type, "
+                f"got {dtype_name(self.first.dtype)}; convert it"
+            )
         # The local operator's checks refuse a type now, before this rank has sent anything.
         chosen, local = result_dtype(self.first, dtype), PRIMITIVES[self.where]
         examples = {_native.Kind.axes: (), _native.Kind.flag: False, _native.Kind.dtype: chosen}

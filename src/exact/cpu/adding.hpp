@@ -13,8 +13,10 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "exact/cpu/loops.hpp"
+#include "exact/integers.hpp"
 #include "traverse/simd.hpp"
 #include "traverse/streaming.hpp"
 
@@ -208,25 +210,54 @@ struct FloatLoops {
 /// The `AddLoops` for integers, which wrap.
 template <class T, bool Products>
 struct IntegerLoops {
-  static std::uint64_t term(const void* a, const void* b, int at) {
-    const auto x = static_cast<std::uint64_t>(static_cast<const T*>(a)[at]);
-    return Products ? x * static_cast<std::uint64_t>(static_cast<const T*>(b)[at]) : x;
+  /// Narrow terms are first added in an `int`, since a vector holds more of those.
+  using Word = std::conditional_t<is_narrow_integer<T>, int, std::uint64_t>;
+
+  static Word term(const void* a, const void* b, int at) {
+    const auto x = static_cast<Word>(+static_cast<const T*>(a)[at]);
+    return Products ? x * static_cast<Word>(+static_cast<const T*>(b)[at]) : x;
+  }
+
+  static void add(double& head, Word amount) {
+    head = std::bit_cast<double>(std::bit_cast<std::uint64_t>(head) + amount);
   }
 
   static void along(const TermLines& lines, Estimates sums) {
     for (int line = 0; line < lines.count; ++line) {
-      auto total = std::bit_cast<std::uint64_t>(sums.head[line]);
-      for (int i = 0; i < lines.length; ++i) total += term(lines.a[line], lines.b[line], i);
-      sums.head[line] = std::bit_cast<double>(total);
+      for (int first = 0; first < lines.length; first += narrow_terms_in_int) {
+        const int end = std::min(first + narrow_terms_in_int, lines.length);
+        Word total = 0;
+        for (int i = first; i < end; ++i) total += term(lines.a[line], lines.b[line], i);
+        add(sums.head[line], total);
+      }
     }
   }
 
   static void across(const TermLines& lines, Estimates sums) {
     for (int line = 0; line < lines.count; ++line) {
-      for (int i = 0; i < lines.length; ++i) {
-        sums.head[i] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(sums.head[i]) +
-                                             term(lines.a[line], lines.b[line], i));
-      }
+      for (int i = 0; i < lines.length; ++i)
+        add(sums.head[i], term(lines.a[line], lines.b[line], i));
+    }
+  }
+};
+
+/// For sums of 32- and 64-bit integers that must not wrap.
+template <class T>
+struct CarryingLoops {
+  /// A line has too few terms to overflow it.
+  using Total = std::conditional_t<sizeof(T) == 4, std::int64_t, __int128_t>;
+
+  static void along(const TermLines& lines, Estimates sums) {
+    for (int line = 0; line < lines.count; ++line) {
+      const auto* const terms = static_cast<const T*>(lines.a[line]);
+      sums.add_integer(line, std::accumulate(terms, terms + lines.length, Total{0}));
+    }
+  }
+
+  static void across(const TermLines& lines, Estimates sums) {
+    for (int line = 0; line < lines.count; ++line) {
+      const auto* const terms = static_cast<const T*>(lines.a[line]);
+      for (int i = 0; i < lines.length; ++i) sums.add_integer(i, terms[i]);
     }
   }
 };

@@ -17,6 +17,7 @@ constexpr int max_block_lines = 64;
 /// Calls `visit(size)` with the size as a compile-time constant.
 template <class Visit>
 void with_size(int size, Visit visit) {
+  if (size == 1) return visit(std::integral_constant<std::int64_t, 1>());
   if (size == 2) return visit(std::integral_constant<std::int64_t, 2>());
   if (size == 4) return visit(std::integral_constant<std::int64_t, 4>());
   visit(std::integral_constant<std::int64_t, 8>());

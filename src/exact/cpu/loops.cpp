@@ -22,7 +22,10 @@ constexpr AddLoops table{Loops::along, Loops::across};
 
 template <class T, bool Products>
 AddLoops loops_for(Method method) {
-  if constexpr (std::is_integral_v<T>) {
+  if constexpr (!kit::is_float<T>) {
+    if constexpr (!Products && !is_narrow_integer<T>) {
+      if (method == Method::tracked) return table<CarryingLoops<T>>;
+    }
     return table<IntegerLoops<T, Products>>;
   } else {
     constexpr Method quick = std::is_same_v<T, double> ? Method::compensated : Method::plain;
@@ -32,9 +35,8 @@ AddLoops loops_for(Method method) {
 }
 
 AddLoops choose_add_loops(DType dtype, bool products, Method method) {
-  return dispatch(dtype, [&]<class T>(T) {
-    return products ? loops_for<T, true>(method) : loops_for<T, false>(method);
-  });
+  if (products) return dispatch(dtype, [&]<class T>(T) { return loops_for<T, true>(method); });
+  return dispatch_terms(dtype, [&]<class T>(T) { return loops_for<T, false>(method); });
 }
 
 /// Rump, Ogita and Oishi's error-free extraction. Each iteration rounds all terms to multiples of

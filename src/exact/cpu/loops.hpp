@@ -2,6 +2,7 @@
 // that call them are compiled once.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 
@@ -17,7 +18,7 @@ inline constexpr int max_double_lanes = 8;
 inline constexpr int tile_size = 512;
 
 /// Sum i lies within `error_margin * error[i]` of head[i] + tail[i], unless one of the three is not
-/// finite. A sum of integers keeps its 64 bits in `head`.
+/// finite. A sum of integers keeps its low 64 bits in `head`, and any others in `tail`.
 struct Estimates {
   double* head;
   double* tail;
@@ -25,6 +26,17 @@ struct Estimates {
 
   Estimates operator+(std::int64_t offset) const {
     return {head + offset, tail + offset, error + offset};
+  }
+
+  __int128_t integer(int i) const {
+    return __int128_t{std::bit_cast<std::int64_t>(tail[i])} << 64 |
+           std::bit_cast<std::uint64_t>(head[i]);
+  }
+
+  void add_integer(int i, __int128_t amount) const {
+    const __int128_t sum = integer(i) + amount;
+    head[i] = std::bit_cast<double>(static_cast<std::uint64_t>(sum));
+    tail[i] = std::bit_cast<double>(static_cast<std::uint64_t>(sum >> 64));
   }
 };
 
@@ -40,7 +52,7 @@ enum class Method {
   /// `tail`.
   compensated,
   /// Also adds the magnitudes of the rounding errors of `tail` into `error`. So `error` stays zero
-  /// for as long as head + tail is exact.
+  /// for as long as head + tail is exact. For integers it means that all 128 bits are kept.
   tracked,
 };
 
@@ -64,7 +76,8 @@ struct AddLoops {
   void (*across)(const TermLines&, Estimates);
 };
 
-/// `Method::compensated` is only for float64, and `Method::plain` only for the other types.
+/// `Method::compensated` is only for float64, and `Method::plain` only for the other types. There
+/// are no products of the types that only reductions read.
 AddLoops find_add_loops(DType dtype, bool products, Method method);
 
 /// The terms that `distill` takes at once. More leave fewer parts to add exactly; this many doubles

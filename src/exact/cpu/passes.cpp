@@ -30,6 +30,8 @@ constexpr std::int64_t min_along_terms = 16;
 constexpr std::int64_t min_along_terms_float64 = 32;
 
 Method first_method(const Summation& summation, std::int64_t terms) {
+  if (!is_float(summation.factors.dtype))
+    return summation.rounding.statistic == Statistic::mean ? Method::tracked : Method::plain;
   if (summation.factors.dtype != DType::float64)
     return summation.rounding.dtype == DType::float64 ? Method::tracked : Method::plain;
   return terms <= max_tracked_terms ? Method::tracked : Method::compensated;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "exact/accumulators.hpp"
+#include "exact/integers.hpp"
 #include "runtime/float_environment.hpp"
 
 namespace gridstride::detail::cpu {
@@ -44,10 +45,7 @@ bool round_wide(double head, double tail, double error, const Rounding& rounding
 
 void merge(DType dtype, Estimates sums, Estimates other, int count) {
   if (!is_float(dtype)) {
-    for (int i = 0; i < count; ++i) {
-      sums.head[i] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(sums.head[i]) +
-                                           std::bit_cast<std::uint64_t>(other.head[i]));
-    }
+    for (int i = 0; i < count; ++i) sums.add_integer(i, other.integer(i));
     return;
   }
   for (int i = 0; i < count; ++i) {
@@ -128,21 +126,29 @@ void Tile::add_initial_values(const void* values) {
       .across({starts.data(), starts.data(), 1, count_}, sums());
 }
 
-void Tile::decide_integers(void* values) const {
+void Tile::decide_integers(void* values) {
+  const Rounding& rounding = summation_.rounding;
+  if (rounding.statistic == Statistic::mean) {
+    const bool is_narrow = size_of(summation_.factors.dtype) <= 2;
+    for (int i = 0; i < count_; ++i) {
+      const __int128_t sum = is_narrow ? std::bit_cast<std::int64_t>(head_[i]) : sums().integer(i);
+      rounding.store(values, i, round_mean(sum, rounding));
+    }
+    return;
+  }
   const auto decide_as = [&](auto* results) {
     for (int i = 0; i < count_; ++i) {
       const auto sum = summation_.scale.integer * std::bit_cast<std::uint64_t>(head_[i]);
       results[i] = summation_.has_initial_values ? results[i] + sum : sum;
     }
   };
-  if (summation_.rounding.dtype == DType::int32)
-    return decide_as(static_cast<std::uint32_t*>(values));
+  if (rounding.dtype == DType::int32) return decide_as(static_cast<std::uint32_t*>(values));
   decide_as(static_cast<std::uint64_t*>(values));
 }
 
 std::span<const int> Tile::decide(void* values) {
   const Rounding& rounding = summation_.rounding;
-  if (!is_float(rounding.dtype)) {
+  if (!is_float(summation_.factors.dtype)) {
     decide_integers(values);
     return {};
   }

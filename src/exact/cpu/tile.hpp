@@ -68,7 +68,7 @@ class Tile {
   void apply_scale();
   void add_initial_values(const void* values);
   void allow_for_underflow();
-  void decide_integers(void* values) const;
+  void decide_integers(void* values);
 
   const Summation& summation_;
   int count_;

@@ -1,5 +1,6 @@
 // dot, vecdot, sum, mean and norm: their arguments, and the terms and axes that each one adds.
 #include "core/table.hpp"
+#include "exact/integers.hpp"
 #include "gridstride/reduce.hpp"
 #include "ops/reduce/problem.hpp"
 
@@ -9,8 +10,11 @@ namespace {
 
 /// The type that the attribute "dtype" asks for, if it can hold a statistic of `terms`.
 DType result_type(const Arguments& in, const ConstView& terms, Statistic statistic) {
-  check_result_type(in.where, terms.dtype(), statistic, in.get<DType>("dtype"));
-  return in.get<DType>("dtype");
+  const DType result = in.get<DType>("dtype");
+  const bool is_unsigned_sum =
+      statistic == Statistic::sum && is_unsigned(terms.dtype()) && result == uint64_dtype;
+  if (!is_unsigned_sum) check_result_type(in.where, terms.dtype(), statistic, result);
+  return result;
 }
 
 /// `sum`, `mean` or `norm`. Without "axes" it reduces all of them, into any shape of one element.
@@ -18,8 +22,8 @@ template <Statistic Chosen>
 struct AlongAxes {
   static constexpr Signature signature{
       .name = std::array{"sum", "mean", "norm"}[static_cast<int>(Chosen)],
-      .inputs = {Chosen == Statistic::sum ? tensor("x") : floats("x")},
-      .outputs = {tensor("out")},
+      .inputs = {Chosen == Statistic::norm ? floats("x") : tensor("x", Types::summable)},
+      .outputs = {tensor("out", Types::summable)},
       .attributes = {attribute::axes("axes"), attribute::flag("keepdims"),
                      attribute::dtype("dtype")}};
 
@@ -27,6 +31,10 @@ struct AlongAxes {
     const ConstView& x = in.input("x").view;
     const AxisSet summed = summed_axes(in);
     const DType dtype = result_type(in, x, Chosen);
+    if (Chosen == Statistic::mean && !is_float(x.dtype()) && size_of(x.dtype()) <= 2 &&
+        checked_count(in.where, "x", select_axes(x.shape(), summed)) > narrow_terms_in_int64) {
+      fail<ValueError>(in.where, "expected at most 2^47 terms in each mean of ", x.dtype());
+    }
     if (!in.has("axes")) return {{in.shape_of_single("out"), dtype}};
     if (!in.get<bool>("keepdims")) return {{select_axes(x.shape(), ~summed), dtype}};
     Dims shape = x.shape();
@@ -39,7 +47,11 @@ struct AlongAxes {
   static void run(const Call& call, const Arguments& in) {
     const ConstView& x = in.input("x").view;
     const Terms terms = Chosen == Statistic::norm ? Terms{x, x} : Terms{x};
-    reduce(call, terms, Chosen, summed_axes(in), in.output("out"));
+    // A sum wraps at 64 bits, so an unsigned result has the bits of a signed one.
+    const View& out = in.output("out");
+    const DType dtype = is_float(out.dtype()) ? out.dtype() : DType::int64;
+    reduce(call, terms, Chosen, summed_axes(in),
+           {out.data(), dtype, out.shape(), out.strides(), out.device()});
   }
 
   static AxisSet summed_axes(const Arguments& in) {

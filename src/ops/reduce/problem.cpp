@@ -85,12 +85,11 @@ void reduce(const Call& call, const Terms& terms, Statistic statistic, AxisSet s
 }
 
 void check_result_type(const char* where, DType input, Statistic statistic, DType result) {
-  if (is_float(input)) {
+  if (is_float(input) || statistic != Statistic::sum) {
     if (!is_float(result))
-      fail<TypeError>(where, "expected dtype, the result's type, to be a float type for ", input,
-                      " terms, got ", result);
-  } else if (statistic != Statistic::sum) {
-    fail<TypeError>(where, "expected dtype to be a float type for a mean or a norm, got ", input);
+      fail<TypeError>(where, "expected dtype, the result's type, to be a float type for ",
+                      is_float(input) ? to_string(input) + " terms" : "a mean or a norm", ", got ",
+                      result);
   } else if (result != DType::int64) {
     fail<TypeError>(where, "expected dtype, the result's type, to be int64 for ", input,
                     " terms, got ", result);

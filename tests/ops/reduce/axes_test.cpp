@@ -363,7 +363,7 @@ TEST_P(Axes, BadArgumentsLeaveOutUntouched) {
   EXPECT_EQ(message_of<ValueError>([&] { norm(x, {0}, out); }),
             "norm: expected out to have shape (4,), got (3,)");
   EXPECT_THROW(mean(x, out), ValueError);
-  EXPECT_THROW(mean(integers, {1}, out), TypeError);
+  EXPECT_THROW(norm(integers, {1}, out), TypeError);
   EXPECT_THROW(sum(integers, {1}, out), TypeError);
   EXPECT_THROW(vecdot(x, integers, 1, out), TypeError);
   EXPECT_THROW(vecdot(x, x.view().slice(1, 0, 1), 1, out), ValueError);

@@ -135,7 +135,6 @@ PACKED = np.zeros(4, [("tag", "u1"), ("value", "f4")])["value"]
         (IndexError, "axis", lambda: gs.sum(ONES, 1)),
         (ValueError, "dot: expected a to have one axis", lambda: gs.dot(np.eye(2), np.eye(2))),
         (ValueError, "immutable", lambda: gs.fill(jax.numpy.ones(2), 0)),
-        (TypeError, "outside jit", lambda: jax.jit(gs.sum)(jax.numpy.ones(2))),
         (MemoryError, "allocate", lambda: gs.copy(torch.ones(1).expand(2**55))),
         (MemoryError, "allocat", lambda: gs.adaptive_max_pool1d(jax.numpy.ones((1, 1)), 2**50)),
         (ValueError, "from 1 to 1024", lambda: gs.set_num_threads(2**40)),

@@ -21,8 +21,6 @@ def test_jax_may_donate_an_input_or_a_result_at_once(kind):
     step = jax.jit(lambda p: p + 1, donate_argnums=0)
     p = make(kind, np.zeros(1 << 20, np.float32)) + 1
     for value in range(1, 11):
-        if kind == "jax-cuda":
-            torch.cuda._sleep(20_000_000)  # holds up the default stream, where gridstride works
         norm = gs.norm(p)
         p = step(p) if value % 2 else step(gs.copy(p))
         assert float(norm) == 1024 * value

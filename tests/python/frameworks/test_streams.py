@@ -105,8 +105,7 @@ def test_jax_is_ordered_both_ways():
     x = jnp.zeros(COUNT)
     for _ in range(5):
         produced = slow(x)
-        torch.cuda._sleep(50_000_000)  # holds up the default stream, where gridstride works
         x = gs.add(produced, 1)
         del produced
-        jnp.full(COUNT, -1.0)  # would take the dropped input's memory, were it not held
+        jnp.full(COUNT, -1.0)  # may take the dropped input's memory
     assert (float(x.min()), float(x.max())) == (1005, 1005)

@@ -36,6 +36,10 @@ def writes(x):
     x, out = x.detach(), torch.empty_like(x)
     gs.fill(out, 2)
     gs.copy(x[:1], out=out[1:2])
+    for channel, reduce in enumerate((gs.sum, gs.mean)):
+        reduce(x, (1, 3), out=out[:, channel, :, 0])
+    gs.norm(x, 3, out=out[..., 1]), gs.vecdot(x, x, out=out[..., 2])
+    gs.dot(x[0, 0, 0], x[0, 1, 0], out=out[0, 0, 0, 3])
     gs.multiply(gs.subtract(1, out, out=out), x, out=out)
     return gs.axpy(0.3, x, gs.add(out, x[0], out=out), out=out)
 
@@ -186,7 +190,7 @@ def test_sizes_that_depend_on_data_export(function):
     [
         (np.exceptions.AxisError, lambda x: gs.sum(x, 5)),
         (np.exceptions.AxisError, lambda x: gs.vecdot(x, x, axis=3)),
-        (TypeError, lambda x: gs.mean(x.long())),
+        (TypeError, lambda x: gs.norm(x.long())),
         (ValueError, lambda x: gs.add(x, x[1:])),
         (ValueError, lambda x: gs.avg_pool1d(x, x.shape[1] + 1)),
         (ValueError, lambda x: gs.interpolate(x[None], scale_factor=0.1)),

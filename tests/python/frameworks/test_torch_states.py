@@ -177,9 +177,9 @@ def test_a_subclass_that_wraps_tensors_sees_our_operators(name):
 
 
 @pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
-def test_a_transform_that_we_do_not_support_gets_an_error(transform):
-    with pytest.raises((TypeError, ValueError), match=r"memory of (its|their) own"):
-        transform(lambda x: gs.add(x[1:], 1))(torch.ones(2, 3))
+def test_a_view_of_a_transformed_tensor_is_read_by_its_values(transform):
+    x = torch.arange(6.0).view(2, 3)
+    assert_same(transform(lambda x: gs.add(x[..., 1:], 1))(x), x[:, 1:] + 1)
 
 
 def test_symbolic_trace_keeps_converted_modules_as_leaves():

@@ -16,7 +16,7 @@ OWN_HALF = "struct Half { short bits; operator float() const; };"
     [
         ("pack.cuh", "", "-std=c++17", "needs C++20"),
         ("grid_launcher.cuh", "", "-std=c++17", "needs C++20"),
-        ("pack.cuh", "kit::Pack<std::uint8_t> pack;", "-std=c++20", "elements have 2, 4 or 8"),
+        ("pack.cuh", "kit::Pack<uint4> pack;", "-std=c++20", "elements have 1, 2, 4 or 8"),
         ("float16.hpp", OWN_HALF + "float x = kit::widen(Half{});", "-std=c++20", "does not know"),
         ("exact_sum.hpp", "kit::ExactSum<int> sum;", "-std=c++20", "adds floats"),
         # CUDA 13 has no such architecture, so these pretend.

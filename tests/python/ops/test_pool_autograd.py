@@ -8,7 +8,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.autograd import forward_ad
 
 import gridstride as gs
 from dropin import deterministic
@@ -147,16 +146,12 @@ def test_an_empty_result_has_a_zero_gradient(device):
     assert_same(x.grad, torch.zeros_like(x))
 
 
-def test_changed_indices_and_forward_mode_are_refused():
+def test_changed_indices_are_refused():
     y, indices = gs.max_pool2d(image("cpu"), 2, return_indices=True)
     assert not indices.requires_grad
     indices.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
-    ones = torch.ones(1, 4)
-    for function in (gs.max_pool1d, gs.avg_pool1d):
-        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-            function(forward_ad.make_dual(ones, ones), 2)
 
 
 @every_torch_device

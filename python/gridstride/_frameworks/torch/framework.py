@@ -1,24 +1,27 @@
-"""How PyTorch applies a primitive: at once, under autograd, or as an operator for a tracer."""
+"""How PyTorch applies a primitive: at once, under autograd or a transform, or for a tracer."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from ... import _native
-from ..._core.framework import Differentiable, Order
+from ..._core.framework import Order, Transformable
 from ..._core.primitive import Array, Primitive
-from . import private
+from . import private, transforms
 from .autograd import function_of
 from .memory import TYPES, OutOfMemoryError, dense_strides, empty_strided, launch
 from .operators import operator_of
-from .private import any_requires_grad, in_forward_mode
+from .private import any_requires_grad, has_functorch_transforms, in_forward_mode
 
 _ORDINARY = frozenset((torch.Tensor, torch.nn.Parameter, type(None), int, float))
 
-_DTYPES = {name: dtype for dtype, name in TYPES.items()} | {"uint8": torch.uint8}
+_DTYPES = {name: dtype for dtype, name in TYPES.items()} | {
+    "uint8": torch.uint8,
+    "uint64": torch.uint64,
+}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -48,7 +51,7 @@ def _raise_if_out_of_memory(error: RuntimeError) -> None:
         raise OutOfMemoryError(*error.args) from None
 
 
-class PyTorch(Differentiable):
+class PyTorch(Transformable):
     name = "PyTorch"
 
     def check_out(self, where: str, array: Array) -> None:
@@ -140,6 +143,8 @@ class PyTorch(Differentiable):
         attributes: tuple[Any, ...],
         out: Array = None,
     ) -> Any:
+        if has_functorch_transforms():
+            return self._transform(primitive, inputs, attributes, out)
         values = inputs if out is None else (*inputs, out)
         # The first test decides most calls, and costs less than `differentiates`.
         if (any_requires_grad(*values) or in_forward_mode()) and self.differentiates(values):
@@ -148,12 +153,39 @@ class PyTorch(Differentiable):
                     f"{primitive.name}: cannot write to out when a tensor requires a gradient; "
                     "drop the out argument, or call it under torch.no_grad()"
                 )
-            # The function refuses a tangent, where the operator might drop it.
-            if in_forward_mode() or not is_traced(inputs):
-                return function_of(self, primitive).apply(*inputs, *attributes)
-        elif not is_traced(values):
+            return self._record(primitive, inputs, attributes)
+        if not is_traced(values):
             return self.evaluate(primitive, inputs, attributes, out)
         return operator_of(self, primitive)(inputs, attributes, out)
+
+    def _transform(
+        self, primitive: Primitive, inputs: Sequence[Any], attributes: tuple[Any, ...], out: Array
+    ) -> Any:
+        transform = private.innermost_transform()
+        if out is not None:
+            raise RuntimeError(
+                f"{primitive.name}: cannot write to out under a torch.func transform; "
+                "use the returned tensor"
+            )
+        if transform == "Functionalize":  # it takes no autograd function
+            return operator_of(self, primitive)(inputs, attributes, None)
+        if transform == "Vmap":  # its rule applies primitives to the batch, which decide again
+            return transforms.apply(self, primitive, inputs, attributes)
+        # A tensor may not show that an outer transform differentiates it.
+        return self._record(primitive, inputs, attributes)
+
+    def _record(
+        self, primitive: Primitive, inputs: Sequence[Any], attributes: tuple[Any, ...]
+    ) -> Any:
+        """Applies it so that autograd, or a transform, can differentiate it."""
+        recorded, attributes = primitive.as_recorded(inputs, attributes)
+        if has_functorch_transforms() or in_forward_mode():
+            outputs = transforms.apply(self, recorded, inputs, attributes)
+        elif is_traced(inputs):
+            outputs = operator_of(self, recorded)(inputs, attributes, None)
+        else:
+            outputs = function_of(self, recorded).apply(*inputs, *attributes)
+        return outputs if recorded is primitive else outputs[0]
 
     def differentiates(self, values: Sequence[Any]) -> bool:
         if torch.is_grad_enabled() and any_requires_grad(*values):
@@ -164,7 +196,11 @@ class PyTorch(Differentiable):
         )
 
     def is_capturing_graph(self) -> bool:
+        """Whether a tracer is making a graph."""
         return bool(private.is_jit_tracing() or private.has_proxy_mode())
+
+    def takes_only_primitives(self) -> bool:
+        return self.is_capturing_graph() or has_functorch_transforms()
 
     def constant(
         self, like: Array, value: int, shape: Sequence[int], dtype: str | None = None
@@ -174,8 +210,17 @@ class PyTorch(Differentiable):
     def convert(self, array: Array, dtype: str) -> Array:
         return array.to(getattr(torch, dtype))
 
-    def expand(self, array: Array, shape: Sequence[int]) -> Array:
+    def arange(self, like: Array, count: int) -> Array:
+        return torch.arange(count, device=like.device)
+
+    def broadcast(self, array: Array, shape: Sequence[int]) -> Array:
+        is_hidden = has_functorch_transforms() and array.is_floating_point()
+        if is_hidden or self.differentiates((array,)):
+            return self.call("multiply", array, self.constant(array, 1, shape))
         return array.expand(shape)
+
+    def divide(self, dividend: Array, divisor: Array) -> Array:
+        return dividend / divisor
 
     def move_axis(self, array: Array, source: int, destination: int) -> Array:
         return array.movedim(source, destination)
@@ -186,6 +231,12 @@ class PyTorch(Differentiable):
     def pad_to(self, array: Array, shape: Sequence[int]) -> Array:
         missing = [size - own for size, own in zip(shape, array.shape, strict=True)]
         return torch.constant_pad_nd(array, [n for size in missing[::-1] for n in (0, size)])
+
+    def map(
+        self, function: Callable[..., tuple[Array, ...]], arrays: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        results = [function(*slices) for slices in zip(*arrays, strict=True)]
+        return tuple(map(torch.stack, zip(*results, strict=True)))
 
 
 FRAMEWORK = TORCH = PyTorch()

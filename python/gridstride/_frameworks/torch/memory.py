@@ -65,6 +65,7 @@ def _allocate_scratch(size: int, gpu: int) -> tuple[object, int]:
 
 def _stand_in(where: str, tensor: Array, is_written: bool) -> Any:
     """The tensor itself if its memory holds its values, or else something that does."""
+    tensor = private.outlived_transform(tensor)  # as what `torch.func.vjp` has saved does
     try:
         if is_written:
             tensor.data_ptr()

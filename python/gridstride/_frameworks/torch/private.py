@@ -42,6 +42,8 @@ is_jit_tracing = torch._C._is_tracing
 is_key_included = torch._C._dispatch_tls_is_dispatch_key_included
 is_subclass_like = torch._C._dispatch_isTensorSubclassLike
 has_functorch_transforms = torch._C._are_functorch_transforms_active
+outlived_transform = torch._C._functorch.unwrap_if_dead
+forward_mode_enabled = torch.autograd.forward_ad._set_fwd_grad_enabled
 PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 without_torch_function = torch._C.DisableTorchFunction
 NO_DISPATCH = torch._C._disabled_torch_dispatch_impl
@@ -85,6 +87,11 @@ def spin_gpu(cycles: int) -> None:
 def in_forward_mode() -> bool:
     """Whether any tensor can have a tangent."""
     return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def innermost_transform() -> str:
+    """It is "Grad", "Jvp", "Vmap" or "Functionalize". Some transform must be active."""
+    return str(torch._C._functorch.peek_interpreter_stack().key().name)
 
 
 def is_gradient_wanted(context: Any, position: int) -> bool:

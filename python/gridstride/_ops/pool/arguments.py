@@ -1,14 +1,33 @@
 """The arguments that all poolings share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ... import _native
 from ..._core.arguments import integer, is_sequence
+from ..._core.framework import Framework
 from ..._core.primitive import Array, Parameter
 from ..._dispatch import admit, other_kind
 from ..layouts import memory_order
 
 _INPUT = (Parameter("input"),)
+
+
+def shape_of_samples(shape: Sequence[int], rank: int) -> tuple[int, ...]:
+    """That of a fractional pooling's random samples, for an input of this shape."""
+    return *(1, *shape[:-rank])[-2:], rank
+
+
+def samples_from_seed(
+    framework: Framework, like: Array, shape: Sequence[int], rank: int, seed: int
+) -> Array:
+    """The very samples that the kernel would draw for an input of this shape."""
+    own = tuple(map(int, shape_of_samples(shape, rank)))
+    samples = np.frombuffer(bytearray(_native.seeded_samples(seed, math.prod(own))), np.float32)
+    return framework.from_numpy(like, samples.reshape(own))
 
 
 class PoolInput:

@@ -11,7 +11,7 @@ from ..._core.arguments import Integers, integer, number
 from ..._core.primitive import Array
 from ..._core.windows import FRACTIONAL, Windows
 from ..._dispatch import traceable
-from .arguments import PoolInput
+from .arguments import PoolInput, samples_from_seed, shape_of_samples
 from .primitives import MAX_POOL, maximum
 
 Ratios: TypeAlias = float | Sequence[float]
@@ -46,13 +46,16 @@ def _randomness(call: PoolInput, samples: Array, seed: SupportsIndex | None) -> 
         raise ValueError(f"{call.where}: expected at most one of random_samples and seed, got both")
     if samples is not None:
         return call.companion(MAX_POOL.inputs[1], samples), 0
-    if seed is not None:
-        return None, _seed(call.where, seed)
-    batch_and_channels = (1, *call.input.shape[: -call.rank])[-2:]
-    samples = call.framework.random_samples(call.input, (*batch_and_channels, call.rank))
-    if samples is not None:
-        return samples, 0
-    return None, int(np.random.randint(2**63))  # noqa: NPY002 - so that np.random.seed repeats it
+    framework, shape = call.framework, call.input.shape
+    if seed is None:
+        samples = framework.random_samples(call.input, shape_of_samples(shape, call.rank))
+        if samples is not None:
+            return samples, 0
+        seed = np.random.randint(2**63)  # noqa: NPY002 - so that np.random.seed repeats it
+    seed = _seed(call.where, seed)
+    if framework.compiles_attributes:
+        return samples_from_seed(framework, call.input, shape, call.rank, seed), 0
+    return None, seed
 
 
 def _pool(
@@ -113,7 +116,8 @@ def fractional_max_pool3d(
     One sample in [0, 1] for each plane and axis places the windows. `random_samples` holds them, in
     any float type, with shape (N, C, 3) in the order D, H, W; N is 1 without a batch. Or `seed`
     draws them, alike on every device. With neither, a PyTorch tensor gets the `torch.rand` that
-    PyTorch's own operator would draw, and other arrays get a seed from `np.random`.
+    PyTorch's own operator would draw, and other arrays get a seed from `np.random`. Under a JAX
+    transform, one of the two must be given.
 
     >>> x = np.arange(1, 17).reshape(1, 1, 2, 2, 4)
     >>> samples = np.full((1, 1, 3), 0.7)

@@ -10,11 +10,12 @@ from typing import Any
 
 from ... import _native
 from ..._core.arguments import dtype_name
+from ..._core.batching import Batched, merge_first_axes
 from ..._core.framework import Recorded
 from ..._core.primitive import Array, Layout, Primitive, Spec
-from ..._core.windows import STRIDED, Windows
+from ..._core.windows import FRACTIONAL, STRIDED, Windows
 from ..gradients import save_index
-from .arguments import PoolInput
+from .arguments import PoolInput, samples_from_seed
 
 _pass = partial(Primitive, layout=Layout.GIVEN)
 
@@ -47,53 +48,6 @@ def _refuse_gradient(call: Recorded, gradient: Array) -> tuple[Array]:
     )
 
 
-MAX_POOL = _pass(
-    "max_pool",
-    shapes=lambda input, samples, windows, order: [_pooled(input, windows)],
-    gradient=_refuse_gradient,
-)
-MAX_POOL_WITH_WINNERS = _pass(
-    "max_pool_with_winners",
-    shapes=_with_winners,
-    saves=lambda needs, inputs, outputs: (outputs[1],),
-    gradient=partial(_transpose, "max_pool_backward", takes_shape=True),
-)
-MAX_POOL_SELECT = _pass(
-    "max_pool_select",
-    shapes=lambda input, winners, windows, order: [_pooled(input, windows)],
-    saves=save_index,
-    gradient=partial(_transpose, "max_pool_backward", takes_shape=True),
-)
-MAX_POOL_BACKWARD = _pass(
-    "max_pool_backward",
-    shapes=_of_given_shape,
-    saves=save_index,
-    gradient=partial(_transpose, "max_pool_select", takes_shape=False),
-)
-AVG_POOL = _pass(
-    "avg_pool",
-    shapes=lambda input, windows, order: [_pooled(input, windows)],
-    gradient=partial(_transpose, "avg_pool_backward", takes_shape=True),
-)
-AVG_POOL_BACKWARD = _pass(
-    "avg_pool_backward",
-    shapes=_of_given_shape,
-    gradient=partial(_transpose, "avg_pool", takes_shape=False),
-)
-MAX_UNPOOL = _pass(
-    "max_unpool",
-    shapes=_of_given_shape,
-    saves=save_index,
-    gradient=partial(_transpose, "max_unpool_backward", takes_shape=True),
-)
-MAX_UNPOOL_BACKWARD = _pass(
-    "max_unpool_backward",
-    shapes=_of_given_shape,
-    saves=save_index,
-    gradient=partial(_transpose, "max_unpool", takes_shape=True),
-)
-
-
 def _allows_offsets(windows: Windows, plane: Sequence[int]) -> bool:
     """Whether a byte holds a winner's place in its window, whatever a symbolic size stands for."""
     allows = _native.allows_offsets(windows, (1, *plane))
@@ -101,6 +55,86 @@ def _allows_offsets(windows: Windows, plane: Sequence[int]) -> bool:
         spans = zip(windows.kernel_size, windows.dilation, strict=True)
         allows = _native.allows_offsets(windows, (1, *(taps * step for taps, step in spans)))
     return bool(allows)
+
+
+def _keeping_winners(
+    inputs: Sequence[Array], attributes: tuple[Any, ...]
+) -> tuple[Primitive, tuple[Any, ...]]:
+    windows, order = attributes
+    dtype = "uint8" if _allows_offsets(windows, inputs[0].shape[-windows.rank :]) else "int64"
+    return MAX_POOL_WITH_WINNERS, (windows, dtype, order)
+
+
+def _max_tangent(call: Recorded, tangent: Array) -> Array:
+    return _transpose("max_pool_select", call, tangent, takes_shape=False)[0]
+
+
+def _batch_max(call: Batched) -> Any:
+    windows, input = call.attributes[0], call.merged(0)
+    if windows.kind != FRACTIONAL:
+        return call.apply((input, None))
+    if call.inputs[1] is None:  # every example gets the samples that the seed gives it alone
+        shape = call.example[0].shape
+        samples = samples_from_seed(call.framework, input, shape, windows.rank, windows.seed)
+        call = call._replace(inputs=(call.inputs[0], samples))
+    channels = input.shape[-windows.rank - 1]
+    return call.apply((input, call.stacked(1).reshape(-1, channels, windows.rank)))
+
+
+def _batch_to_given_shape(call: Batched) -> Array:
+    first, (count, *sizes), order = call.attributes
+    return merge_first_axes(call._replace(attributes=(first, (call.size * count, *sizes), order)))
+
+
+_max = partial(_pass, batched=_batch_max)
+_pooling = partial(_pass, linear=[["input"]], batched=merge_first_axes)
+_to_given_shape = partial(
+    _pass, shapes=_of_given_shape, linear=[["grad_output"]], batched=_batch_to_given_shape
+)
+
+MAX_POOL = _max(
+    "max_pool",
+    shapes=lambda input, samples, windows, order: [_pooled(input, windows)],
+    gradient=_refuse_gradient,
+    recorded=_keeping_winners,
+)
+MAX_POOL_WITH_WINNERS = _max(
+    "max_pool_with_winners",
+    shapes=_with_winners,
+    saves=lambda needs, inputs, outputs: (outputs[1],),
+    gradient=partial(_transpose, "max_pool_backward", takes_shape=True),
+    tangents={"input": _max_tangent},
+)
+MAX_POOL_SELECT = _pooling(
+    "max_pool_select",
+    shapes=lambda input, winners, windows, order: [_pooled(input, windows)],
+    saves=save_index,
+    gradient=partial(_transpose, "max_pool_backward", takes_shape=True),
+)
+MAX_POOL_BACKWARD = _to_given_shape(
+    "max_pool_backward",
+    saves=save_index,
+    gradient=partial(_transpose, "max_pool_select", takes_shape=False),
+)
+AVG_POOL = _pooling(
+    "avg_pool",
+    shapes=lambda input, windows, order: [_pooled(input, windows)],
+    gradient=partial(_transpose, "avg_pool_backward", takes_shape=True),
+)
+AVG_POOL_BACKWARD = _to_given_shape(
+    "avg_pool_backward", gradient=partial(_transpose, "avg_pool", takes_shape=False)
+)
+MAX_UNPOOL = _to_given_shape(
+    "max_unpool",
+    saves=save_index,
+    gradient=partial(_transpose, "max_unpool_backward", takes_shape=True),
+    linear=[["input"]],
+)
+MAX_UNPOOL_BACKWARD = _to_given_shape(
+    "max_unpool_backward",
+    saves=save_index,
+    gradient=partial(_transpose, "max_unpool", takes_shape=True),
+)
 
 
 def mean(call: PoolInput, windows: Windows) -> Array:
@@ -113,7 +147,4 @@ def maximum(
     framework, inputs = call.framework, (call.input, samples)
     if return_indices:
         return framework.apply(MAX_POOL_WITH_WINNERS, inputs, (windows, "int64", call.order))
-    if not framework.differentiates(inputs):
-        return framework.apply(MAX_POOL, inputs, (windows, call.order))
-    dtype = "uint8" if _allows_offsets(windows, call.plane) else "int64"
-    return framework.apply(MAX_POOL_WITH_WINNERS, inputs, (windows, dtype, call.order))[0]
+    return framework.apply(MAX_POOL, inputs, (windows, call.order))

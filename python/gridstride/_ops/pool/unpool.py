@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ..._core.arguments import Integers, dtype_name, is_sequence
+from ..._core.arguments import Integers, is_sequence
 from ..._core.primitive import Array
 from ..._dispatch import traceable
 from .arguments import PoolInput
@@ -46,12 +46,7 @@ def _plane(
 
 
 def _unpool(call: PoolInput, indices: Array, plane: tuple[int, ...]) -> Array:
-    indices = call.companion(MAX_UNPOOL.inputs[1], indices)
-    if call.framework.name == "JAX" and dtype_name(indices.dtype) == "int32":
-        raise TypeError(
-            f"{call.where}: expected indices to be int64, got int32; "
-            "convert it, under jax.enable_x64"
-        )
+    indices = call.framework.admit_indices(call.companion(MAX_UNPOOL.inputs[1], indices))
     shape = (*call.input.shape[: -call.rank], *plane)
     if min(plane) < 1 or math.prod(size or 1 for size in shape) > 2**57:
         raise ValueError(

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..._core.arguments import Integers, dtype_name, integers, is_sequence
+from ..._core.batching import Batched
 from ..._core.framework import Framework, Recorded
 from ..._core.primitive import Array, Layout, Parameter, Primitive, Spec
 from ..._dispatch import admit, traceable
@@ -31,13 +32,28 @@ def _other_pass(name: str, axes: Sequence[int], call: Recorded, gradient: Array)
     return (call.framework.call(name, gradient, *call.saved, size, *call.attributes[1:]),)
 
 
-_pass = partial(Primitive, saves=lambda needs, inputs, output: (inputs[1],), layout=Layout.GIVEN)
+def _batch(call: Batched) -> Array:
+    """Examples that share their boxes are more channels. Others cannot share a call."""
+    if call.is_batched[1]:
+        return None
+    return call.split(call.apply((call.merged(0, 1), call.inputs[1])), 1)
+
+
+_pass = partial(
+    Primitive, saves=lambda needs, inputs, output: (inputs[1],), batched=_batch, layout=Layout.GIVEN
+)
 
 ROI_ALIGN = _pass(
-    "roi_align", shapes=_bins, gradient=partial(_other_pass, "roi_align_backward", (0, 2, 3))
+    "roi_align",
+    shapes=_bins,
+    gradient=partial(_other_pass, "roi_align_backward", (0, 2, 3)),
+    linear=[["input"]],
 )
 ROI_ALIGN_BACKWARD = _pass(
-    "roi_align_backward", shapes=_images, gradient=partial(_other_pass, "roi_align", (2, 3))
+    "roi_align_backward",
+    shapes=_images,
+    gradient=partial(_other_pass, "roi_align", (2, 3)),
+    linear=[["grad_output"]],
 )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._core.arguments import choice, dtype_name
+from ..._core.batching import Batched, merge_first_axes
 from ..._core.framework import Recorded
 from ..._core.primitive import Array, Layout, Primitive, Spec
 from ..._dispatch import admit, traceable
@@ -62,40 +63,89 @@ def _save_for_grid_backward(
     )
 
 
-def _grid_backward_gradient(call: Recorded, gradient: Array) -> list[Array]:
-    """Coordinate e of the grid's gradient adds up `grad_output` times the samples' derivative by e.
+def _along(
+    call: Recorded, direction: Array, sampling: Sequence[Any], term: Callable[..., Array]
+) -> Array:
+    """A derivative along `direction`, which has the grid's shape.
 
-    So each coordinate gives each argument one term, in which that derivative's order is one higher.
+    It is the sum of `term(weight, sampling)` over the coordinates. The weight is that coordinate of
+    `direction`, for every channel, and `sampling` differentiates once more by that coordinate.
     """
-    (grad_output, input, grid), (*rules, orders) = call.saved, call.attributes
-    apply, rank = call.framework.call, grid.ndim - 2
-    terms: tuple[list[Array], ...] = [], [], []
+    (*rules, orders), rank, terms = sampling, direction.ndim - 2, []
     for coordinate in range(rank):
         raised = tuple(n + (i == coordinate) for i, n in enumerate(orders or (0,) * rank))
-        sampling = *rules, raised
-        weight = gradient[:, None, ..., coordinate]  # the same for every channel
-        if call.needs[0]:
-            slopes = apply("grid_sample", input, grid, *sampling, None)
-            terms[0].append(apply("multiply", slopes, weight))
-        if call.needs[1] or call.needs[2]:
-            weighted = apply("multiply", grad_output, weight)
-        if call.needs[1]:
-            size = call.inputs[1].shape[2:]
-            terms[1].append(apply("grid_sample_backward", weighted, grid, size, *sampling, None))
-        if call.needs[2]:
-            terms[2].append(apply("grid_sample_grid_backward", weighted, input, grid, *sampling))
-    add: Callable[[Array, Array], Array] = functools.partial(apply, "add")
-    return [functools.reduce(add, parts) if parts else None for parts in terms]
+        terms.append(term(direction[:, None, ..., coordinate], (*rules, raised)))
+    return functools.reduce(functools.partial(call.framework.call, "add"), terms)
+
+
+def _sample_tangent(call: Recorded, direction: Array) -> Array:
+    (input, grid), (*sampling, order), apply = call.saved, call.attributes, call.framework.call
+
+    def term(weight: Array, sampling: Sequence[Any]) -> Array:
+        return apply("multiply", apply("grid_sample", input, grid, *sampling, order), weight)
+
+    return _along(call, direction, sampling, term)
+
+
+def _backward_tangent(call: Recorded, direction: Array) -> Array:
+    (grad_output, grid), (size, *sampling, order) = call.saved, call.attributes
+
+    def term(weight: Array, sampling: Sequence[Any]) -> Array:
+        weighted = call.framework.call("multiply", grad_output, weight)
+        return call.framework.call("grid_sample_backward", weighted, grid, size, *sampling, order)
+
+    return _along(call, direction, sampling, term)
+
+
+def _grid_backward_tangent(call: Recorded, direction: Array) -> Array:
+    (grad_output, input, grid), apply = call.saved, call.framework.call
+
+    def term(weight: Array, sampling: Sequence[Any]) -> Array:
+        weighted = apply("multiply", grad_output, weight)
+        return apply("grid_sample_grid_backward", weighted, input, grid, *sampling)
+
+    return _along(call, direction, call.attributes, term)
+
+
+def _grid_backward_gradient(call: Recorded, gradient: Array) -> tuple[Array, Array, Array]:
+    """Second derivatives are symmetric, so each gradient is a tangent of one of the three."""
+    (grad_output, input, grid), size = call.saved, call.inputs[1].shape[2:]
+    sample = call._replace(saved=(input, grid), attributes=(*call.attributes, None))
+    spread = call._replace(saved=(grad_output, grid), attributes=(size, *call.attributes, None))
+    return (
+        _sample_tangent(sample, gradient) if call.needs[0] else None,
+        _backward_tangent(spread, gradient) if call.needs[1] else None,
+        _grid_backward_tangent(call, gradient) if call.needs[2] else None,
+    )
+
+
+def _batch_sample(call: Batched) -> Array:
+    """Examples that share one input are more channels, or more points."""
+    if not call.is_batched[1]:
+        return call.split(call.apply((call.merged(0, 1), call.inputs[1])), 1)
+    if not call.is_batched[0]:
+        return call.split(call.apply((call.inputs[0], call.merged(1, 1))), 2)
+    return merge_first_axes(call)
 
 
 GRID_SAMPLE = Primitive(
-    "grid_sample", shapes=_sampled, saves=_save_grid, gradient=_sample_gradient, layout=Layout.GIVEN
+    "grid_sample",
+    shapes=_sampled,
+    saves=_save_grid,
+    gradient=_sample_gradient,
+    linear=[["input"]],
+    tangents={"grid": _sample_tangent},
+    batched=_batch_sample,
+    layout=Layout.GIVEN,
 )
 GRID_SAMPLE_BACKWARD = Primitive(
     "grid_sample_backward",
     shapes=_spread,
     saves=_save_grid,
     gradient=_backward_gradient,
+    linear=[["grad_output"]],
+    tangents={"grid": _backward_tangent},
+    batched=merge_first_axes,
     layout=Layout.GIVEN,
 )
 GRID_SAMPLE_GRID_BACKWARD = Primitive(
@@ -103,6 +153,9 @@ GRID_SAMPLE_GRID_BACKWARD = Primitive(
     shapes=lambda grad_output, input, grid, *_: [Spec.of(grid)],
     saves=_save_for_grid_backward,
     gradient=_grid_backward_gradient,
+    linear=[["grad_output"], ["input"]],
+    tangents={"grid": _grid_backward_tangent},
+    batched=merge_first_axes,
 )
 
 

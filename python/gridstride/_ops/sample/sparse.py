@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._core.arguments import dtype_name
+from ..._core.batching import Batched
 from ..._core.framework import Recorded
 from ..._core.primitive import Array, Primitive, Spec
 from ..._dispatch import admit, traceable
@@ -43,12 +44,34 @@ def _values_backward_gradient(call: Recorded, gradient: Array) -> tuple[None, No
     return None, None, of_grad_output, of_dense
 
 
-SPARSE_MATMUL = Primitive("sparse_matmul", shapes=_product, saves=_save, gradient=_product_gradient)
+def _block_diagonal(call: Batched, num_rows: int) -> list[Array]:
+    """The inputs of one matrix that has each example's matrix on its diagonal."""
+    indices = call.merged_index(0, num_rows), call.merged_index(1, call.example[3].shape[0])
+    return [*indices, call.merged(2), call.merged(3)]
+
+
+def _batch_product(call: Batched) -> Array:
+    if not any(call.is_batched[:3]):  # the examples are more columns
+        return call.split(call.apply((*call.inputs[:3], call.merged(3, 1))), 1)
+    (num_rows,) = call.attributes
+    return call.apply(_block_diagonal(call, num_rows), (call.size * num_rows,))
+
+
+SPARSE_MATMUL = Primitive(
+    "sparse_matmul",
+    shapes=_product,
+    saves=_save,
+    gradient=_product_gradient,
+    linear=[["values"], ["dense"]],
+    batched=_batch_product,
+)
 SPARSE_MATMUL_VALUES_BACKWARD = Primitive(
     "sparse_matmul_values_backward",
     shapes=lambda rows, columns, grad_output, dense: [Spec(rows.shape, dtype_name(dense.dtype))],
     saves=_save,
     gradient=_values_backward_gradient,
+    linear=[["grad_output"], ["dense"]],
+    batched=lambda call: call.apply(_block_diagonal(call, call.example[2].shape[0])),
 )
 
 

@@ -275,15 +275,12 @@ void choose_kernel(const Call& call, const AxisReduction& reduction) {
 }  // namespace
 
 void reduce_axes_cuda(const Call& call, const AxisReduction& reduction) {
-  dispatch(reduction.dtype, [&]<class T>(T) {
-    with_accumulator<T>(reduction.rounding, [&]<class Sum>(Sum) {
-      if (reduction.terms.operands == 1) {
-        choose_kernel<T, 1, Sum>(call, reduction);
-      } else {
-        choose_kernel<T, 2, Sum>(call, reduction);
-      }
-    });
-  });
+  with_terms(reduction.dtype, reduction.terms.operands,
+             [&]<class T, int Factors>(T, std::integral_constant<int, Factors>) {
+               with_accumulator<T, Factors>(reduction.rounding, [&]<class Sum>(Sum) {
+                 choose_kernel<T, Factors, Sum>(call, reduction);
+               });
+             });
 }
 
 }  // namespace gridstride::detail

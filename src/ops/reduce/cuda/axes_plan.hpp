@@ -34,7 +34,7 @@ GRIDSTRIDE_HOST_DEVICE constexpr ThreadShape thread_shape(Packing packing, int e
                                                           int factors) {
   const int width = kit::pack_bytes / element_size;
   if (packing == Packing::terms) return {width, 1, 8 / factors};
-  if (packing == Packing::outputs) return {1, width, (element_size == 2 ? 4 : 8) / factors};
+  if (packing == Packing::outputs) return {1, width, (element_size <= 2 ? 4 : 8) / factors};
   return {1, 4, (element_size == 8 ? 4 : 8) / factors};
 }
 

@@ -5,6 +5,7 @@
 
 #include "exact/cuda/fixed_sum.cuh"
 #include "exact/cuda/float64_sums.cuh"
+#include "exact/cuda/integer_sum.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/reduce/cuda/axes_plan.hpp"
 #include "traverse/lanes.cuh"
@@ -176,9 +177,13 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& curso
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
       if (item * share.run_step >= left) break;
+      if constexpr (is_narrow_integer<T> && Outputs == 1) {
+        sums[0].add(total_of(loaded[item][0][0]));
+      } else {
 #pragma unroll
-      for (int i = 0; i < Addresses * Width; ++i)
-        add_element(sums[i % Outputs], loaded[item][i % Addresses], i / Addresses);
+        for (int i = 0; i < Addresses * Width; ++i)
+          add_element(sums[i % Outputs], loaded[item][i % Addresses], i / Addresses);
+      }
     }
   }
 }

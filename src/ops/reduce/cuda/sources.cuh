@@ -1,10 +1,12 @@
 // How the threads of a grid read the terms of a whole-tensor sum. A source calls `visit(x)` for
-// each element of one operand, or `visit(a, b)` for each pair from two. All threads of a block
-// advance in the same steps. In one step, a thread has `Items` loads in flight for each operand.
+// each element of one operand, or `visit(a, b)` for each pair from two. A pack of narrow integers
+// counts as one element, their sum. All threads of a block advance in the same steps. In one step,
+// a thread has `Items` loads in flight for each operand.
 #pragma once
 
 #include <cstdint>
 
+#include "exact/cuda/integer_sum.cuh"
 #include "gridstride/kit/pack.cuh"
 #include "ops/reduce/cuda/whole_plan.hpp"
 #include "traverse/nest_map.hpp"
@@ -75,7 +77,9 @@ struct FlatSource {
 #pragma unroll
     for (int item = 0; item < Items; ++item) {
       if (item * stride >= left) break;
-      if constexpr (Factors == 1) {
+      if constexpr (is_narrow_integer<T>) {
+        visit(total_of(a[item]));
+      } else if constexpr (Factors == 1) {
 #pragma unroll
         for (int i = 0; i < terms_per_load; ++i) visit(a[item][i]);
       } else {

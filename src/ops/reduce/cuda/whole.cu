@@ -28,7 +28,7 @@ struct Workspace {
   WidestSum total;
   /// One accumulator for each block; `GuardedSum` is the largest kind. A workspace in scratch
   /// memory is allocated with a longer array.
-  GuardedSum partials[small_reduction_blocks];
+  alignas(IntegerSum<__uint128_t>) GuardedSum partials[small_reduction_blocks];
 };
 
 /// A workspace for each stream slot, so that small sums need no scratch memory. Each launch leaves
@@ -168,8 +168,8 @@ __device__ void write_partial(Partial& out, const Rounding& rounding, const Wide
 
 template <class Accumulator>
 __device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
-  if constexpr (std::is_same_v<Accumulator, WrappingSum>) {
-    partial.set_integer(side, sum.value);
+  if constexpr (requires { sum.value; }) {
+    partial.set_integer(side, static_cast<std::uint64_t>(sum.value));
   } else if (sum.is_known()) {
     sum.visit_bound(side, [&](double part) { partial.bounds[side].add(term_of(part)); });
   } else if (side == 0) {
@@ -184,7 +184,7 @@ template <class Accumulator, class Source>
 __global__ void __launch_bounds__(reduction_threads, reduction_blocks<Accumulator, Source>)
     reduce_kernel(const __grid_constant__ Source source, Workspace* workspace, GroupTicket ticket,
                   Rounding rounding, Destination to) {
-  constexpr bool has_exact_pass = !std::is_same_v<Accumulator, WrappingSum>;
+  constexpr bool has_exact_pass = kit::is_float<typename Source::Element>;
   // A partial sum that is not wanted is only marked as unknown.
   if (to.wanted != nullptr && *to.wanted == 0) {
     if (blockIdx.x != 0) return;
@@ -276,14 +276,12 @@ void launch_reduction(const Call& call, const Reduction& reduction, const Source
 template <class Source>
 void choose_accumulator(const Call& call, const Reduction& reduction, const Source& source) {
   using T = typename Source::Element;
-  if constexpr (std::is_integral_v<T>) {
-    launch_reduction<WrappingSum>(call, reduction, source);
-  } else if (sizeof(T) == 8 || reduction.rounding.dtype == DType::float64) {
-    launch_reduction<GuardedSum>(call, reduction, source);
-  } else if constexpr (sizeof(T) < 8) {
-    with_accumulator<T>(reduction.rounding,
-                        [&]<class Sum>(Sum) { launch_reduction<Sum>(call, reduction, source); });
+  if constexpr (kit::is_float<T>) {
+    if (reduction.rounding.dtype == DType::float64)
+      return launch_reduction<GuardedSum>(call, reduction, source);
   }
+  with_accumulator<T, Source::factors>(
+      reduction.rounding, [&]<class Sum>(Sum) { launch_reduction<Sum>(call, reduction, source); });
 }
 
 template <class T, int Factors>
@@ -305,13 +303,10 @@ void choose_source(const Call& call, const Reduction& reduction) {
 }  // namespace
 
 void reduce_cuda(const Call& call, const Reduction& reduction) {
-  dispatch(reduction.dtype, [&]<class T>(T) {
-    if (reduction.nest.operands == 1) {
-      choose_source<T, 1>(call, reduction);
-    } else {
-      choose_source<T, 2>(call, reduction);
-    }
-  });
+  with_terms(reduction.dtype, reduction.nest.operands,
+             [&]<class T, int Factors>(T, std::integral_constant<int, Factors>) {
+               choose_source<T, Factors>(call, reduction);
+             });
 }
 
 void round_partial_cuda(const Call& call, const PartialRounding& rounding) {

@@ -1,0 +1,1 @@
+"""JAX arrays. Every call, eager or traced, is one custom call that XLA runs."""
