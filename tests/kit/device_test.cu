@@ -2,6 +2,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <array>
 #include <limits>
 
 #include "gridstride/kit/launch.cuh"
@@ -141,15 +142,21 @@ __global__ void increment_bytes(const std::uint8_t* from, std::uint8_t* to, kit:
 
 TEST_F(KitOnGpu, PacksOfBytesAreReadAtAnyAlignment) {
   constexpr int count = 1001;
-  std::vector<std::uint8_t> values(count + kit::pack_bytes);
+  using Bytes = std::array<std::uint8_t, 1024>;
+  using Words = std::array<std::int32_t, 256>;
+  Bytes values;
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::uint8_t>(37 * i);
-  DeviceArray<std::uint8_t> from(values);
-  DeviceArray<std::uint8_t> to(count);
+  const auto words = kit::bit_cast<Words>(values);
+  DeviceArray<std::int32_t> source(std::vector(words.begin(), words.end()));
+  DeviceArray<std::int32_t> destination(words.size());
+  auto* const to = reinterpret_cast<std::uint8_t*>(destination.data());
   for (int shift = 0; shift < kit::pack_bytes; ++shift) {
-    const void* const first = from.data() + shift;
-    kit::launch("increment_bytes", increment_bytes, {1, 32}, nullptr, from.data() + shift,
-                to.data(), kit::plan_packs(count, 1, to.data(), {&first, 1}));
-    const std::vector<std::uint8_t> found = to.read();
+    const auto* const from = reinterpret_cast<const std::uint8_t*>(source.data()) + shift;
+    const void* const other = from;
+    kit::launch("increment_bytes", increment_bytes, {1, 32}, nullptr, from, to,
+                kit::plan_packs(count, 1, to, {&other, 1}));
+    const std::vector<std::int32_t> written = destination.read();
+    const auto* const found = reinterpret_cast<const std::uint8_t*>(written.data());
     for (int i = 0; i < count; ++i) ASSERT_EQ(found[i], (values[i + shift] + 1) % 256) << shift;
   }
 }

@@ -132,7 +132,9 @@ def _run_eagerly(*operands: Array, call: Call) -> Sequence[Array]:
         enter = scope.enter_context
         enter(_own_error_classes()), enter(jax.enable_x64(True)), enter(jax.disable_jit(False))
         if len(devices) == 1:
-            enter(jax.set_mesh(None)), enter(jax.default_device(*devices))
+            enter(jax.default_device(*devices))
+            if not jax.sharding.get_abstract_mesh().empty:
+                enter(jax.set_mesh(meshes.NO_MESH))
         results: Sequence[Array] = _compiled(call, *operands)
         if is_on_cpu:  # as for every other kind of array, the CPU raises bad data at once
             jax.block_until_ready(results)

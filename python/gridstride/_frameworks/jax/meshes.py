@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from ..._core.primitive import Array
 
+# Before JAX 0.10, `set_mesh` does not take None.
+NO_MESH = jax.sharding.Mesh(np.empty((), object), ())
+
 
 def _varying(abstract: Any) -> frozenset[Any]:
-    """The axes of `shard_map`'s mesh along which an array differs. JAX 0.10 renamed them."""
+    """The axes of `shard_map`'s mesh along which an array differs. An old JAX calls them `vma`."""
     manual = getattr(abstract, "mat", None)
     return frozenset(abstract.vma if manual is None else manual.varying)
 
