@@ -90,6 +90,8 @@ IN_JAX = {
     "grid_sample, smooth": True,
     "sparse_matmul, unordered": True,
 }
+# These have 2 to this power times fewer elements, since their indices or references are large.
+SMALLER = {"index_add, 32 values a bin": 3, "sparse_matmul, unordered": 5}
 SELECTED_WIDTHS = (4, 40, 64)
 SWEPT_IN_BOTH_LAYOUTS = "max_pool2d, k3 s2 p1"
 
@@ -164,7 +166,7 @@ def _integer_sums(scale: Scale) -> Iterator[Case]:
 def _in_jax(scale: Scale) -> Iterator[Case]:
     for name, trains in IN_JAX.items():
         entry = CATALOGUE[name]
-        size = entry.scaled(2, scale.size - 2 * (name in SCATTERED_VALUES))
+        size = entry.scaled(2, scale.size - SMALLER.get(name, 0))
         for passes in ("forward", "step")[: 1 + trains]:
             yield Case(entry, size, "float32", passes=passes, device=scale.device)
 

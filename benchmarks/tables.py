@@ -112,9 +112,9 @@ def jax_table(rows: list[Row]) -> str:
     columns = [
         Column("The kernels alone, µs", time_of()),
         Column("Under `jax.jit`, µs", time_of(JITTED)),
-        Column("Ratio", lambda row: number(1 / speedup(row, JITTED), ".2f")),
+        Column("Times as long", ratio_to(JITTED)),
     ]
-    return table(rows, CASE | PASS, columns)
+    return table(rows, {**CASE, **PASS}, columns)
 
 
 def scatters_table(rows: list[Row]) -> str:

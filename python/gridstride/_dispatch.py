@@ -54,18 +54,35 @@ def admit(
     return framework, values
 
 
+def _framework_of(value: object) -> Framework | None:
+    return BY_TYPE[type(value)] if type(value) in BY_TYPE else look_up(value)
+
+
+def _with_numpy_adopted(
+    where: str, parameters: Sequence[Parameter], values: Sequence[Any]
+) -> list[Any]:
+    adopted = list(values)
+    for position, value in enumerate(values):
+        for like in values if isinstance(value, np.ndarray) else ():
+            if (host := _framework_of(like)) and host.adopt:
+                NUMPY.check_input(where, parameters[position].name, value)
+                adopted[position] = host.adopt(like, value)
+                break
+    return adopted
+
+
 def _admit_mixed(
     where: str, parameters: Sequence[Parameter], values: Sequence[Any], out: Array
 ) -> tuple[Framework, Sequence[Any]]:
-    count, admitted = len(values), list(values)
+    count, admitted = len(values), _with_numpy_adopted(where, parameters, values)
     if out is not None:
-        parameters, admitted = (*parameters, _OUT), [*values, out]
+        parameters, admitted = (*parameters, _OUT), [*admitted, out]
     framework: Framework | None = None
     plain = []
     for position, value in enumerate(admitted):
         if value is None and parameters[position].is_optional:
             continue
-        own = BY_TYPE[type(value)] if type(value) in BY_TYPE else look_up(value)
+        own = _framework_of(value)
         if own is None:
             plain.append(position)
         elif framework is None or own is framework:

@@ -28,6 +28,10 @@ class Framework(ABC):
     # It takes (where, name, array), and is None if there is nothing to check.
     check_input: Callable[[str, str, Array], None] | None = None
 
+    # Takes (like, array), and converts a NumPy array that stands beside one of its own. It is None
+    # if the framework's own functions take no NumPy arrays.
+    adopt: Callable[[Array, Array], Array] | None = None
+
     def check_out(self, where: str, array: Array) -> None:  # noqa: B027 - most have no such rule
         """The same, for an array that will be written."""
 

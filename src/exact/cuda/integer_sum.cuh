@@ -33,18 +33,31 @@ template <class T>
 using IntegerSumOf =
     IntegerSum<std::conditional_t<is_narrow_integer<T>, std::uint64_t, __uint128_t>>;
 
-/// The sum of a pack of narrow integers. Each word takes one instruction: a dot product with ones.
+/// `total` plus those narrow integers in one word of a pack whose byte in `weights` is 1. It is one
+/// instruction, a dot product.
+template <class T>
+__device__ int add_weighted(int total, std::uint32_t word, std::uint32_t weights) {
+  using Word = std::conditional_t<std::is_signed_v<T>, int, unsigned>;
+  const auto a = static_cast<Word>(std::is_same_v<T, Truth> ? __vsetne4(word, 0) : word);
+  const auto b = static_cast<Word>(weights);
+  const auto c = static_cast<Word>(total);
+  return static_cast<int>(sizeof(T) == 1 ? __dp4a(a, b, c) : __dp2a_lo(a, b, c));
+}
+
+/// The sum of a pack of narrow integers.
 template <class T>
 __device__ int total_of(const kit::Pack<T>& pack) {
-  using Word = std::conditional_t<std::is_signed_v<T>, int, unsigned>;
-  constexpr Word ones = 0x01010101;
-  Word total = 0;
+  int total = 0;
 #pragma unroll
-  for (const std::uint32_t bits : pack.words) {
-    const auto word = static_cast<Word>(std::is_same_v<T, Truth> ? __vsetne4(bits, 0) : bits);
-    total = sizeof(T) == 1 ? __dp4a(word, ones, total) : __dp2a_lo(word, ones, total);
-  }
-  return static_cast<int>(total);
+  for (const std::uint32_t word : pack.words) total = add_weighted<T>(total, word, 0x01010101);
+  return total;
+}
+
+/// `total` plus element `i` of such a pack.
+template <class T>
+__device__ int add_one(int total, const kit::Pack<T>& pack, int i) {
+  constexpr int per_word = 4 / sizeof(T);
+  return add_weighted<T>(total, pack.words[i / per_word], 1U << 8 * (i % per_word));
 }
 
 }  // namespace gridstride::detail

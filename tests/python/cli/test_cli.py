@@ -39,7 +39,7 @@ def test_the_cases_of_the_check_give_known_results_on_the_cpu(dtype):
         found = check.result_bytes(trial.ours, trial.arrays, None, gradients=False)
         results = as_tuple(trial.ours(*trial.arrays))
         pairs = zip(reference.wanted, results, strict=True)
-        assert found == [x.long().numpy().astype(y.dtype).tobytes() for x, y in pairs], case.label
+        assert found == [x.numpy().astype(y.dtype).tobytes() for x, y in pairs], case.label
 
 
 def test_check_covers_every_operator():

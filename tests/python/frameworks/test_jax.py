@@ -118,7 +118,9 @@ def test_numbers_that_compare_equal_are_compiled_apart():
 
 def test_a_traced_number_takes_the_type_of_the_array(either_width):
     x = jnp.ones(2, "bfloat16")
-    assert_same(jax.jit(gs.multiply)(x, 0.5), x / 2)
+    for values in normal(999).astype("float16") / 100, normal(999).astype("bfloat16"), normal(9):
+        for function, number in (gs.multiply, 1e5), (gs.multiply, 0.1), (gs.add, 0.1):
+            assert_same(jax.jit(function)(values, number), function(np.asarray(values), number))
     assert_same(jax.jit(gs.subtract)(3, x), x * 2)
     assert jax.grad(lambda s: gs.sum(gs.multiply(x, s), dtype="float32"))(0.5) == 2
     with pytest.raises(TypeError, match="expected b to be int32"):
@@ -178,6 +180,8 @@ def test_windows_are_not_drawn_once_for_all_steps():
     x = normal(2, 3, 9, 9)
     with pytest.raises(ValueError, match=r"fractional_max_pool2d: .*uniform\(key, \(2, 3, 2\)\)"):
         jax.jit(lambda x: gs.fractional_max_pool2d(x, 2, 5))(x)
+    with pytest.raises(ValueError, match="expected random_samples or seed"):
+        jax.jit(lambda: gs.fractional_max_pool2d(x, 2, 5))()
     seeded = jax.jit(lambda x: gs.fractional_max_pool2d(x, 2, 5, seed=2**64 - 3))
     assert_same(seeded(x), gs.fractional_max_pool2d(np.asarray(x), 2, 5, seed=2**64 - 3))
     results = []
@@ -233,6 +237,31 @@ def test_partial_sums_make_an_exact_sum_across_a_mesh(devices, either_width):
     assert_same(jax.vmap(partial_sum)(x.reshape(2, 2))[1], partial_sum(x[2:]))
     with pytest.raises(TypeError, match="partial_sums: it has no derivative"):
         jax.grad(lambda x: round_sum(partial_sum(x), "float32"))(x)
+
+
+def test_numpy_arrays_may_stand_beside_jax_arrays():
+    weights, batch, index = jnp.ones(2), np.array([0.5, 2.0]), np.array([1, 1])
+    assert jax.grad(lambda w: gs.dot(batch, w))(weights).tolist() == [0.5, 2]
+    assert jax.jit(lambda w: gs.index_add(w, 0, index, batch))(weights).tolist() == [1, 3.5]
+    assert gs.max_unpool1d(weights[None], index[None], 1).tolist() == [[0, 1]]
+    with pytest.raises(IndexError, match=str(2**32 + 1)):  # JAX would cut it to 1
+        (gs.gather(weights, 0, index + 2**32), gs.synchronize())
+    with pytest.raises(TypeError, match="expected out to be a JAX array"):
+        gs.copy(weights, out=np.empty(2, np.float32))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_the_checks_for_nan_and_infinity_name_the_operator(run):
+    for check, terms in (jax.debug_nans, [np.inf, -np.inf]), (jax.debug_infs, [3e38, 3e38]):
+        x = jnp.array(terms, "float32")
+        with check(True), pytest.raises(FloatingPointError, match="gridstride's sum"):
+            run(gs.sum)(x)
+
+
+def test_an_exported_function_runs():
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("gridstride")]
+    x, function = normal(2, 8), jax.jit(lambda x: gs.norm(gs.max_pool1d(x, 2)))
+    assert_same(jax.export.export(function, disabled_checks=allowed)(x).call(x), function(x))
 
 
 def test_an_eager_call_works_with_jit_switched_off():

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import func, nn
+from torch.autograd import forward_ad
 
 import gridstride as gs
 from gridstride.distributed import partial_sum
@@ -80,6 +81,33 @@ def test_transforms_compile(device):
     assert_same(func.linearize(loss, x)[1](x), func.jvp(loss, (x,), (x,))[1])
 
 
+def test_forward_mode_compiles():
+    def with_duals(x):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(x, x)
+            return forward_ad.unpack_dual(gs.norm(dual) + dual.sum()).tangent
+
+    def with_jvp(x):
+        return func.jvp(lambda x: gs.sum(gs.multiply(x, x)), (x,), (2 * x,))[1]
+
+    for backend in "eager", "aot_eager":
+        x = torch.tensor([3.0, 4.0])
+        assert torch.compile(with_duals, backend=backend, fullgraph=True)(x) == 12
+        assert torch.compile(with_jvp, backend=backend, fullgraph=True)(x) == 100
+
+
+def test_no_grad_hides_a_call_from_every_level_of_reverse_mode():
+    def scaled(x):
+        with torch.no_grad():
+            scale = gs.norm(x)
+        return scale * x.sum()
+
+    x = torch.tensor([3.0, 4.0], requires_grad=True)
+    assert not func.jacrev(func.grad(scaled))(x).any()
+    assert torch.autograd.grad(func.grad_and_value(scaled)(x)[1], x)[0].tolist() == [5, 5]
+    assert func.jvp(scaled, (x,), (x,))[1] == 70  # as in PyTorch, it leaves forward mode alone
+
+
 def test_a_channels_last_batch_stays_so():
     x = normal("cpu", 2, 3, 6, 6, 4).movedim(-1, 2)
     for call in (
@@ -106,6 +134,9 @@ def test_vmap_draws_windows_as_pytorch_would():
 
 
 def test_what_cannot_be_transformed_says_so():
+    for nested in func.jacfwd(func.functionalize(gs.norm)), func.functionalize(func.grad(gs.norm)):
+        with pytest.raises(RuntimeError, match="norm: cannot run under functionalize"):
+            nested(torch.ones(2))
     with pytest.raises(RuntimeError, match=r"partial_sum: .* nor a transform"):
         func.vmap(partial_sum)(torch.ones(2, 2))
     with pytest.raises(RuntimeError, match=r"sum: cannot write to out under a torch\.func"):

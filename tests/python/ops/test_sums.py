@@ -90,7 +90,7 @@ ONES = np.ones((2, 3), np.float32)
 @pytest.mark.parametrize(
     ("error", "message", "call"),
     [
-        (TypeError, "mean: expected x to have a float type", lambda: gs.mean([1, 2])),
+        (TypeError, "norm: expected x to have a float type", lambda: gs.norm([1, 2])),
         (TypeError, "norm: expected dtype", lambda: gs.norm(ONES, dtype=np.int64)),
         (ValueError, "norm: expected axis to name each axis once", lambda: gs.norm(ONES, (0, -2))),
         (IndexError, "vecdot: expected axis", lambda: gs.vecdot(ONES, ONES[0], axis=1)),

@@ -89,7 +89,7 @@ def _encoded(value: Any) -> Any:
 def _lower(context: Any, *operands: Any, call: Call) -> Any:
     operator = call.operator
     kinds = "".join("t" if x is ARRAY else "-" if x is None else "s" for x in call.inputs)
-    attributes = {"operator": operator.name, "inputs": kinds}
+    attributes: dict[str, Any] = {"operator": operator.name, "inputs": kinds}
     for tensor, value in zip(operator.inputs, call.inputs, strict=False):
         if value is not None and value is not ARRAY:
             attributes[tensor.name] = _encoded(value)
@@ -131,6 +131,7 @@ def _run_eagerly(*operands: Array, call: Call) -> Sequence[Array]:
     with contextlib.ExitStack() as scope:
         enter = scope.enter_context
         enter(_own_error_classes()), enter(jax.enable_x64(True)), enter(jax.disable_jit(False))
+        enter(jax.debug_nans(False)), enter(jax.debug_infs(False))  # or JAX would come back here
         if len(devices) == 1:
             enter(jax.default_device(*devices))
             if not jax.sharding.get_abstract_mesh().empty:
@@ -138,4 +139,13 @@ def _run_eagerly(*operands: Array, call: Call) -> Sequence[Array]:
         results: Sequence[Array] = _compiled(call, *operands)
         if is_on_cpu:  # as for every other kind of array, the CPU raises bad data at once
             jax.block_until_ready(results)
+    checks = (
+        (jax.config.jax_debug_nans, np.isnan, "nan"),
+        (jax.config.jax_debug_infs, np.isinf, "inf"),
+    )
+    for is_on, finds, kind in checks:
+        if is_on and finds(np.asarray(results[0])).any():
+            raise FloatingPointError(
+                f"invalid value ({kind}) encountered in gridstride's {call.operator.name}"
+            )
     return results

@@ -17,17 +17,11 @@ from .custom_call import Call, bind
 from .linear_map import linear_map
 
 
-def _with_weak_types_resolved(a: Any, b: Any) -> tuple[Any, Any]:
-    """`jit` turns a Python number into a weakly typed array, which takes the other's type."""
-
-    def resolved(own: Any, other: Any) -> Any:
-        if not (getattr(own, "weak_type", False) and hasattr(other, "dtype")) or own.ndim:
-            return own
-        fits = dtype_name(other.dtype) in FLOAT_DTYPES or dtype_name(own.dtype) not in FLOAT_DTYPES
-        return jax.lax.convert_element_type(own, other.dtype) if fits else own
-
-    b = resolved(b, a)
-    return resolved(a, b), b
+def _is_traced_number(value: Any, other: Any) -> bool:
+    """`jit` turns a Python number into a weakly typed array, which follows the other's type."""
+    if not (getattr(value, "weak_type", False) and value.ndim == 0 and hasattr(other, "dtype")):
+        return False
+    return dtype_name(other.dtype) in FLOAT_DTYPES or dtype_name(value.dtype) not in FLOAT_DTYPES
 
 
 class Jax(Transformable):
@@ -48,7 +42,8 @@ class Jax(Transformable):
         return None
 
     def random_samples(self, like: Array, shape: Sequence[int]) -> None:
-        if isinstance(like, jax.core.Tracer):
+        # Under `jit` a new array is traced, even if the input is a constant.
+        if any(isinstance(x, jax.core.Tracer) for x in (like, jax.lax.iota("int32", 1))):
             raise ValueError(
                 f"fractional_max_pool{shape[-1]}d: expected random_samples or seed under a JAX "
                 "transform, where a random seed would be drawn only once; pass "
@@ -70,6 +65,12 @@ class Jax(Transformable):
             (device,) = like.devices()
             with jax.default_device(device):
                 return jax.device_put(values, device if like.committed else None)
+
+    def adopt(self, like: Array, array: Array) -> Array:
+        """Floats take JAX's width, as in its own functions. Integers are never cut."""
+        if array.dtype.kind == "f":
+            array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+        return self.from_numpy(like, array)
 
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         with jax.enable_x64(True):
@@ -110,8 +111,18 @@ class Jax(Transformable):
         out: Array = None,
     ) -> Any:
         if primitive.inputs[0].may_be_scalar:
-            inputs = _with_weak_types_resolved(*inputs)
+            for number, array in inputs[::-1], inputs:
+                if _is_traced_number(number, array):
+                    return self._beside_number(primitive, inputs, dtype_name(array.dtype))
         return self.evaluate(primitive, inputs, attributes)
+
+    def _beside_number(self, primitive: Primitive, operands: Sequence[Array], dtype: str) -> Array:
+        """The bits that a plain number gives, which is never rounded to 16 bits."""
+        if dtype not in FLOAT_DTYPES[:2]:
+            return self.evaluate(primitive, [self.convert(x, dtype) for x in operands], ())
+        fence = jax.lax.optimization_barrier  # or XLA could skip a rounding on either side
+        result = self.evaluate(primitive, [self.convert(fence(x), "float32") for x in operands], ())
+        return fence(self.convert(result, dtype))
 
     def push_forward(
         self, primitive: Primitive, call: Recorded, position: int, tangent: Array

@@ -1,15 +1,22 @@
-"""The one function that Dynamo sees. Only a compilation imports this, since Dynamo loads slowly."""
+"""What Dynamo sees of a call. Only a compilation imports this, since Dynamo loads slowly."""
 
+import contextlib
 from typing import Any
 
 import torch
 
 from ..._core.public import FUNCTIONS
+from . import private
+
+
+def _call(name: str, has_duals: bool, /, *arguments: Any, **options: Any) -> Any:
+    """Dynamo does not look inside. Later stages run it on fake tensors, and record that."""
+    with private.forward_mode_announced() if has_duals else contextlib.nullcontext():
+        return FUNCTIONS[name](*arguments, **options)
+
+
+torch.compiler.allow_in_graph(_call)
 
 
 def call_by_name(name: str, /, *arguments: Any, **options: Any) -> Any:
-    """Dynamo does not look inside. Later stages run it on fake tensors, and record that."""
-    return FUNCTIONS[name](*arguments, **options)
-
-
-torch.compiler.allow_in_graph(call_by_name)
+    return _call(name, private.in_forward_mode(), *arguments, **options)

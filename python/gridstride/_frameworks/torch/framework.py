@@ -161,15 +161,18 @@ class PyTorch(Transformable):
     def _transform(
         self, primitive: Primitive, inputs: Sequence[Any], attributes: tuple[Any, ...], out: Array
     ) -> Any:
-        transform = private.innermost_transform()
+        active = private.active_transforms()
         if out is not None:
             raise RuntimeError(
                 f"{primitive.name}: cannot write to out under a torch.func transform; "
                 "use the returned tensor"
             )
-        if transform == "Functionalize":  # it takes no autograd function
-            return operator_of(self, primitive)(inputs, attributes, None)
-        if transform == "Vmap":  # its rule applies primitives to the batch, which decide again
+        if "Functionalize" in active and (len(active) > 1 or in_forward_mode()):
+            raise RuntimeError(
+                f"{primitive.name}: cannot run under functionalize together with another "
+                "transform; trace the other with make_fx first"
+            )
+        if active[-1] == "Vmap":  # its rule applies primitives to the batch, which decide again
             return transforms.apply(self, primitive, inputs, attributes)
         # A tensor may not show that an outer transform differentiates it.
         return self._record(primitive, inputs, attributes)
@@ -179,9 +182,13 @@ class PyTorch(Transformable):
     ) -> Any:
         """Applies it so that autograd, or a transform, can differentiate it."""
         recorded, attributes = primitive.as_recorded(inputs, attributes)
-        if has_functorch_transforms() or in_forward_mode():
+        # `functionalize` takes no autograd function, but is like any other tracer.
+        is_functional = (
+            has_functorch_transforms() and "Functionalize" in private.active_transforms()
+        )
+        if (has_functorch_transforms() or in_forward_mode()) and not is_functional:
             outputs = transforms.apply(self, recorded, inputs, attributes)
-        elif is_traced(inputs):
+        elif is_functional or is_traced(inputs):
             outputs = operator_of(self, recorded)(inputs, attributes, None)
         else:
             outputs = function_of(self, recorded).apply(*inputs, *attributes)

@@ -3,10 +3,11 @@
 A test looks each one up, and names those that are missing.
 """
 
+import contextlib
 import functools
 import importlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -89,9 +90,19 @@ def in_forward_mode() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
-def innermost_transform() -> str:
-    """It is "Grad", "Jvp", "Vmap" or "Functionalize". Some transform must be active."""
-    return str(torch._C._functorch.peek_interpreter_stack().key().name)
+@contextlib.contextmanager
+def forward_mode_announced() -> Iterator[None]:
+    """A compiled graph enters forward mode without the record that `in_forward_mode` reads."""
+    outer, torch.autograd.forward_ad._current_level = torch.autograd.forward_ad._current_level, 0
+    try:
+        yield
+    finally:
+        torch.autograd.forward_ad._current_level = outer
+
+
+def active_transforms() -> list[str]:
+    """Each is "Grad", "Jvp", "Vmap" or "Functionalize". The innermost comes last."""
+    return [level.key().name for level in torch._C._functorch.get_interpreter_stack() or ()]
 
 
 def is_gradient_wanted(context: Any, position: int) -> bool:

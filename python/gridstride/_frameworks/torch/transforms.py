@@ -21,6 +21,8 @@ class _Call:
     framework: Transformable
     primitive: Primitive
     attributes: tuple[Any, ...]
+    # A transform switches gradients on for the levels below it, even under `no_grad`.
+    is_grad_enabled: bool
 
 
 def _as_tuple(outputs: Any) -> tuple[Array, ...]:
@@ -39,6 +41,7 @@ class Gridstride(torch.autograd.Function):
     def setup_context(context: Any, arguments: tuple[Any, ...], outputs: Any) -> None:
         *inputs, call = arguments
         context.framework, results = call.framework, _as_tuple(outputs)
+        context.is_grad_enabled = call.is_grad_enabled
         autograd.record(context, call.primitive, inputs, call.attributes, outputs)
         tensors = [x if isinstance(x, torch.Tensor) else None for x in inputs]
         context.save_for_forward(*tensors, *results)
@@ -47,7 +50,9 @@ class Gridstride(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Array) -> tuple[Array, ...]:
-        return autograd.backward(context.framework, context, *gradients)
+        return autograd.backward(
+            context.framework, context, gradients[0] if context.is_grad_enabled else None
+        )
 
     @staticmethod
     def jvp(context: Any, *tangents: Array) -> Any:
@@ -55,8 +60,9 @@ class Gridstride(torch.autograd.Function):
         count, framework = len(described), context.framework
         # PyTorch has switched forward mode off, so an outer `jvp` would silently get zeros.
         with private.forward_mode_enabled(True):
-            saved = [
-                x if x is None else forward_ad.unpack_dual(x).primal for x in context.saved_tensors
+            saved: list[Array] = [
+                x if x is None else forward_ad.unpack_dual(x, level=0).primal
+                for x in context.saved_tensors
             ]
             inputs = [own if x is None else x for x, own in zip(saved, described, strict=False)]
             first, *others = saved[count:]
@@ -79,4 +85,6 @@ def apply(
     inputs: Sequence[Any],
     attributes: tuple[Any, ...],
 ) -> Any:
-    return Gridstride.apply(*inputs, _Call(framework, primitive, attributes))
+    return Gridstride.apply(
+        *inputs, _Call(framework, primitive, attributes, torch.is_grad_enabled())
+    )

@@ -77,6 +77,8 @@ class PoolInput:
     def companion(self, parameter: Parameter, value: Array) -> Array:
         """Admits an array of the input's kind that has a type of its own."""
         framework, (array,) = admit(self.where, (parameter,), (value,))
+        if isinstance(value, np.ndarray) and self.framework.adopt:
+            return self.framework.adopt(self.input, array)
         if framework is not self.framework:
             raise other_kind(self.where, parameter.name, value, self.framework)
         return array

@@ -174,12 +174,20 @@ __device__ void add_run(Sum (&sums)[Outputs], Cursors<Addresses, Factors>& curso
         cursors.advance(k, share.run_step * strides[k]);
       }
     }
+    if constexpr (is_narrow_integer<T> && Addresses == 1) {
+      // Narrow integers are first added in 32 bits. A pack that was not loaded is zero.
 #pragma unroll
-    for (int item = 0; item < Items; ++item) {
-      if (item * share.run_step >= left) break;
-      if constexpr (is_narrow_integer<T> && Outputs == 1) {
-        sums[0].add(total_of(loaded[item][0][0]));
-      } else {
+      for (int i = 0; i < Outputs; ++i) {
+        int total = 0;
+#pragma unroll
+        for (const auto& item : loaded)
+          total = Outputs == 1 ? total + total_of(item[0][0]) : add_one(total, item[0][0], i);
+        sums[i].add(total);
+      }
+    } else {
+#pragma unroll
+      for (int item = 0; item < Items; ++item) {
+        if (item * share.run_step >= left) break;
 #pragma unroll
         for (int i = 0; i < Addresses * Width; ++i)
           add_element(sums[i % Outputs], loaded[item][i % Addresses], i / Addresses);
