@@ -1,4 +1,4 @@
-// Where memory lives, and where work is queued.
+// Devices, streams and scratch memory.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@ struct CUstream_st;  // cudaStream_t points to it; declared here so that no CUDA
 
 namespace gridstride {
 
-/// The CPU, or one CUDA device.
+/// The CPU, or one CUDA device. The default is the CPU.
 class Device {
  public:
   constexpr Device() = default;
@@ -32,11 +32,12 @@ class Device {
   int index_ = 0;
 };
 
-/// "cpu" or "cuda:0".
+/// The device's name, such as "cpu" or "cuda:0".
 std::string to_string(Device device);
 
-/// A source of stream-ordered GPU scratch memory. Calls come from the thread that runs the
-/// operator, with `device` current, possibly while `stream` is being captured.
+/// Implement this interface to give operators their GPU scratch memory from an allocator of your
+/// own. Calls come from the thread that runs the operator, with `device` current, possibly while
+/// `stream` is being captured.
 class Allocator {
  public:
   virtual ~Allocator() = default;
@@ -48,9 +49,9 @@ class Allocator {
   virtual void deallocate(void* memory, Device device, CUstream_st* stream) noexcept = 0;
 };
 
-/// A `cudaStream_t`, which converts to it, and the allocator for scratch memory on that stream.
-/// The default is the default stream with the library's own pool. Work on the CPU ignores both, and
-/// is finished when the call returns.
+/// A CUDA stream, and the allocator for scratch memory on that stream. A `cudaStream_t` converts to
+/// it. The default is the default stream with the library's own pool. Work on the CPU ignores both,
+/// and is finished when the call returns.
 struct Stream {
   constexpr Stream(CUstream_st* cuda_stream = nullptr, Allocator* scratch_allocator = nullptr)
       : handle(cuda_stream), allocator(scratch_allocator) {}

@@ -1,4 +1,4 @@
-// A shape or its strides.
+// Shapes, strides and lists of axes.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +13,11 @@
 
 namespace gridstride {
 
+/// The most axes that a tensor can have: 8.
 using kit::max_rank;
 
-/// Up to `max_rank` integers, one an axis, outermost first. More throw `ValueError`.
+/// A list of up to `max_rank` integers: one for each axis, outermost first. Adding more throws
+/// `ValueError`.
 class Dims {
  public:
   Dims() = default;
@@ -59,7 +61,7 @@ Dims contiguous_strides(const Dims& shape);
 /// The shape that `a` and `b` broadcast to, by NumPy's rules. Throws `ValueError` if there is none.
 Dims broadcast_shapes(const Dims& a, const Dims& b);
 
-/// As Python prints a tuple: "(2, 3)".
+/// Formats the list as Python prints a tuple: "(2, 3)".
 std::string to_string(const Dims& dims);
 
 }  // namespace gridstride

@@ -10,6 +10,7 @@
 
 namespace gridstride {
 
+/// The type of a tensor's elements.
 enum class DType : std::uint8_t { float16, bfloat16, float32, float64, int32, int64 };
 
 namespace detail {
@@ -30,11 +31,13 @@ constexpr bool is_internal(DType dtype) {
 
 }  // namespace detail
 
-/// A C++ type that has a DType.
+/// A C++ type that has a `DType`: a 16-bit float such as `Float16` or `BFloat16`, `float`,
+/// `double`, or a signed integer of 32 or 64 bits.
 template <class T>
 concept Element = kit::is_float16<T> || std::is_same_v<T, float> || std::is_same_v<T, double> ||
     (std::is_integral_v<T>&& std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
 
+/// The `DType` of the C++ type `T`.
 template <Element T>
 inline constexpr DType dtype_of = kit::is_bfloat16<T>         ? DType::bfloat16
                                   : kit::is_float16<T>        ? DType::float16
@@ -43,7 +46,7 @@ inline constexpr DType dtype_of = kit::is_bfloat16<T>         ? DType::bfloat16
                                   : sizeof(T) == 4            ? DType::int32
                                                               : DType::int64;
 
-/// Calls `visitor(T{})` with the C++ type of `dtype`.
+/// Calls `visitor(T{})`, where `T` is the C++ type of `dtype`, and returns its result.
 template <class Visitor>
 decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
   switch (dtype) {
@@ -57,14 +60,16 @@ decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
   detail::fail<TypeError>("dispatch", "unknown dtype ", static_cast<int>(dtype));
 }
 
-/// Bytes in one element.
+/// The size of one element, in bytes.
 inline int size_of(DType dtype) {
   if (detail::is_internal(dtype)) return 1 << (static_cast<int>(dtype) & 3);
   return dispatch(dtype, [](auto zero) { return static_cast<int>(sizeof(zero)); });
 }
 
+/// Whether it is one of the four floating-point types.
 constexpr bool is_float(DType dtype) { return dtype <= DType::float64; }
 
+/// The type's name, such as "float32".
 std::string to_string(DType dtype);
 
 }  // namespace gridstride

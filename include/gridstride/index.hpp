@@ -1,4 +1,6 @@
-// Index arithmetic on int32 and int64 tensors, as in NumPy. The outputs have the input's shape. One
+// Index arithmetic.
+//
+// The input is int32 or int64, and the rules are NumPy's. The outputs have the input's shape. One
 // of them may be the same tensor as the input; they must not otherwise overlap it, or each other.
 #pragma once
 
@@ -10,13 +12,14 @@
 
 namespace gridstride {
 
-/// Rounds the quotient down, so the remainder has the divisor's sign. All three tensors have one
-/// type, which must hold the divisor. The lowest value over -1 wraps.
+/// Divides each element by `divisor`. The quotient is rounded down, so the remainder has the
+/// divisor's sign. All three tensors have one type, which must hold the divisor. The type's lowest
+/// value divided by -1 wraps to itself.
 void divmod(const ConstView& x, std::int64_t divisor, const View& quotient, const View& remainder,
             Stream stream = {});
 
-/// The coordinates of row-major positions in a tensor of `shape`: one int64 output for each of its
-/// axes. A position outside the shape is bad data, and raises `ValueError`.
+/// Converts row-major positions in a tensor of `shape` to coordinates, with one int64 output for
+/// each axis of `shape`. A position outside the shape is bad data, and throws `ValueError`.
 void unravel_index(const ConstView& indices, const Dims& shape, std::span<const View> coordinates,
                    Stream stream = {});
 

@@ -1,11 +1,12 @@
-// Exact sums of data that is spread over MPI ranks. This header is optional: the library does not
-// link MPI, so link it yourself.
+// Exact sums of data that is spread over MPI ranks.
 //
-// Every rank of the communicator makes the same call with its own shard, which may be empty, on
-// the CPU or a GPU. Every rank gets the bits that reduce.hpp gives for all the data on one device.
-// `out` has one element, on any device. A call waits for the GPUs that it uses, and makes one
-// all-reduce of 2.3 KB, or two if the bounds leave the result undecided. If one rank's shard, or
-// the type or shape of its `out`, is bad, every rank throws.
+// This header is optional: the library does not link MPI, so link it yourself.
+//
+// Every rank of the communicator makes the same call with its own shard of the data, which may be
+// empty, on the CPU or a GPU. Every rank gets the bits that reduce.hpp gives for all the data on
+// one device. `out` has one element, on any device. A call waits for the GPUs that it uses, and
+// makes one all-reduce of a partial sum in host memory, or two if the first leaves the rounding
+// undecided. If one rank's shard, or the type or shape of its `out`, is bad, every rank throws.
 #pragma once
 
 #include <mpi.h>
@@ -100,22 +101,23 @@ inline void reduce_ranks(const char* where, const Terms& terms, Statistic statis
 
 namespace mpi {
 
-/// The sum of a[i] * b[i] over all ranks.
+/// The sum of `a[i] * b[i]` over all ranks. On each rank, `a` and `b` are vectors of one length.
 inline void dot(const ConstView& a, const ConstView& b, const View& out, MPI_Comm communicator,
                 Stream stream = {}) {
   detail::reduce_ranks("mpi::dot", {a, b}, Statistic::sum, out, communicator, stream);
 }
 
+/// The sum of the elements on all ranks.
 inline void sum(const ConstView& x, const View& out, MPI_Comm communicator, Stream stream = {}) {
   detail::reduce_ranks("mpi::sum", {x}, Statistic::sum, out, communicator, stream);
 }
 
-/// The sum over the number of elements on all ranks.
+/// The mean of the elements on all ranks, however many each rank holds.
 inline void mean(const ConstView& x, const View& out, MPI_Comm communicator, Stream stream = {}) {
   detail::reduce_ranks("mpi::mean", {x}, Statistic::mean, out, communicator, stream);
 }
 
-/// The Euclidean norm.
+/// The Euclidean norm of the elements on all ranks.
 inline void norm(const ConstView& x, const View& out, MPI_Comm communicator, Stream stream = {}) {
   detail::reduce_ranks("mpi::norm", {x, x}, Statistic::norm, out, communicator, stream);
 }

@@ -1,8 +1,8 @@
-// Resizing and padding, by PyTorch's rules. Any strides work; channels-first and channels-last are
-// fast.
+// Resizing and padding.
 //
-// Each gradient is its operator transposed, and writes all of `grad_input`. The gradient of that is
-// the operator again.
+// The rules are PyTorch's. Any strides work; channels-first and channels-last are fast. Both
+// operators are linear. A backward pass applies the transposed map, and writes all of `grad_input`,
+// which has the input's shape. The gradient of a backward pass is the forward pass again.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +18,18 @@ namespace gridstride {
 /// `area` averages the windows of an adaptive pooling.
 enum class Interpolation : std::uint8_t { nearest, nearest_exact, linear, cubic, area };
 
+/// The arguments of PyTorch's `interpolate`, for both passes.
 struct Resizing {
   Interpolation mode = Interpolation::nearest;
-  /// These two are for `linear` and `cubic`.
+  /// For `linear` and `cubic`: whether the centres of the outermost input and output pixels
+  /// coincide, and not their outer edges.
   bool align_corners = false;
+  /// For `linear` and `cubic`: whether to widen the filter when shrinking, so that all inputs
+  /// count.
   bool antialias = false;
-  /// Empty, or one for each spatial axis. A positive one takes the place of the ratio of the
-  /// output's size to the input's, in the coordinates. `area` and `align_corners` ignore them.
+  /// Empty, or a factor for each spatial axis. A positive factor replaces the ratio of the output's
+  /// size to the input's when coordinates are computed; it does not set the output's size. `area`
+  /// and `align_corners` ignore the factors.
   std::vector<double> scale_factors = {};
 };
 
@@ -33,26 +38,31 @@ struct Resizing {
 void interpolate(const ConstView& input, const Resizing& resizing, const View& output,
                  Stream stream = {});
 
+/// The gradient of `interpolate`, for floats.
 void interpolate_backward(const ConstView& grad_output, const Resizing& resizing,
                           const View& grad_input, Stream stream = {});
 
+/// What fills the new elements: a value, the input mirrored at its edge element, copies of the edge
+/// element, or the input wrapped around.
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
+/// The arguments of PyTorch's `pad`, for both passes.
 struct Padding {
-  /// What to add before and after the last axis, then before and after the one before it, and so
-  /// on. A negative amount crops. Every mode but `constant` pads at most three axes.
+  /// How many elements to add before and after the last axis, then before and after the axis before
+  /// it, and so on. A negative amount crops. Every mode but `constant` pads at most three axes.
   std::vector<std::int64_t> amounts;
   PadMode mode = PadMode::constant;
-  /// For `constant`. The gradient ignores it.
+  /// The value that `constant` fills with. The gradient ignores it.
   Scalar value = 0;
 };
 
 /// The shape of the output of `pad`.
 Dims padded_shape(const Dims& input_shape, const Padding& padding);
 
-/// Values of every type are copied bit for bit.
+/// Pads or crops the last axes of `input`. Values of every type are copied bit for bit.
 void pad(const ConstView& input, const Padding& padding, const View& output, Stream stream = {});
 
+/// The gradient of `pad`, for floats.
 void pad_backward(const ConstView& grad_output, const Padding& padding, const View& grad_input,
                   Stream stream = {});
 

@@ -10,8 +10,9 @@
 
 namespace gridstride {
 
-/// An integer or a float. An operator rounds it to its tensors' type, or to float32 for the 16-bit
-/// types. For an integer tensor it must be an integer that the type holds.
+/// An integer or a float; any C++ number converts to it. An operator rounds it to its tensors'
+/// type, or to float32 for the 16-bit types. For an integer tensor it must be an integer that the
+/// type holds.
 class Scalar {
  public:
   template <std::integral T>
@@ -30,7 +31,7 @@ class Scalar {
   std::variant<std::int64_t, double> value_;
 };
 
-/// A tensor or a scalar.
+/// An argument that may be a tensor or a scalar. Both convert to it.
 class Operand {
  public:
   template <class T, class = std::enable_if_t<std::is_convertible_v<const T&, Scalar> ||
@@ -40,7 +41,7 @@ class Operand {
             std::conditional_t<std::is_convertible_v<const T&, Scalar>, Scalar, ConstView>(value)) {
   }
 
-  /// One of the two is null.
+  /// Exactly one of these two returns a pointer that is not null.
   const ConstView* tensor() const { return std::get_if<ConstView>(&value_); }
   const Scalar* scalar() const { return std::get_if<Scalar>(&value_); }
 

@@ -12,10 +12,10 @@ namespace gridstride {
 /// waits for the device, so do none of these while a stream is being captured.
 class Tensor {
  public:
-  /// Uninitialised memory.
+  /// Allocates uninitialised memory.
   Tensor(const Dims& shape, DType dtype, Device device = {});
 
-  /// A copy of a dense row-major view, from any device to any other.
+  /// Copies a dense row-major view, from any device, to a new tensor on `device`.
   static Tensor from(const ConstView& source, Device device);
 
   View view() { return view_; }
@@ -27,7 +27,7 @@ class Tensor {
   DType dtype() const { return view_.dtype(); }
   Device device() const { return view_.device(); }
 
-  /// The elements, on the host. T must be the element type.
+  /// Copies the elements to the host. `T` must be the element type.
   template <Element T>
   std::vector<T> to_vector() const {
     std::vector<T> values(static_cast<std::size_t>(view_.count()));
@@ -35,7 +35,7 @@ class Tensor {
     return values;
   }
 
-  /// The only element, on the host. T must be the element type.
+  /// Copies the only element to the host. `T` must be the element type.
   template <Element T>
   T item() const {
     T value{};

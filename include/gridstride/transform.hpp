@@ -18,8 +18,9 @@ inline namespace with_cuda {
 inline namespace without_cuda {
 #endif
 
-/// out = functor(inputs...), for up to four inputs of element type T, with the checks, broadcasting
-/// and fast paths of the built-in operators. The functor takes and returns `kit::Wide<T>`; it is
+/// Computes `out = functor(inputs...)` element by element, for up to four inputs of element type
+/// `T`, with the checks, broadcasting and fast paths of the built-in operators. The functor takes
+/// and returns `kit::Wide<T>`, which is `float` for the 16-bit types and otherwise `T`. It is
 /// called from many threads, in no fixed order. For GPU tensors, compile the call with nvcc and
 /// mark the functor `GRIDSTRIDE_HOST_DEVICE`.
 template <Element T, class Functor, class... Inputs>

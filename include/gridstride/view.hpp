@@ -1,4 +1,4 @@
-// Non-owning descriptions of tensors.
+// Views, which describe tensors in memory that you own.
 #pragma once
 
 #include <cstddef>
@@ -23,8 +23,8 @@ using ElementPointer = decltype(std::data(std::declval<Container&>()));
 
 }  // namespace detail
 
-/// A pointer, an element type, a shape, strides in elements and a device. Use it by its two names:
-/// `View` for what an operator writes, `ConstView` for what it reads. Operators check their views.
+/// A pointer, an element type, a shape, strides in elements and a device. Use it through its two
+/// aliases, `View` and `ConstView`. Operators check the views that they are given.
 template <class Void>
 class BasicView {
   template <class T>
@@ -32,9 +32,11 @@ class BasicView {
       Element<std::remove_const_t<T>>&& std::is_convertible_v<T*, Void*>;
 
  public:
+  /// A tensor whose element type is known only at run time.
   BasicView(Void* data, DType dtype, const Dims& shape, const Dims& strides, Device device = {})
       : data_(data), dtype_(dtype), shape_(shape), strides_(strides), device_(device) {}
 
+  /// A tensor with any strides. The pointer's type gives the element type.
   template <class T, class = std::enable_if_t<accepts<T>>>
   BasicView(T* data, const Dims& shape, const Dims& strides, Device device = {})
       : BasicView(data, dtype_of<std::remove_const_t<T>>, shape, strides, device) {}
@@ -69,7 +71,8 @@ class BasicView {
     return static_cast<std::int64_t>(product);
   }
 
-  /// The `count` positions start, start + step, ... of one axis. The step may be negative.
+  /// A view of `count` positions along `axis`: `start`, `start + step`, and so on. The step may be
+  /// negative.
   BasicView slice(int axis, std::int64_t start, std::int64_t count, std::int64_t step = 1) const {
     using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
     BasicView view = *this;
@@ -93,7 +96,9 @@ class BasicView {
   Device device_;
 };
 
+/// A tensor that an operator writes.
 using View = BasicView<void>;
+/// A tensor that an operator only reads.
 using ConstView = BasicView<const void>;
 
 }  // namespace gridstride
