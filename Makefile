@@ -4,7 +4,7 @@
         test-mindspore sanitized-build sanitize sanitize-quick sanitize-gpu fuzz \
         bench bench-cpp bench-python bench-pooling bench-sampling \
         bench-sums bench-sweep bench-models bench-small-steps bench-hunt bench-cliffs \
-        bench-first-pass bench-docs repeatability pitfalls module lint format configure clean
+        bench-first-pass bench-docs repeatability pitfalls docs module lint format configure clean
 
 BUILD := build/dev
 PYTHON := .venv/bin/python
@@ -142,6 +142,10 @@ repeatability: module
 # It fills the tables in docs/ from benchmarks/results.
 bench-docs: module
 	@PYTHONPATH=python $(PYTHON) benchmarks/update_docs.py
+
+# It writes the two reference pages in docs/ from the docstrings and the headers' comments.
+docs: .venv/ready
+	@$(PYTHON) scripts/reference.py
 
 pitfalls: configure .venv/ready
 	@cmake --build $(BUILD) --target pitfalls

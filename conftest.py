@@ -13,6 +13,8 @@ import gridstride
 
 # `make test-mindspore` runs their examples, in an environment that has MindSpore.
 collect_ignore = ["docs/mindspore.md", "python/gridstride/mindspore.py"]
+# Its examples run where they come from, in the docstrings.
+collect_ignore += ["docs/python-reference.md"]
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # three frameworks share the GPU
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # for `shard_map`

@@ -8,6 +8,14 @@ from ._core.arguments import integer
 
 
 class GpuInfo(TypedDict):
+    """The dictionary that describes one GPU in the result of `info`.
+
+    - `name`: the product's name.
+    - `compute_capability`: an integer, such as 90 for sm_90.
+    - `multiprocessors`: the number of streaming multiprocessors.
+    - `memory_bytes`: the size of its memory.
+    """
+
     name: str
     compute_capability: int
     multiprocessors: int
@@ -15,6 +23,15 @@ class GpuInfo(TypedDict):
 
 
 class Info(TypedDict):
+    """The dictionary that `info` returns.
+
+    - `version`: gridstride's version.
+    - `cuda_architectures`: the GPU architectures that it was built for; none in a CPU-only build.
+    - `gpus`: a `GpuInfo` for each GPU.
+    - `cpu_instruction_set`: the vector instructions that the CPU operators use on this machine.
+    - `num_threads`: the most threads that a CPU operator uses.
+    """
+
     version: str
     cuda_architectures: list[str]
     gpus: list[GpuInfo]
@@ -23,7 +40,7 @@ class Info(TypedDict):
 
 
 def get_include() -> str:
-    """Return the folder of the C++ headers, with which a CUDA extension can use the kit.
+    """Return the folder of the C++ headers, for compiling a CUDA extension with the kernel kit.
 
     >>> from pathlib import Path
     >>> Path(gs.get_include(), "gridstride/kit/exact_sum.cuh").is_file()
@@ -33,7 +50,7 @@ def get_include() -> str:
 
 
 def info() -> Info:
-    """Describe this build and the devices it can use. A CPU-only build lists no architectures.
+    """Return an `Info` dictionary that describes this build and the devices it can use.
 
     It initialises CUDA, after which a forked child cannot use a GPU. So call it after you fork, or
     start workers with "spawn".
@@ -56,7 +73,7 @@ def synchronize() -> None:
 
 
 def set_num_threads(n: int) -> None:
-    """Set the most threads that an operator uses on the CPU. No result depends on it.
+    """Let each CPU operator use at most `n` threads, from 1 to 1024. No result depends on it.
 
     >>> gs.set_num_threads(2)
     >>> gs.info()["num_threads"]

@@ -149,11 +149,15 @@ class _FractionalMaxPool(ms.nn.Cell):
 
 
 class FractionalMaxPool3DWithFixedKsize(_FractionalMaxPool):
-    """The maxima of randomly spaced windows of size `ksize`, `output_shape` of them in each plane.
+    """A cell that takes the maxima of randomly spaced windows, over three spatial axes.
 
-    Called with `x`, in `data_format` (NCDHW or NDHWC), and `random_samples` in [0, 1], it returns
-    the maxima and their int64 positions within the plane. The samples have shape (N, C, 3), in the
-    order D, H, W, or (C, 1, 3) if `x` has no batch axis.
+    - `ksize`: the window's size, as one integer or three.
+    - `output_shape`: the result's spatial sizes, as one integer or three.
+    - `data_format`: the order of the input's axes, "NCDHW" or "NDHWC".
+
+    Call the cell with a tensor `x` and a tensor `random_samples`, whose numbers in [0, 1] place the
+    windows. The samples have shape (N, C, 3), in the order D, H, W, or (C, 1, 3) if `x` has no
+    batch axis. The cell returns the maxima and their int64 positions, `(d * H + h) * W + w`.
 
     >>> x = ms.Tensor(np.arange(1, 17).reshape(1, 1, 2, 2, 4), ms.float32)
     >>> samples = ms.Tensor(np.full((1, 1, 3), 0.7), ms.float32)
@@ -167,9 +171,9 @@ class FractionalMaxPool3DWithFixedKsize(_FractionalMaxPool):
 
 
 class FractionalMaxPoolWithFixedKsize(_FractionalMaxPool):
-    """`FractionalMaxPool3DWithFixedKsize` with two axes, in NCHW or NHWC.
+    """Like `FractionalMaxPool3DWithFixedKsize`, over two spatial axes.
 
-    The samples have shape (N, C, 2), in the order W, H.
+    `data_format` is "NCHW" or "NHWC". The samples have shape (N, C, 2), in the order W, H.
 
     >>> x = ms.Tensor(np.arange(7).reshape(1, 1, 1, 7), ms.int32)
     >>> samples = ms.Tensor([[[0.3, 0.0]]], ms.float32)

@@ -91,7 +91,9 @@ AXPY = _elementwise(
 
 @traceable
 def fill(out: Array, value: float) -> Array:
-    """Set every element of `out` to `value`, and return `out`.
+    """Set every element of the array `out` to the number `value`, and return `out`.
+
+    For an integer array, `value` must be an integer that the type holds.
 
     >>> gs.fill(np.empty(3), 7)
     array([7., 7., 7.])
@@ -101,7 +103,10 @@ def fill(out: Array, value: float) -> Array:
 
 @traceable
 def copy(x: Array, *, out: Array = None) -> Array:
-    """Copy `x` bit for bit. With `out`, this converts between any two memory layouts.
+    """Return a copy of `x`, bit for bit.
+
+    If `out` is given, `x` is broadcast to its shape and written there. The two have one type but
+    may have different strides, so this converts between any two memory layouts.
 
     >>> gs.copy(np.arange(4).reshape(2, 2).T, out=np.empty((2, 2), int))
     array([[0, 2],
@@ -112,7 +117,12 @@ def copy(x: Array, *, out: Array = None) -> Array:
 
 @traceable
 def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """Return `a + b`. Either may be a scalar.
+    """Return `a + b`, element by element.
+
+    - `a`, `b`: arrays of one type, which broadcast as in NumPy. One of them may be a number.
+    - `out`: an array to write the result to. It may be `a` or `b`.
+
+    The result has the arrays' type. Integers wrap on overflow.
 
     >>> gs.add([[10], [20]], [1, 2])
     array([[11, 12],
@@ -123,7 +133,7 @@ def add(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
 
 @traceable
 def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """Return `a - b`. Either may be a scalar.
+    """Return `a - b`, element by element. The arguments are those of `add`.
 
     >>> gs.subtract(1, np.array([0.25, 4]))
     array([ 0.75, -3.  ])
@@ -133,7 +143,7 @@ def subtract(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
 
 @traceable
 def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
-    """Return `a * b`. Either may be a scalar.
+    """Return `a * b`, element by element. The arguments are those of `add`.
 
     >>> x = np.array([1, 2], np.float16)
     >>> gs.multiply(x, 3, out=x)
@@ -144,7 +154,11 @@ def multiply(a: Array | float, b: Array | float, *, out: Array = None) -> Array:
 
 @traceable
 def axpy(alpha: float, x: Array, y: Array, *, out: Array = None) -> Array:
-    """Return `alpha * x + y` as one fused multiply-add, for the float types.
+    """Return `alpha * x + y`, with one fused multiply-add for each element.
+
+    - `alpha`: a number.
+    - `x`, `y`: arrays of one float type, which broadcast as in NumPy.
+    - `out`: an array to write the result to. It may be `x` or `y`.
 
     >>> gs.axpy(0.1, [10.0], [-1.0])  # the product is not rounded
     array([5.55111512e-17])

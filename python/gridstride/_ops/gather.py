@@ -83,9 +83,13 @@ GATHER = Primitive(
 @traceable
 @synonyms(axis="dim")
 def index_select(input: Array, dim: int, index: Array) -> Array:
-    """Return the slices of `input` along `dim` that `index` names, in a new row-major array.
+    """Return the slices of `input` along `dim` that `index` names, as `torch.index_select` does.
 
-    `index` is an int32 or int64 vector with no negative value.
+    - `dim` (or `axis`): the axis that `index` points into.
+    - `index`: an int32 or int64 vector of positions along that axis. None may be negative.
+
+    The result has the shape of `input`, with the length of `index` along `dim`. Its gradient is an
+    exact `index_add`.
 
     >>> gs.index_select([[1, 2], [3, 4], [5, 6]], 0, [2, 0, 2])
     array([[5, 6],
@@ -98,10 +102,16 @@ def index_select(input: Array, dim: int, index: Array) -> Array:
 @traceable
 @synonyms(axis="dim")
 def gather(input: Array, dim: int, index: Array) -> Array:
-    """Return, for each element of `index`, the element of `input` at that position along `dim`.
+    """Pick an element of `input` for each element of `index`, as `torch.gather` does.
 
-    `index` is int32 or int64 and has no negative value. It has the axes of `input`, and is no
-    larger except perhaps along `dim`. Pass an expanded one as it is: it costs only what it stores.
+    For a matrix and `dim=1`, the result is `out[i, j] = input[i, index[i, j]]`.
+
+    - `dim` (or `axis`): the axis that `index` points into.
+    - `index`: an int32 or int64 array with no negative value. It has as many axes as `input`, and
+      is no larger except along `dim`. If it was expanded with a stride of 0, pass it as it is,
+      since a dense copy only costs more.
+
+    The result has the shape of `index`. Its gradient is an exact `scatter_add`.
 
     >>> gs.gather([[1, 2], [3, 4]], 1, [[1, 1], [1, 0]])
     array([[2, 2],

@@ -18,7 +18,10 @@ UNRAVEL_INDEX = _elementwise(
 
 @traceable
 def divmod(x: Array, divisor: SupportsIndex) -> tuple[Array, Array]:
-    """Return `x // divisor` and `x % divisor`, for one integer divisor that the type of `x` holds.
+    """Return the pair `x // divisor` and `x % divisor`.
+
+    - `x`: an int32 or int64 array. Both results have its shape and type.
+    - `divisor`: one integer other than 0, which the type of `x` can hold.
 
     The quotient is rounded down, so the remainder has the divisor's sign.
 
@@ -33,9 +36,12 @@ def divmod(x: Array, divisor: SupportsIndex) -> tuple[Array, Array]:
 
 @traceable
 def unravel_index(indices: Array, shape: Integers) -> tuple[Array, ...]:
-    """Return the int64 coordinates of row-major positions in `shape`, an array for each axis.
+    """Convert flat row-major positions to coordinates, as `np.unravel_index` does.
 
-    `shape` has from 1 to 8 axes. A position outside it raises `ValueError`.
+    - `indices`: an int32 or int64 array of positions. One outside `shape` raises `ValueError`.
+    - `shape`: the sizes of 1 to 8 axes.
+
+    The result is a tuple with an int64 array for each axis, shaped like `indices`.
 
     >>> gs.unravel_index([22, 41, 37], (7, 6))
     (array([3, 6, 6]), array([4, 5, 1]))

@@ -165,10 +165,12 @@ _pytorch_names = synonyms(dim="axis", keepdim="keepdims")
 
 @traceable
 def dot(a: Array, b: Array, *, dtype: Any = None, out: Array = None) -> Array:
-    """Return the exact dot product of two vectors, rounded once, as an array of no axes.
+    """Return the exact dot product of two vectors, rounded once, as an array with no axes.
 
-    The result has the inputs' type, unless `dtype` or `out` has another float type. For integers it
-    is int64.
+    - `a`, `b`: vectors of one length and one type.
+    - `dtype`: the result's type. For floats it may be any float type, and the default is the type
+      of `out`, or else of the inputs. For integers it is int64.
+    - `out`: an array to write the result to.
 
     >>> gs.dot([1e200, 1e200, 1.0], [1e200, -1e200, 5.0])
     array(5.)
@@ -179,10 +181,11 @@ def dot(a: Array, b: Array, *, dtype: Any = None, out: Array = None) -> Array:
 @traceable
 @synonyms(dim="axis")
 def vecdot(a: Array, b: Array, *, axis: int = -1, dtype: Any = None, out: Array = None) -> Array:
-    """Return exact dot products along `axis` of each operand. The other axes broadcast.
+    """Return exact dot products along one axis, each rounded once.
 
-    The result has the inputs' type, unless `dtype` or `out` has another float type. For integers it
-    is int64.
+    - `a`, `b`: arrays of one type. Their other axes broadcast, and give the result's shape.
+    - `axis` (or `dim`): the axis to sum along, counted in each array. It has one length in both.
+    - `dtype`, `out`: as for `dot`.
 
     >>> gs.vecdot([[1e100, 1.0, -1e100], [1.0, 2.0, 3.0]], [1.0, 5.0, 1.0])
     array([ 5., 14.])
@@ -200,11 +203,15 @@ def sum(
     dtype: Any = None,
     out: Array = None,
 ) -> Array:
-    """Return the exact sum along one axis, several, or by default all, rounded once.
+    """Return the exact sum of the elements of `x`, rounded once.
 
-    `dim` and `keepdim` are other names for `axis` and `keepdims`. The result has the input's type,
-    unless `dtype` or `out` has another float type. As in NumPy, bool and signed integers of any
-    size give int64, and unsigned ones uint64, for which `dtype` may choose int64.
+    - `x`: an array of floats, integers of any size, or bool.
+    - `axis` (or `dim`): the axis to sum along, a sequence of axes, or None for all axes.
+    - `keepdims` (or `keepdim`): whether the summed axes stay in the result, with size 1.
+    - `dtype`: the result's type. For floats it may be any float type, and the default is the type
+      of `out`, or else of `x`. As in NumPy, bool and signed integers give int64. Unsigned integers
+      give uint64, or int64 if you ask for it.
+    - `out`: an array to write the result to.
 
     >>> gs.sum(np.array([3e38, 3e38, -3e38], np.float32))
     array(3.e+38, dtype=float32)
@@ -224,9 +231,10 @@ def mean(
     dtype: Any = None,
     out: Array = None,
 ) -> Array:
-    """As `sum`, but divided by the number of terms before the one rounding.
+    """Return the exact mean of the elements of `x`, rounded once, after the division.
 
-    For bool and integers the sum never wraps, and the result is float64 by default.
+    The arguments are those of `sum`, but the result always has a float type. For bool and integers
+    it is float64 by default, and their sum never wraps. The mean of no elements is NaN.
 
     >>> gs.mean(np.full((2, 1000), 6e4, np.float16), axis=1).tolist()
     [60000.0, 60000.0]
@@ -244,7 +252,9 @@ def norm(
     dtype: Any = None,
     out: Array = None,
 ) -> Array:
-    """As `sum`, for floats, but the square root of the sum of squares, rounded after the root.
+    """Return the exact Euclidean norm of the floats in `x`, rounded once, after the square root.
+
+    The arguments are those of `sum`. The squares cannot overflow or underflow.
 
     >>> float(gs.norm([3 * 2.0**1000, 4 * 2.0**1000])) / 2.0**1000
     5.0

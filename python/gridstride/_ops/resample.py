@@ -136,15 +136,23 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Array:
-    """Resize (N, C, spatial...), with one to three spatial axes, as PyTorch does.
+    """Resize the spatial axes of `input`, as `torch.nn.functional.interpolate` does.
 
-    Give either `size` or `scale_factor`, as one number or one for each spatial axis. A factor gives
-    an axis of size I the size floor(I * factor). It also places the samples, unless
-    `recompute_scale_factor` puts the ratio of the sizes in its place.
+    - `input`: an array (N, C, spatial...), with one to three spatial axes. It holds floats or, in
+      the two nearest modes, integers too.
+    - `size`: the result's spatial sizes, as one integer or one for each spatial axis.
+    - `scale_factor`: in place of `size`, one factor or one for each spatial axis. An axis of size I
+      gets the size `floor(I * factor)`.
+    - `mode`: "nearest", "nearest-exact" or "area" for any number of spatial axes, "linear" for one,
+      "bilinear" or "bicubic" for two, or "trilinear" for three.
+    - `align_corners`: for the linear and cubic modes, whether the centres of the outermost input
+      and output pixels coincide, and not their outer edges. In other modes it must be None.
+    - `recompute_scale_factor`: whether to compute coordinates from the ratio of the sizes, and not
+      from `scale_factor` itself.
+    - `antialias`: for "bilinear" and "bicubic", whether to widen the filter when shrinking, so that
+      every input pixel counts.
 
-    `mode` is "nearest", "nearest-exact" or "area" for any rank, "linear" in 1-D, "bilinear" or
-    "bicubic" in 2-D, or "trilinear" in 3-D. The last four take `align_corners`, and the 2-D ones
-    `antialias`. The two nearest modes take integers too.
+    The result is (N, C, new sizes...).
 
     >>> gs.interpolate([[[1.0, 3.0]]], scale_factor=2, mode="linear")
     array([[[1. , 1.5, 2.5, 3. ]]])
@@ -173,11 +181,17 @@ def interpolate(
 
 @traceable
 def pad(input: Array, pad: Integers, mode: str = "constant", value: float | None = None) -> Array:
-    """Pad or crop the last axes of `input`, as PyTorch does.
+    """Pad or crop the last axes of `input`, as `torch.nn.functional.pad` does.
 
-    `pad` holds what to add before and after the last axis, then before and after the one before it,
-    and so on. A negative amount crops. `mode` is "constant", which fills with `value` or 0, or for
-    up to three axes "reflect", "replicate" or "circular". Values are copied bit for bit.
+    - `input`: an array. Unlike in PyTorch, no mode needs a batch or channel axis.
+    - `pad`: how many elements to add before and after the last axis, then before and after the axis
+      before it, and so on. A negative amount crops.
+    - `mode`: "constant" fills with `value`, on any number of axes. For up to three axes, "reflect"
+      mirrors the input, "replicate" repeats its edge, and "circular" wraps it around. A reflection
+      must be shorter than the axis, and a wrap no longer than what cropping leaves of it.
+    - `value`: the constant, by default 0. For an integer array it must be a whole number.
+
+    Values are copied bit for bit.
 
     >>> gs.pad([[1, 2, 3]], (2, 1), "reflect")
     array([[3, 2, 1, 2, 3, 2]])

@@ -75,9 +75,18 @@ SCATTER_ADD = _scatter(
 def index_add(
     input: Array, dim: int, index: Array, source: Array, *, alpha: float = 1, out: Array = None
 ) -> Array:
-    """Return `input`, with `alpha` times slice i of `source` added to slice `index[i]` along `dim`.
+    """Return `input` with the slices of `source` added at `index`, as `torch.index_add` does.
 
-    The products are exact too. `index` is an int32 or int64 vector with no negative value.
+    For `dim=0`, it computes `out[index[i]] += alpha * source[i]` for every `i`.
+
+    - `dim` (or `axis`): the axis that `index` points into.
+    - `index`: an int32 or int64 vector of positions along that axis. They may repeat, and none may
+      be negative.
+    - `source`: an array with the type and shape of `input`, but the length of `index` along `dim`.
+    - `alpha`: a number that multiplies `source`. The products are not rounded.
+    - `out`: an array to write the result to. Pass `out=input` to work in place.
+
+    The result has the shape and type of `input`. Each element is an exact sum, rounded once.
 
     >>> gs.index_add([1.0, 2.0], 0, [0, 1, 0], [1e100, 5.0, -1e100])
     array([1., 7.])
@@ -88,10 +97,18 @@ def index_add(
 @traceable
 @synonyms(axis="dim")
 def scatter_add(input: Array, dim: int, index: Array, src: Array, *, out: Array = None) -> Array:
-    """Return `input`, with each element of `src` added at the position along `dim` in `index`.
+    """Return `input` with the elements of `src` added at `index`, as `torch.scatter_add` does.
 
-    `index` is int32 or int64, has no negative value, and is nowhere larger than `src`. Pass an
-    expanded one as it is: it costs only what it stores.
+    For a matrix and `dim=1`, it computes `out[i, index[i, j]] += src[i, j]` for every `i` and `j`.
+
+    - `dim` (or `axis`): the axis that `index` points into.
+    - `index`: an int32 or int64 array with no negative value. It has as many axes as `input`, and
+      is no larger except along `dim`. If it was expanded with a stride of 0, pass it as it is,
+      since a dense copy only costs more.
+    - `src`: an array of the type of `input`, at least as large as `index` along every axis.
+    - `out`: an array to write the result to. Pass `out=input` to work in place.
+
+    The result has the shape and type of `input`. Each element is an exact sum, rounded once.
 
     >>> gs.scatter_add([[0, 0], [0, 0]], 1, [[1, 1], [1, 0]], [[1, 2], [3, 4]])
     array([[0, 3],

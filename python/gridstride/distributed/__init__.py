@@ -1,8 +1,17 @@
 """Exact sums of data that is split among processes, with the bits that one device would give.
 
-Every rank of the group calls the same function, for the same result type, with its own shard: an
-array of any shape, an empty one too, or a list of them. Every rank gets the result. `group` is a
-`torch.distributed` process group, by default the world, or an mpi4py communicator.
+Every process (rank) of the group calls the same function, for the same result type, with its own
+part of the data (shard). Every rank gets the result, as an array with no axes. This example has a
+group of one rank:
+
+>>> import torch, torch.distributed as dist
+>>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+>>> shard = torch.tensor([3.0, 4.0])
+>>> gs.distributed.sum(shard), gs.distributed.mean(shard)
+(tensor(7.), tensor(3.5000))
+>>> gs.distributed.dot(shard, shard), gs.distributed.norm(shard)
+(tensor(25.), tensor(5.))
+>>> dist.destroy_process_group()
 """
 
 from typing import Any
@@ -33,29 +42,51 @@ def _reduce(where: str, factors: dict[str, Any], dtype: Any, group: Any) -> Arra
 
 
 def dot(a: Array, b: Array, *, dtype: Any = None, group: Any = None) -> Array:
-    """Return the sum of all ranks' products of `a` and `b`, which have one shape on each rank."""
+    """Return the exact sum of the products of `a` and `b` on all ranks, rounded once.
+
+    On each rank, `a` and `b` are shards of one shape and type. `dtype` and `group` are as for
+    `sum`.
+    """
     return _reduce("dot", {"a": a, "b": b}, dtype, group)
 
 
 def sum(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
-    """Return the sum of all ranks' elements."""
+    """Return the exact sum of the elements on all ranks, rounded once.
+
+    - `x`: this rank's shard, as an array of any shape or a list of arrays on one device. A rank
+      with no data passes an empty array.
+    - `dtype`: the result's type. For floats it may be any float type, and the default is the
+      shard's. It must be given if a list mixes float types. For integers it is int64.
+    - `group`: a `torch.distributed` process group, by default the world, or an mpi4py communicator.
+    """
     return _reduce("sum", {"x": x}, dtype, group)
 
 
 def mean(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
-    """Return the mean of all ranks' elements, however many each holds."""
+    """Return the exact mean of the floats on all ranks, however many each holds, rounded once.
+
+    The arguments are those of `sum`.
+    """
     return _reduce("mean", {"x": x}, dtype, group)
 
 
 def norm(x: Array, *, dtype: Any = None, group: Any = None) -> Array:
-    """Return the Euclidean norm of all ranks' elements."""
+    """Return the exact Euclidean norm of the floats on all ranks, rounded once.
+
+    The arguments are those of `sum`.
+    """
     return _reduce("norm", {"x": x}, dtype, group)
 
 
 def partial_sum(a: Array, b: Array = None) -> Array:
-    """Return the exact sum of `a`, or of its products with `b`, as an int64 vector on their device.
+    """Return the exact sum of `a`, not yet rounded, as a vector of 280 int64 words.
 
-    Such vectors merge by plain addition, in any order, so any all-reduce serves.
+    - `a`: an array of any shape, or a list of arrays on one device. It must not require a gradient.
+    - `b`: if given, it has the shape and type of `a`, and the terms are the products of the two.
+
+    The vector is an array of the same kind as `a`, on the same device. Up to 2^28 such vectors
+    merge by plain addition, in any order, so any all-reduce can combine them. `round_sum` gives the
+    value. The words are for exchange within one version of gridstride, not for storage.
 
     >>> from gridstride.distributed import partial_sum, round_sum
     >>> round_sum(partial_sum([1e100, 1.0]) + partial_sum([-1e100]), np.float64)
@@ -71,9 +102,13 @@ def partial_sum(a: Array, b: Array = None) -> Array:
 
 
 def round_sum(partial: Array, dtype: Any, statistic: str = "sum") -> Array:
-    """Round a partial sum once, to a float type for float terms and to int64 for integers.
+    """Round a partial sum once, and return it as an array with no axes.
 
-    A `statistic` of "mean" first divides by the number of terms, and "norm" takes the square root.
+    - `partial`: a result of `partial_sum`, or the sum of several.
+    - `dtype`: the result's type: a float type if the terms were floats, and int64 if they were
+      integers. The words do not record which they were, so a wrong choice is not detected.
+    - `statistic`: "sum"; "mean", which first divides by the number of terms; or "norm", which first
+      takes the square root. For a norm, make the partial sums with `partial_sum(x, x)`.
 
     >>> from gridstride.distributed import partial_sum, round_sum
     >>> round_sum(partial_sum([3.0, 4.0], [3.0, 4.0]), np.float32, "norm")

@@ -1,8 +1,8 @@
 """Runs an unchanged PyTorch model on gridstride's kernels.
 
 `make_deterministic` is the one line that makes training repeat. It calls `enable`, which replaces
-PyTorch's own kernels, in eager and in compiled code. `convert` swaps a model's pooling modules.
-Importing this package registers `torch.ops.gridstride`.
+PyTorch's own kernels, in eager and in compiled code. `audit` finds what still does not repeat.
+`convert` swaps a model's pooling modules. Importing this package registers `torch.ops.gridstride`.
 """
 
 from .._frameworks.torch.framework import TORCH

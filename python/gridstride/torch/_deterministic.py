@@ -38,13 +38,17 @@ def make_deterministic(
 ) -> None:
     """Make training repeat bit for bit, eagerly and under `torch.compile`. Call it first.
 
-    It calls `enable(devices, strict=strict)`, by default for "cuda" if PyTorch has a GPU and for
-    "cpu" if not. It turns on PyTorch's, cuDNN's and Inductor's deterministic algorithms, and turns
-    off cuDNN's benchmark mode. With a `seed`, it seeds Python, NumPy and PyTorch on every device.
+    It calls `enable`, turns on the deterministic algorithms of PyTorch, cuDNN and Inductor, and
+    turns off cuDNN's benchmark mode. All of this holds for the whole process.
 
-    An operator that has no repeatable kernel then raises, or warns if `warn_only` is set.
-    `fill_uninitialized_memory` keeps PyTorch's filling of each new tensor with NaN, which takes
-    time and matters only to code that reads memory before writing it.
+    - `seed`: an integer from 0 to 2^64 - 1 that seeds Python, NumPy and PyTorch on every device.
+      None leaves the generators alone.
+    - `devices`: as for `enable`. The default is "cuda" if PyTorch has a GPU, and "cpu" if not.
+    - `strict`: as for `enable`.
+    - `warn_only`: whether an operator that has no repeatable kernel warns, instead of raising.
+    - `fill_uninitialized_memory`: whether PyTorch fills each new tensor with NaN, as its
+      deterministic mode does by default. That takes time, and matters only to code that reads
+      memory before writing it.
 
     >>> import torch, gridstride.torch
     >>> gridstride.torch.make_deterministic(seed=0)

@@ -98,10 +98,11 @@ _ORIGINALS = {subclass: original for original, subclass in _SUBCLASSES.items()}
 
 
 def convert(model: Model) -> Model:
-    """Make the model's pooling and unpooling modules call gridstride, in place, and return it.
+    """Make the pooling and unpooling modules of `model` call gridstride, and return `model`.
 
-    Each module becomes a subclass of what it was, so its state, hooks and attributes stay. Your
-    own subclasses are left alone. `revert` undoes it.
+    `model` is any `torch.nn.Module`, and is changed in place. Each such module becomes a subclass
+    of what it was, so its state, hooks and attributes stay. Your own subclasses are left alone.
+    Unlike `enable`, it affects nothing outside the model. `revert` undoes it.
 
     >>> import torch, gridstride.torch
     >>> model = gridstride.torch.convert(torch.nn.Sequential(torch.nn.AvgPool1d(2)))
@@ -118,7 +119,7 @@ def convert(model: Model) -> Model:
 
 
 def revert(model: Model) -> Model:
-    """Undo `convert`, in place, and return the model. It then pickles without gridstride.
+    """Undo `convert` on `model`, in place, and return it. It then pickles without gridstride.
 
     >>> import torch, gridstride.torch
     >>> model = gridstride.torch.convert(torch.nn.AdaptiveAvgPool1d(2))

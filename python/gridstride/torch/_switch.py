@@ -70,17 +70,18 @@ def _raise_recorded_fault() -> None:
 def enable(devices: str | Iterable[str] = ("cuda",), *, strict: bool = False) -> None:
     """Run PyTorch's operators that may not repeat on gridstride's kernels, forward and backward.
 
-    Those are pooling, resizing, reflection and replication padding, `grid_sample`, torchvision's
+    They include pooling, resizing, reflection and replication padding, `grid_sample`, torchvision's
     `roi_align`, sparse products, scattered sums and means, and the sums of per-pixel losses.
 
-    `devices` holds "cuda", "cpu" or both, and takes the place of any earlier choice. It holds for
-    the whole process, so do not switch while another thread is inside PyTorch. For "cuda" it warns
-    if PyTorch has no GPU, and raises `RuntimeError` if PyTorch has one that gridstride cannot use.
+    - `devices`: "cuda", "cpu", or a sequence of both. It replaces any earlier choice. For "cuda",
+      the call warns if PyTorch has no GPU, and raises `RuntimeError` if PyTorch has a GPU that
+      gridstride cannot use.
+    - `strict`: a call that gridstride does not support goes to PyTorch's own kernel. With `strict`,
+      it raises `RuntimeError` instead if that kernel may not repeat.
 
-    A call that gridstride cannot serve goes to PyTorch's kernel. With `strict`, it raises
-    `RuntimeError` instead if that kernel may not repeat.
-
-    While it is on, bad data that a GPU kernel meets is printed to stderr at once, and raised later.
+    The choice holds for the whole process, so do not change it while another thread is inside
+    PyTorch. While it is on, bad data that a GPU kernel meets, such as an index out of range, is
+    printed to stderr at once, and raised by a later call.
 
     >>> import torch, gridstride.torch
     >>> gridstride.torch.enable(devices=("cpu",))
@@ -92,7 +93,7 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, strict: bool = False) ->
 
 
 def is_enabled(device: str | torch.device = "cuda") -> bool:
-    """Whether PyTorch's kernels are replaced on a device, such as "cpu", "cuda" or "cuda:0".
+    """Return whether PyTorch's kernels are replaced on `device`, such as "cpu" or "cuda:0".
 
     >>> import gridstride.torch
     >>> with gridstride.torch.enabled("cpu"):
@@ -108,10 +109,10 @@ def is_enabled(device: str | torch.device = "cuda") -> bool:
 
 
 def disable() -> None:
-    """Restore PyTorch's own kernels. It does nothing if they are in place.
+    """Undo `enable`, and restore PyTorch's own kernels. It does nothing if they are in place.
 
-    It then raises any bad data that a GPU kernel has recorded. It does not wait for kernels that
-    are still queued; `gs.synchronize()` does.
+    It leaves PyTorch's deterministic mode as it is. If a GPU kernel has met bad data, it then
+    raises that error. It does not wait for kernels that are still queued; `gs.synchronize()` does.
 
     >>> import gridstride.torch
     >>> gridstride.torch.disable()
@@ -122,9 +123,10 @@ def disable() -> None:
 
 @contextlib.contextmanager
 def enabled(devices: str | Iterable[str] = ("cuda",), *, strict: bool = False) -> Iterator[None]:
-    """`enable` for a block, and then restore the earlier choice. Put the backward pass in it too.
+    """A context manager that calls `enable` for a block, and then restores the earlier choice.
 
-    Like `disable`, the end of the block raises bad data that has been recorded.
+    `devices` and `strict` are as for `enable`. Put the backward pass inside the block too. Like
+    `disable`, the end of the block raises the error if a GPU kernel has met bad data.
 
     >>> import torch, gridstride.torch
     >>> x = torch.ones(1, 4, requires_grad=True)

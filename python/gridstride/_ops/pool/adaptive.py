@@ -23,7 +23,7 @@ def _windows(call: PoolInput, output_size: OutputSize) -> Windows:
 def adaptive_max_pool1d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
-    """Return `output_size` maxima of (N, C, W) or (C, W). See `adaptive_max_pool2d`.
+    """Like `adaptive_max_pool2d`, for an `input` of shape (N, C, W) or (C, W).
 
     >>> gs.adaptive_max_pool1d([[1, 2, 9, 4, 5]], 2, return_indices=True)
     (array([[9, 9]]), array([[2, 2]]))
@@ -36,10 +36,15 @@ def adaptive_max_pool1d(
 def adaptive_max_pool2d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
-    """Return `output_size` maxima of (N, C, H, W) or (C, H, W), as PyTorch does.
+    """Max-pool to a given size, as `torch.nn.functional.adaptive_max_pool2d` does.
 
-    Along an axis of size I with O outputs, window o runs from floor(o * I / O) up to
-    ceil((o + 1) * I / O). None keeps an axis's size. Ties and indices are as in `max_pool2d`.
+    - `input`: an array (N, C, H, W) or (C, H, W).
+    - `output_size`: the result's spatial sizes, as one integer or one for each spatial axis. None
+      keeps an axis's size.
+    - `return_indices`: whether to return the pair (values, indices), as for `max_pool2d`.
+
+    Along an axis with I inputs and O outputs, window o starts at `floor(o * I / O)` and ends before
+    `ceil((o + 1) * I / O)`. Ties and NaN are treated as in `max_pool2d`.
 
     >>> gs.adaptive_max_pool2d(np.arange(6).reshape(1, 2, 3), (1, None))
     array([[[3, 4, 5]]])
@@ -52,7 +57,7 @@ def adaptive_max_pool2d(
 def adaptive_max_pool3d(
     input: Array, output_size: OutputSize, return_indices: bool = False
 ) -> Array:
-    """Return `output_size` maxima of (N, C, D, H, W) or (C, D, H, W). See `adaptive_max_pool2d`.
+    """Like `adaptive_max_pool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
     >>> gs.adaptive_max_pool3d(np.arange(27).reshape(1, 3, 3, 3), 1)
     array([[[[26]]]])
@@ -63,7 +68,7 @@ def adaptive_max_pool3d(
 
 @traceable
 def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:
-    """Return `output_size` means of (N, C, W) or (C, W). See `adaptive_avg_pool2d`.
+    """Like `adaptive_avg_pool2d`, for an `input` of shape (N, C, W) or (C, W).
 
     >>> gs.adaptive_avg_pool1d([[1.0, 2.0]], 3)
     array([[1. , 1.5, 2. ]])
@@ -74,10 +79,11 @@ def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:
 
 @traceable
 def adaptive_avg_pool2d(input: Array, output_size: OutputSize) -> Array:
-    """Return `output_size` means of (N, C, H, W) or (C, H, W), as PyTorch does.
+    """Average-pool to a given size, as `torch.nn.functional.adaptive_avg_pool2d` does.
 
-    The windows are those of `adaptive_max_pool2d`. Each is summed in float32 (float64 for float64),
-    in an order that keeps the error small, and divided once.
+    `input` holds floats. Its shape, `output_size` and the windows are as for `adaptive_max_pool2d`.
+    Each window is summed in float32 (float64 for float64), in a fixed order that keeps the error
+    small, and divided once.
 
     >>> gs.adaptive_avg_pool2d(np.ones((1, 96, 96), np.float16), 1)
     array([[[1.]]], dtype=float16)
@@ -88,7 +94,7 @@ def adaptive_avg_pool2d(input: Array, output_size: OutputSize) -> Array:
 
 @traceable
 def adaptive_avg_pool3d(input: Array, output_size: OutputSize) -> Array:
-    """Return `output_size` means of (N, C, D, H, W) or (C, D, H, W). See `adaptive_avg_pool2d`.
+    """Like `adaptive_avg_pool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
     >>> gs.adaptive_avg_pool3d(np.arange(8.0).reshape(1, 2, 2, 2), (1, 1, None))
     array([[[[3., 4.]]]])

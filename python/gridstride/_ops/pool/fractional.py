@@ -84,10 +84,22 @@ def fractional_max_pool2d(
     random_samples: Array = None,
     seed: SupportsIndex | None = None,
 ) -> Array:
-    """Return the maxima of randomly spaced windows of (N, C, H, W) or (C, H, W).
+    """Return the maxima of randomly spaced windows, as PyTorch's `fractional_max_pool2d` does.
 
-    It is `fractional_max_pool3d` with two axes, except that `random_samples`, of shape (N, C, 2),
-    is in the order W, H, as in PyTorch.
+    - `input`: an array (N, C, H, W) or (C, H, W).
+    - `kernel_size`: the window's size, as one integer or one for each spatial axis.
+    - `output_size`: the result's spatial sizes, in the same form. Along each axis, `output_size +
+      kernel_size - 1` must not exceed the input's size.
+    - `output_ratio`: in place of `output_size`, the fraction of each axis to keep, rounded down.
+    - `return_indices`: whether to return the pair (values, indices), as for `max_pool2d`.
+    - `random_samples`: the numbers in [0, 1] that place the windows, in any float type. The shape
+      is (N, C, 2), with N = 1 if there is no batch. As in PyTorch, the order is W, H.
+    - `seed`: in place of `random_samples`, an integer from 0 to 2^64 - 1 to draw them from. It
+      gives the same windows on every device and for every kind of array.
+
+    With neither of the last two, a PyTorch tensor gets the `torch.rand` that PyTorch's own operator
+    would draw, and other arrays get a seed from `np.random`. Under a JAX transform, one of the two
+    must be given.
 
     >>> x = np.arange(7).reshape(1, 1, 7)
     >>> gs.fractional_max_pool2d(x, (1, 2), (1, 3), random_samples=[[[0.3, 0.0]]])
@@ -108,16 +120,9 @@ def fractional_max_pool3d(
     random_samples: Array = None,
     seed: SupportsIndex | None = None,
 ) -> Array:
-    """Return the maxima of randomly spaced windows of (N, C, D, H, W) or (C, D, H, W).
+    """Like `fractional_max_pool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
-    Give `output_size`, or `output_ratio` for that share of each axis, rounded down. Ties and
-    indices are as in `max_pool2d`.
-
-    One sample in [0, 1] for each plane and axis places the windows. `random_samples` holds them, in
-    any float type, with shape (N, C, 3) in the order D, H, W; N is 1 without a batch. Or `seed`
-    draws them, alike on every device. With neither, a PyTorch tensor gets the `torch.rand` that
-    PyTorch's own operator would draw, and other arrays get a seed from `np.random`. Under a JAX
-    transform, one of the two must be given.
+    `random_samples` has the shape (N, C, 3), in the order D, H, W.
 
     >>> x = np.arange(1, 17).reshape(1, 1, 2, 2, 4)
     >>> samples = np.full((1, 1, 3), 0.7)

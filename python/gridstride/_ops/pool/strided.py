@@ -44,7 +44,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Array:
-    """Return the maximum of each window of (N, C, W) or (C, W). See `max_pool2d`.
+    """Like `max_pool2d`, for an `input` of shape (N, C, W) or (C, W).
 
     >>> gs.max_pool1d([[2, 5, 5, 1, 7]], 2, ceil_mode=True, return_indices=True)
     (array([[5, 5, 7]]), array([[1, 2, 4]]))
@@ -64,12 +64,21 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Array:
-    """Return the maximum of each window of (N, C, H, W) or (C, H, W), as PyTorch does.
+    """Return the maximum of each window, as `torch.nn.functional.max_pool2d` does.
 
-    A size is one integer, or one for each spatial axis; `stride` defaults to `kernel_size`.
-    `ceil_mode` keeps a last window that overhangs the padding. With `return_indices` the result is
-    (values, indices): int64 positions within a plane. The first of equal values wins, and the last
-    NaN. Results have the input's layout, channels-first or channels-last.
+    - `input`: an array (N, C, H, W) or (C, H, W).
+    - `kernel_size`: the window's size. Like the next three arguments, it is one integer, or one for
+      each spatial axis.
+    - `stride`: the step between windows, by default `kernel_size`.
+    - `padding`: how far windows may reach past each edge, at most half of `kernel_size`.
+    - `dilation`: the step between the elements of a window.
+    - `ceil_mode`: whether to round the result's size up, which keeps a last, incomplete window.
+    - `return_indices`: whether to return the pair (values, indices). An index is the int64 position
+      `h * W + w` of a maximum in the input.
+
+    A spatial axis of size I gets the size `(I + 2 * padding - span) // stride + 1`, where `span` is
+    `dilation * (kernel_size - 1) + 1`. Of equal values the first wins. A NaN beats every number,
+    and of several NaNs the last wins.
 
     >>> gs.max_pool2d(np.arange(16.0).reshape(1, 4, 4), 3, stride=2, padding=1)
     array([[[ 5.,  7.],
@@ -90,7 +99,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Array:
-    """Return the maximum of each window of (N, C, D, H, W) or (C, D, H, W). See `max_pool2d`.
+    """Like `max_pool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
     >>> gs.max_pool3d(np.arange(16).reshape(1, 2, 2, 4), 2)
     array([[[[13, 15]]]])
@@ -109,7 +118,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Array:
-    """Return the mean of each window of (N, C, W) or (C, W). See `avg_pool2d`.
+    """Like `avg_pool2d`, for an `input` of shape (N, C, W) or (C, W).
 
     >>> gs.avg_pool1d([[2.0, 4.0, 6.0]], 2, padding=1, count_include_pad=False)
     array([[2., 5.]])
@@ -129,11 +138,15 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: SupportsIndex | None = None,
 ) -> Array:
-    """Return the mean of each window of (N, C, H, W) or (C, H, W), as PyTorch does.
+    """Return the mean of each window, as `torch.nn.functional.avg_pool2d` does.
 
-    The windows are those of `max_pool2d`. Each is summed in float32 (float64 for float64) and
-    divided once: by `divisor_override` if there is one, else by the window's size, with its padding
-    or without as `count_include_pad` says.
+    - `input`: an array of floats, (N, C, H, W) or (C, H, W).
+    - `kernel_size`, `stride`, `padding`, `ceil_mode`: these place the windows and give the result's
+      shape, as for `max_pool2d`.
+    - `count_include_pad`: whether padding counts in the window's size, which is the divisor.
+    - `divisor_override`: an integer to divide by in place of the window's size.
+
+    Each window is summed in a fixed order, in float32 (float64 for float64), and divided once.
 
     >>> gs.avg_pool2d(np.arange(8.0).reshape(1, 2, 4), 2)
     array([[[2.5, 4.5]]])
@@ -155,7 +168,7 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: SupportsIndex | None = None,
 ) -> Array:
-    """Return the mean of each window of (N, C, D, H, W) or (C, D, H, W). See `avg_pool2d`.
+    """Like `avg_pool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
     >>> gs.avg_pool3d(np.ones((1, 2, 2, 4)), 2, divisor_override=1)
     array([[[[8., 8.]]]])

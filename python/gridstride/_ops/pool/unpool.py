@@ -65,7 +65,7 @@ def max_unpool1d(
     padding: Integers = 0,
     output_size: Integers | None = None,
 ) -> Array:
-    """Put each value of (N, C, W) or (C, W) back at its index. See `max_unpool2d`.
+    """Like `max_unpool2d`, for an `input` of shape (N, C, W) or (C, W).
 
     >>> gs.max_unpool1d([[5.0, 7.0]], [[1, 2]], 2, output_size=5)
     array([[0., 5., 7., 0., 0.]])
@@ -83,12 +83,16 @@ def max_unpool2d(
     padding: Integers = 0,
     output_size: Integers | None = None,
 ) -> Array:
-    """Put each value of (N, C, H, W) or (C, H, W) back at its index, among zeros, as PyTorch does.
+    """Put pooled values back at their indices, among zeros, as PyTorch's `max_unpool2d` does.
 
-    `indices` are the int64 positions that `max_pool2d` returned, and the next three arguments are
-    the ones it took. They give an axis of size I the size (I - 1) * stride + kernel_size -
-    2 * padding, unless `output_size`, a plane's shape or a whole one, says otherwise. Of values
-    with one index, the last wins.
+    - `input`: the pooled values, (N, C, H, W) or (C, H, W).
+    - `indices`: the int64 positions that `max_pool2d` returned, with the shape of `input`.
+    - `kernel_size`, `stride`, `padding`: the arguments that the pooling took. They give a spatial
+      axis of size I the size `(I - 1) * stride + kernel_size - 2 * padding`.
+    - `output_size`: the result's spatial sizes or its whole shape, to override those sizes. Each
+      may differ from the default by less than the stride.
+
+    Of values with the same index, the last wins.
 
     >>> values, indices = gs.max_pool2d([[[1, 4], [3, 2]]], 2, return_indices=True)
     >>> gs.max_unpool2d(values, indices, 2)
@@ -108,7 +112,7 @@ def max_unpool3d(
     padding: Integers = 0,
     output_size: Integers | None = None,
 ) -> Array:
-    """Put each value of (N, C, D, H, W) or (C, D, H, W) back at its index. See `max_unpool2d`.
+    """Like `max_unpool2d`, for an `input` of shape (N, C, D, H, W) or (C, D, H, W).
 
     >>> gs.max_unpool3d([[[[9]]]], [[[[2]]]], (1, 1, 3))
     array([[[[0, 0, 9]]]])

@@ -105,15 +105,22 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Array:
-    """Average (N, C, H, W) over the bins of K boxes, into (K, C, h, w), as torchvision does.
+    """Crop boxes from images and resize them to one size, as `torchvision.ops.roi_align` does.
 
-    `boxes` is (K, 5), with rows (batch index, x1, y1, x2, y2), or a list with an (L, 4) array for
-    each image. It may have any float type, and `spatial_scale` turns its coordinates into pixels.
-    `output_size` is (h, w), or one number for both.
+    - `input`: the images, an array of floats (N, C, H, W).
+    - `boxes`: an array (K, 5) with rows (batch index, x1, y1, x2, y2), or a list with an array (L,
+      4) of rows (x1, y1, x2, y2) for each image. Any float type works, and Python lists count as
+      float64. In the first form, bfloat16 holds every batch index only up to 256, and float16 up to
+      2048; the second form avoids that limit.
+    - `output_size`: (h, w), or one integer for both. Each box is divided into h by w bins.
+    - `spatial_scale`: the factor that turns the boxes' coordinates into pixels of `input`.
+    - `sampling_ratio`: how many bilinear samples to average along each side of a bin. If it is not
+      positive, the number is the bin's length in pixels, rounded up.
+    - `aligned`: whether to move the boxes back by half a pixel. Without it, a box is at least one
+      pixel long.
 
-    A bin is the mean of `sampling_ratio` bilinear samples along each side or, if that is not
-    positive, of as many as it is long. `aligned` moves the boxes back by half a pixel. The result
-    and its gradient are exact sums, rounded once.
+    The result is (K, C, h, w), with the type of `input`. It and the gradient of `input` are exact
+    sums, rounded once. The boxes get no gradient.
 
     >>> gs.roi_align([[[[0.0, 2.0, 4.0, 6.0]]]], [[0, 0, 0, 4, 1]], (1, 2), aligned=True)
     array([[[[1., 5.]]]])

@@ -167,13 +167,20 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Array:
-    """Sample (N, C, H, W) at the points of a grid (N, h, w, 2), into (N, C, h, w), as PyTorch does.
+    """Sample `input` at the points of `grid`, as `torch.nn.functional.grid_sample` does.
 
-    A point is (x, y), with -1 and 1 at the input's edges, or with `align_corners` at the centres of
-    its outermost pixels. In 3-D each array has one more spatial axis, and a point is (x, y, z).
+    - `input`: an array of floats, (N, C, H, W) or (N, C, D, H, W).
+    - `grid`: points (x, y) in an array (N, h, w, 2), or points (x, y, z) in an array (N, d, h, w,
+      3), of the type of `input`. The coordinates -1 and 1 are the input's edges. A bfloat16 grid
+      cannot address every pixel of an axis longer than 512.
+    - `mode`: "bilinear", "nearest" or "bicubic". All three work in 3-D too.
+    - `padding_mode`: what a point outside the input reads: "zeros", the nearest pixel for "border",
+      or the mirrored input for "reflection".
+    - `align_corners`: whether -1 and 1 are the centres of the outermost pixels, and not their outer
+      edges. None means False.
 
-    `mode` is "bilinear", "nearest" or "bicubic", in 3-D too. `padding_mode` says what lies outside
-    the input: "zeros", "border" or "reflection". The input's gradient is exact, and rounded once.
+    The result is (N, C, h, w) or (N, C, d, h, w). The gradient of `input` is an exact sum, rounded
+    once.
 
     >>> gs.grid_sample([[[[0.0, 4.0]]]], [[[[0.25, 0.0], [1.0, 0.0]]]])
     array([[[[3., 2.]]]])

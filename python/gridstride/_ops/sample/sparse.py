@@ -79,11 +79,20 @@ SPARSE_MATMUL_VALUES_BACKWARD = Primitive(
 def sparse_matmul(
     rows: Array, columns: Array, values: Array | None, dense: Array, num_rows: int
 ) -> Array:
-    """Return `num_rows` rows of zeros, after `out[rows[i]] += values[i] * dense[columns[i]]`.
+    """Multiply a sparse matrix, given as a list of its entries, by `dense`.
 
-    `rows` and `columns` are int32 or int64 vectors with no negative value, in any order, and a pair
-    may repeat. If `values` is None, each is 1. A row of `dense` may have any shape. Each result is
-    the exact sum of exact products, rounded once, and so are both gradients.
+    Starting from zeros, it computes `out[rows[i]] += values[i] * dense[columns[i]]` for every `i`,
+    without storing those products. In a graph network, this is one round of message passing.
+
+    - `rows`, `columns`: int32 or int64 vectors of one length, with no negative value. The entries
+      may come in any order, and a pair may repeat.
+    - `values`: a vector of that length with the type of `dense`, or None for ones.
+    - `dense`: an array of floats, whose first axis `columns` points into. With more than two axes
+      it is flattened to a matrix, which copies it if its strides allow no view.
+    - `num_rows`: the number of rows of the sparse matrix.
+
+    The result has the shape `(num_rows, *dense.shape[1:])`. It and both gradients are exact sums of
+    exact products, rounded once.
 
     >>> gs.sparse_matmul([0, 2, 0], [0, 1, 1], [2.0, 1.0, -1.0], [[1.0, 2.0], [3.0, 4.0]], 3)
     array([[-1.,  0.],

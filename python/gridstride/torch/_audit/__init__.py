@@ -20,10 +20,12 @@ _running = threading.Lock()
 
 @contextlib.contextmanager
 def audit() -> Iterator[Report]:
-    """Find what does not repeat in a block, such as one training step, and `print` the report.
+    """A context manager that finds what does not repeat in a block, such as one training step.
 
-    The block computes what it would have, more slowly: each operator runs several times. The report
-    is complete when the block ends. A clean audit is evidence that the step repeats, not proof.
+    It yields a `Report`, which is complete when the block ends; `print` it to read the findings.
+    The block computes what it would have computed anyway, but more slowly, since each operator runs
+    several times. A clean audit is evidence that the step repeats, not proof. Only one audit can
+    run in a process at a time.
 
     >>> import torch, gridstride.torch
     >>> x = torch.ones(1, 4, requires_grad=True)

@@ -15,7 +15,12 @@ _CAVEAT = (
 
 @dataclass(frozen=True)
 class Source:
-    """A line of the user's. In the backward pass, it is that of the forward call."""
+    """The line of your code that made a call, in a `Finding`.
+
+    - `file`, `line`: the innermost place on the stack outside PyTorch and gridstride.
+    - `is_backward`: whether the call ran in the backward pass. The line is then that of the forward
+      call.
+    """
 
     file: str
     line: int
@@ -29,7 +34,13 @@ class Source:
 
 @dataclass
 class Finding:
-    """The calls of one operator that share a fault. `reason` and `cure` are those of the first."""
+    """The calls of one operator that have the same problem, in a `Report`.
+
+    - `reason`: what was wrong with the first of the calls.
+    - `cure`: what to do about it, or None if no remedy is known.
+    - `calls`: the number of calls.
+    - `sources`: a `Source` for each line of your code that made them.
+    """
 
     reason: str
     cure: str | None
@@ -64,21 +75,31 @@ def _table(title: str, findings: dict[str, Finding]) -> list[str]:
 
 @dataclass(repr=False)
 class Report:
-    """Each dictionary is keyed by an operator's name, such as "index_add_" or "mylib::sum"."""
+    """What `audit` found. Printing it gives a readable summary.
 
-    # How many calls gridstride served.
+    Each dictionary is keyed by an operator's name, such as "index_add_" or "mylib::sum".
+
+    - `differs`: a `Finding` for each operator that gave other bits when it was run again.
+    - `would_raise`: a `Finding` for each operator that raises in PyTorch's deterministic mode.
+    - `fell_back`: a `Finding` for each operator with calls that gridstride handed back to a PyTorch
+      kernel which may not repeat.
+    - `unseen`: a `Finding` for each kind of work that ran, but that the audit could not check.
+    - `has_findings`: whether `differs`, `would_raise` or `fell_back` holds anything.
+    - `clean`: whether those three and `unseen` are all empty.
+    - `replaced`: for each PyTorch operator, how many calls ran on gridstride's kernels.
+    - `launched`: how often each of gridstride's own operators ran, which includes converted modules
+      and direct calls.
+    - `compared`: how many calls were run again and compared.
+    - `has_backward`: whether the block ran a backward pass.
+    """
+
     replaced: dict[str, int] = field(default_factory=dict)
-    # How often each of gridstride's own operators ran, for converted modules and direct calls too.
     launched: dict[str, int] = field(default_factory=dict)
-    # Calls that gridstride handed back to a kernel which may not repeat.
     fell_back: dict[str, Finding] = field(default_factory=dict)
     would_raise: dict[str, Finding] = field(default_factory=dict)
     differs: dict[str, Finding] = field(default_factory=dict)
-    # Work that ran, but that the audit could not check.
     unseen: dict[str, Finding] = field(default_factory=dict)
-    # How many calls were run again and compared.
     compared: int = 0
-    # Whether the block ran a backward pass.
     has_backward: bool = False
 
     @property
