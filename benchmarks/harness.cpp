@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
+#include <iomanip>
 #include <random>
+#include <sstream>
 
 #include "random.hpp"
 #include "runtime/cuda.hpp"
@@ -41,6 +43,9 @@ std::vector<Work> copies(const View& to, const ConstView& from) {
   return {threaded(std::memcpy), threaded(detail::stream_copy)};
 }
 
+/// As a string in JSON.
+const char* kind_of(Device device) { return device.is_cuda() ? R"("cuda")" : R"("cpu")"; }
+
 }  // namespace
 
 Bench::Bench(Device device, std::vector<std::string> filters)
@@ -52,12 +57,13 @@ Bench::Bench(Device device, std::vector<std::string> filters)
   const std::vector<double> seconds = median_seconds(ways);
   const auto best = std::min_element(seconds.begin(), seconds.end());
   copy_ = ways[best - seconds.begin()];
+  copy_rate_ = copy_rate(*best);
   const Info machine = info();
   const std::string name = device.is_cuda() ? machine.gpus[device.index()].name
                                             : "CPU, " + machine.cpu_instruction_set + ", " +
                                                   std::to_string(machine.num_threads) + " threads";
-  std::printf("\n%s: copies at %.1f GB/s\n%-50s %9s %6s  %s\n", name.c_str(),
-              copy_rate(*best) / 1e9, "case", "us", "% copy", "baseline: us (its time over ours)");
+  std::printf("\n%s: copies at %.1f GB/s\n%-50s %9s %6s  %s\n", name.c_str(), copy_rate_ / 1e9,
+              "case", "us", "% copy", "baseline: us (its time over ours)");
 }
 
 double Bench::copy_rate(double seconds) const {
@@ -114,7 +120,27 @@ double Bench::row(const std::string& name, double bytes, const Work& ours,
   }
   std::puts(right ? "" : "  WRONG RESULT");
   std::fflush(stdout);
+
+  std::ostringstream json;
+  json << (json_rows_.empty() ? "" : ",\n") << R"({"suite":"cpp","case":)" << std::quoted(name)
+       << R"(,"device":)" << kind_of(device_) << R"(,"agrees":)" << std::boolalpha << right
+       << R"(,"bytes":)" << bytes << R"(,"times":{"gridstride":{"device":)" << seconds[0] * 1e6;
+  for (std::size_t i = 0; i < baselines.size(); ++i)
+    json << "}," << std::quoted(baselines[i].name) << R"(:{"device":)" << seconds[i + 1] * 1e6;
+  json_rows_ += json.str() + "}}}";
   return seconds[0];
+}
+
+std::string Bench::json() const {
+  const Info machine = info();
+  std::ostringstream json;
+  json << R"({"info": {"num_threads": )" << machine.num_threads << R"(, "gpus": [)";
+  if (device_.is_cuda())
+    json << R"({"name": )" << std::quoted(machine.gpus[device_.index()].name) << "}";
+  json << R"(]}, "copy_bandwidth": {)" << kind_of(device_) << ": " << copy_rate_ / 1e9
+       << "}, \"rows\": [\n"
+       << json_rows_ << "\n]}\n";
+  return json.str();
 }
 
 Tensor Bench::random(const Dims& shape, DType dtype) {

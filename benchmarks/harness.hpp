@@ -34,6 +34,9 @@ class Bench {
   /// Normally distributed values, different at each call.
   Tensor random(const Dims& shape, DType dtype);
 
+  /// The rows so far, as a report of the Python benchmarks would hold them.
+  std::string json() const;
+
   /// Whether any row gave a wrong result.
   bool failed() const { return failed_; }
 
@@ -47,6 +50,8 @@ class Bench {
   Tensor copy_source_;
   Tensor copy_destination_;
   Work copy_;
+  double copy_rate_ = 0;
+  std::string json_rows_;
   bool failed_ = false;
 };
 

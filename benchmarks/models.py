@@ -1,4 +1,4 @@
-"""Trains whole models with PyTorch's defaults and with `make_deterministic`, and compares them.
+"""Trains whole models with PyTorch's defaults, its deterministic mode and `make_deterministic`.
 
 For each model it prints the time and the peak memory of a step, whether two processes with the one
 line end with the same weights, and what `audit` finds with and without the one line. It exits with
@@ -25,12 +25,12 @@ import gridstride as gs
 from gridstride._bench.clock import median
 from gridstride._bench.report import OURS, Report, Row, microseconds
 from gridstride._catalogue.case import matches
-from pytorch_tables import STOCK, flagged, models_table, profile_table
-from team import EVERYONE, SECOND, TIMED, Team, TeamError
+from pytorch_tables import DETERMINISTIC, RAISES, STOCK, flagged, models_table, profile_table
+from team import EVERYONE, SECOND, TIMED, TRAINED, Team, TeamError
 from trainer import ALL_NETWORKS, Job
 
 COMPILED = "VGG-16", "SegFormer-B0", "Graph network"
-# What a team's three processes may need at once. It limits how many teams work side by side.
+# What a team may need, with a model in three of its processes. It limits how many teams there are.
 TEAM_BYTES = 25 * 2**30
 # These raise nothing in PyTorch 2.11, yet differ. An audit that misses one cannot be trusted.
 KNOWN_CAUSES = {"RAFT small": "grid_sampler", "Graph network on a CSR matrix": "mm"}
@@ -56,27 +56,36 @@ class Run:
 
 
 def train(run: Run) -> None:
-    run.team.call(EVERYONE, "load", run.job)
-    digests = run.team.call(EVERYONE, "train")
+    run.team.start()
+    run.team.call(TRAINED, "load", run.job)
+    digests = run.team.call(TRAINED, "train")
     run.row["digests"] = [digests[OURS], digests[SECOND]]
     run.team.call([SECOND], "unload")
+    if run.job.mode == "eager":  # Compiled, this variant would cost one more compilation.
+        run.team.call([DETERMINISTIC], "load", run.job)
+        if refused := run.team.call([DETERMINISTIC], "refusal")[DETERMINISTIC]:
+            run.row["times"][DETERMINISTIC] = {RAISES: refused}
+            run.team.call([DETERMINISTIC], "unload")
 
 
 def measure(run: Run) -> None:
-    """The two variants take turns, so that a drifting clock rate favours neither."""
-    for role in TIMED:
+    """The variants take turns, so that a drifting clock rate favours none."""
+    has_third = run.job.mode == "eager" and DETERMINISTIC not in run.row["times"]
+    roles = [*TIMED, *[DETERMINISTIC] * has_third]
+    for role in roles:
         if run.job.mode == "compiled":  # Inductor tunes again, now that it is alone on the GPU.
             run.team.call([role], "load", run.job)
         run.team.call([role], "time", 2)
     rounds = [
-        {role: run.team.call([role], "time", run.options.steps)[role] for role in TIMED}
+        {role: run.team.call([role], "time", run.options.steps)[role] for role in roles}
         for _ in range(run.options.rounds)
     ]
-    for role in TIMED:
+    for role in roles:
         timings, peaks = zip(*(turns[role] for turns in rounds), strict=True)
         memory = {"peak_bytes": max(peaks)} if run.job.device == "cuda" else {}
         run.row["times"][role] = {**median(list(timings)), **memory}
-    times = (f"{role} {microseconds(run.row, role) / 1e3:.1f} ms" for role in TIMED)
+    run.team.call([DETERMINISTIC], "unload")
+    times = (f"{role} {microseconds(run.row, role) / 1e3:.1f} ms" for role in roles)
     print(f"  {run.job.label}: {', '.join(times)}", flush=True)
 
 

@@ -17,6 +17,8 @@ STOCK, DETERMINISTIC = "PyTorch", "deterministic"
 # It names gridstride's own time on ordinary data, beside that on hard data.
 ORDINARY = "ordinary"
 REPEATS = "repeats"
+# In the place of a time, this key holds the name of the operator that refused to run.
+RAISES = "raises"
 # A drawn call is too slow if it takes more than so many times PyTorch's time, and more than so many
 # microseconds. A shorter one hides behind the host time of a step.
 ALLOWED_RATIO, NOTICED_MICROSECONDS = 2, 50
@@ -45,12 +47,16 @@ def _model_cells(row: Row) -> list[str]:
             return f"{found or 'no findings'}; not checked: {', '.join(audit['unseen'])}"
         return found or "clean"
 
+    mode = row["times"].get(DETERMINISTIC, {})
     peaks = [row["times"].get(who, {}).get("peak_bytes", math.nan) for who in (STOCK, OURS)]
     return [
         row["case"] + (", compiled" if row["mode"] == "compiled" else ""),
         row["dtype"],
         *(number(microseconds(row, who) / 1e3, ".1f") for who in (STOCK, OURS)),
         number(_ratio(row), ".2f"),
+        f"`{mode[RAISES]}` raises"
+        if RAISES in mode
+        else number(mode.get("device", math.nan) / 1e3, ".1f"),
         *(number(peak / 2**20, ".0f") for peak in peaks),
         number(_ratio(row, "peak_bytes"), ".2f"),
         ("failed", "identical", "different")[len(set(row.get("digests", ())))],
@@ -61,7 +67,7 @@ def _model_cells(row: Row) -> list[str]:
 
 def _model_summary(rows: list[Row], figure: str) -> list[str]:
     """The geometric mean and the worst. A model without a figure would flatter both."""
-    if not all(row["times"] for row in rows):
+    if not all(OURS in row["times"] for row in rows):
         return ["failed"] * 2
     ratios = {
         row["case"] + ", compiled" * (row["mode"] == "compiled"): _ratio(row, figure)
@@ -75,7 +81,7 @@ def _model_summary(rows: list[Row], figure: str) -> list[str]:
 
 def models_table(rows: list[Row]) -> str:
     titles = [
-        *("Model", "Setting", "Default ms", "One line ms", "Time"),
+        *("Model", "Setting", "Default ms", "One line ms", "Time", "Deterministic mode ms"),
         *("Default MiB", "One line MiB", "Memory"),
         *("Two processes", "Audit", "Audit without the one line"),
     ]
@@ -123,9 +129,9 @@ def profile_table(stock: Profile, ours: Profile) -> str:
 
 def small_steps_table(rows: list[Row]) -> str:
     columns = [
-        Column("PyTorch µs", lambda row: number(microseconds(row, STOCK), ".1f")),
-        Column("`enable()` µs", lambda row: number(microseconds(row), ".1f")),
-        Column("Times PyTorch's", lambda row: number(_ratio(row), ".2f")),
+        Column("PyTorch, µs", lambda row: number(microseconds(row, STOCK))),
+        Column("gridstride, µs", lambda row: number(microseconds(row))),
+        Column("Speed-up", lambda row: number(1 / _ratio(row), ".2f")),
     ]
     return table(rows, {"Step": itemgetter("case"), "Input": itemgetter("size")}, columns)
 

@@ -39,7 +39,7 @@ from gridstride._bench.report import HEADER, Report, read_rows
 from gridstride._catalogue.case import matches
 from gridstride._catalogue.libraries import library
 from suites import SUITES, USUAL, Scale
-from tables import DROP_IN, JITTED, sections, sweep_chart
+from tables import DROP_IN, JITTED, sections
 
 DEFAULT_SCALES = {
     "cuda": Scale("cuda", size=28, powers=(3, 6, 7, 8, 9), megabytes=None),
@@ -55,7 +55,6 @@ def parse_options() -> argparse.Namespace:
     add("suites", nargs="*")
     add("--filter", default="", metavar="WORDS", help="words that a row must all hold")
     add("--json", type=Path, metavar="FILE", help="write each row to this file when it is measured")
-    add("--chart", type=Path, metavar="FILE", help="draw the sweep as SVG")
     add("--device", choices=["cuda", "cpu"], default="cuda" if gs.info()["gpus"] else "cpu")
     add("--threads", type=int, help="CPU threads, for gridstride and PyTorch alike")
     add("--size", type=int, metavar="N", help="give sums 2^N elements (GPU: 28, CPU: 24)")
@@ -110,8 +109,6 @@ def main() -> int:
 
     rows = read_rows(report.json())
     print("", *sections(rows).values(), sep="\n\n")
-    if options.chart:
-        options.chart.write_text(sweep_chart(rows))
     bad = [row for row in rows if not row["agrees"]]
     print("", *map(report.line, bad[:20]), sep="\n")
     print(

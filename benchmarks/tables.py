@@ -1,4 +1,4 @@
-"""The tables of the docs and the README's chart, from the rows of reports."""
+"""The full table of each suite, from the rows of reports."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,6 @@ from operator import itemgetter
 from statistics import geometric_mean
 from typing import Any
 
-from chart import Bar, draw_chart
 from gridstride._bench.report import OURS, Row, gigabytes_per_second, microseconds, speedup
 from gridstride._catalogue.libraries import LAYOUTS
 from gridstride._catalogue.resampling import OTHER
@@ -33,18 +32,6 @@ JITTED = "jax.jit"  # It names the time of gridstride's own call, compiled by XL
 SLIDING = "max_pool2d, k5 s1 p2"
 # Smaller arrays fit in a GPU's cache, so they say nothing about the time that a byte should take.
 CACHE_BYTES = 10**8
-CHARTED = (
-    "add",
-    "add, transposed",
-    "copy, to channels-last",
-    "dot",
-    "vecdot, rows of 1023",
-    "sum, over N, H, W",
-    "index_add, rows of 127",
-    "max_pool2d, k3 s2 p1, both passes",
-    "avg_pool2d, k3 s1 p1, both passes",
-    "adaptive_avg_pool2d, to 7, both passes",
-)
 
 
 def of_copy(row: Row, who: str = OURS) -> float:
@@ -112,16 +99,17 @@ def jax_table(rows: list[Row]) -> str:
     columns = [
         Column("The kernels alone, µs", time_of()),
         Column("Under `jax.jit`, µs", time_of(JITTED)),
-        Column("Times as long", ratio_to(JITTED)),
+        Column("Time over the kernels'", ratio_to(JITTED)),
     ]
     return table(rows, {**CASE, **PASS}, columns)
 
 
 def scatters_table(rows: list[Row]) -> str:
-    cells = {"µs": time_of(), "PyTorch µs": time_of("PyTorch")}
+    cells = {"gridstride, µs": time_of(), "PyTorch's default, µs": time_of("PyTorch")}
     if rows[0]["device"] == "cuda":
-        cells["deterministic PyTorch µs"] = time_of("deterministic")
-    return table(rows, CASE, by_type(cells) + _numpy_column(rows))
+        cells["Its deterministic mode, µs"] = time_of("deterministic")
+    columns = [Column(title, cell, {"library": "PyTorch"}) for title, cell in cells.items()]
+    return table(rows, CASE_AND_TYPE, columns + _numpy_column(rows))
 
 
 def _numpy_column(rows: list[Row]) -> list[Column]:
@@ -311,18 +299,6 @@ def sweep_table(rows: list[Row]) -> str:
         column("ratio to PyTorch", _compared_power(rows), ratio_to()),
     ]
     return table(rows, {"Case": swept_name, "Type": itemgetter("dtype")}, columns)
-
-
-def sweep_chart(rows: list[Row]) -> str:
-    rows = having(rows, {"suite": "sweep"})
-    power = _compared_power(rows)
-    bars = [
-        Bar(swept_name(row), row["dtype"], of_copy(row), of_copy(row, "PyTorch"))
-        for row in rows
-        if _power(row) == power and swept_name(row) in CHARTED
-        if row["agrees"] and not math.isnan(speedup(row))
-    ]
-    return draw_chart(bars, f"{rows[0]['machine']}, odd shapes of 10^{power} elements")
 
 
 TABLES: dict[str, Callable[[list[Row]], str]] = {

@@ -1,4 +1,4 @@
-"""The three long-lived processes in which `models.py` trains a model."""
+"""The long-lived processes in which `models.py` trains a model."""
 
 import multiprocessing
 import os
@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from gridstride._bench.report import OURS
-from pytorch_tables import STOCK
+from pytorch_tables import DETERMINISTIC, STOCK
 from trainer import Trainer
 
 # The baseline has a process of its own, so that no switch and no cache of the one line reaches it.
 TIMED = STOCK, OURS
 SECOND = f"{OURS}, again"
-EVERYONE = *TIMED, SECOND
+TRAINED = *TIMED, SECOND
+EVERYONE = *TRAINED, DETERMINISTIC
 # Inductor's helpers in each process. More would only compete with those of the other processes.
 COMPILE_THREADS = 4
 # A process that is still busy this long after it was told to end is killed.
@@ -39,7 +40,7 @@ def _serve(connection: Connection, role: str, cache: Path) -> None:
     warnings.filterwarnings(
         "ignore", "Sparse (CSR tensor support|invariant checks)|.*clears events"
     )
-    trainer = Trainer(has_one_line=role != STOCK)
+    trainer = Trainer(OURS if role == SECOND else role)
     while True:
         try:
             method, arguments = connection.recv()
@@ -52,7 +53,10 @@ def _serve(connection: Connection, role: str, cache: Path) -> None:
 
 
 class Team:
-    """One process has PyTorch's defaults, and two have the one line. Each starts on first use."""
+    """Processes with PyTorch's defaults, its deterministic mode, and twice with the one line.
+
+    Each starts on first use.
+    """
 
     def __init__(self, caches: Path, patience_seconds: float) -> None:
         self._caches, self._patience = caches, patience_seconds
@@ -68,6 +72,11 @@ class Team:
             theirs.close()
             self._members[role] = process, ours
         return self._members[role][1]
+
+    def start(self) -> None:
+        """Lets all processes import PyTorch side by side."""
+        for role in EVERYONE:
+            self._connection(role)
 
     def _answer(self, role: str, deadline: float) -> tuple[Any, str | None]:
         connection = self._connection(role)

@@ -11,7 +11,9 @@ import torch
 
 import gridstride.torch
 from gridstride._bench.clock import Timing, wall_time
+from gridstride._bench.report import OURS
 from networks import NETWORKS
+from pytorch_tables import DETERMINISTIC
 from sampling_networks import SAMPLING_NETWORKS
 
 ALL_NETWORKS = NETWORKS | SAMPLING_NETWORKS
@@ -40,16 +42,17 @@ def _digest(tensors: Iterable[Any]) -> str:
 
 
 class Trainer:
-    """Holds one model at a time, in a process that has the one line or PyTorch's defaults."""
+    """Holds one model at a time, in a process that has the switches of one variant."""
 
-    def __init__(self, has_one_line: bool) -> None:
-        self.has_one_line = has_one_line
+    def __init__(self, variant: str) -> None:
+        self.variant = variant
 
     def load(self, job: Job) -> None:
         self.unload()
-        if self.has_one_line:
+        if self.variant == OURS:
             gridstride.torch.make_deterministic(SEED, devices=job.device)
         else:
+            torch.use_deterministic_algorithms(self.variant == DETERMINISTIC)
             torch.manual_seed(SEED)
         self.job, self.network = job, ALL_NETWORKS[job.name]
         shape = self.network.tiny_shape if job.tiny else self.network.shape
@@ -105,6 +108,17 @@ class Trainer:
             raise ValueError("training left the weights as they were")
         gradients = [weight.grad for weight in weights if weight.grad is not None]
         return _digest([*weights, *self.model.buffers(), *gradients])
+
+    def refusal(self) -> str | None:
+        """Try a step. Return the operator that deterministic mode refuses to run, if any."""
+        try:
+            self._step()
+        except RuntimeError as error:
+            name, found, _ = str(error).partition(" does not have a deterministic implementation")
+            if not found:
+                raise
+            return name.split()[0]
+        return None
 
     def time(self, steps: int) -> tuple[Timing, int | None]:
         """Return a step's time and peak bytes. A user waits for the host and the GPU alike."""

@@ -1,15 +1,17 @@
-"""Fills the tables in docs/ and draws docs/speed.svg, from the JSON files in benchmarks/results.
+"""Fills the tables of the manual and the README, and draws its chart, from benchmarks/results.
 
-A table stands between the comments <!-- begin SUITE, DEVICE --> and <!-- end -->. One for which
+A table stands between the comments <!-- begin NAME, DEVICE --> and <!-- end -->. One for which
 there are no rows is left as it is.
 """
 
 import re
 from pathlib import Path
 
-from gridstride._bench.report import label, read_rows
+import summaries
+import tables
+from chart import draw_models
+from gridstride._bench.report import Row, label, read_rows
 from markdown_table import having
-from tables import sections, sweep_chart
 
 ROOT = Path(__file__).parents[1]
 SECTION = re.compile(r"<!-- begin (.+?) -->\n.*?<!-- end -->", re.DOTALL)
@@ -27,16 +29,28 @@ def fill(page: str, texts: dict[str, str]) -> str:
     return SECTION.sub(filled, page)
 
 
+def _rows_in(folder: Path) -> list[Row]:
+    rows = [row for path in sorted(folder.glob("*.json")) for row in read_rows(path.read_text())]
+    if len(set(map(label, rows))) < len(rows):
+        raise ValueError(f"two files in {folder} hold the same row; remove the older one")
+    return rows
+
+
+def texts_of(root: Path) -> dict[str, str]:
+    rows = _rows_in(root / "benchmarks/results")
+    texts = tables.sections(rows) | summaries.sections(rows)
+    if forced := _rows_in(root / "benchmarks/results/float32-pass"):
+        texts["float32 pass, cuda"] = summaries.float32_pass(rows, forced)
+    return texts
+
+
 def generated(root: Path = ROOT) -> dict[Path, str]:
     """Return what each file should hold."""
-    results = sorted(root.glob("benchmarks/results/*.json"))
-    rows = [row for path in results for row in read_rows(path.read_text())]
-    if len(set(map(label, rows))) < len(rows):
-        raise ValueError("two files in benchmarks/results hold the same row; remove the older one")
-    texts = sections(rows)
-    files = {page: fill(page.read_text(), texts) for page in sorted(root.glob("docs/*.md"))}
-    if sweep := having(rows, {"suite": "sweep", "device": "cuda"}):
-        files[root / "docs/speed.svg"] = sweep_chart(sweep)
+    texts, pages = texts_of(root), [*root.glob("README.md"), *root.glob("docs/*.md")]
+    files = {page: fill(page.read_text(), texts) for page in pages}
+    charted = {"suite": "models", "mode": "eager", "device": "cuda"}
+    if models := having(_rows_in(root / "benchmarks/results"), charted):
+        files[root / "docs/models.svg"] = draw_models(models)
     return files
 
 

@@ -100,6 +100,7 @@ def read_rows(text: str) -> list[Row]:
     return [
         row
         | {
+            "pytorch": row.get("pytorch", report.get("pytorch")),
             "machine": machines[row["device"]],
             "copy_bandwidth": report["copy_bandwidth"].get(row["device"]),
         }

@@ -129,12 +129,13 @@ def test_the_sums_run_and_their_results_are_right():
 
 
 @pytest.mark.slow
-def test_the_sweep_agrees_with_pytorch_and_draws_its_chart(tmp_path):
-    chart = tmp_path / "chart.svg"
-    text = run("sweep", "--powers", "3", "--filter", "bfloat16", "--chart", chart)
-    assert text.count("| bfloat16 |") == 22
-    labels = [element.text for element in ElementTree.parse(chart).iter()]
-    assert {"dot", "gridstride", "PyTorch", "max_pool2d, k3 s2 p1, both passes"} <= set(labels)
+def test_the_sweep_agrees_with_pytorch():
+    assert run("sweep", "--powers", "3", "--filter", "bfloat16").count("| bfloat16 |") == 22
+
+
+@pytest.mark.slow
+def test_the_integer_sums_and_the_jitted_calls_are_right():
+    assert "34 rows" in run("integer_sums", "jax")
 
 
 def swept(power, microseconds, host=9.0):
@@ -155,13 +156,55 @@ def write_report(path, *rows):
 
 
 def test_the_page_is_what_the_committed_results_generate(scripts):
-    import tables
     import update_docs
 
-    for path, text in update_docs.generated().items():
+    files = update_docs.generated()
+    for path, text in files.items():
         assert path.read_text() == text, "run `make bench-docs`"
-    marked = re.findall(r"<!-- begin (\w+), cuda -->", (ROOT / "docs/performance.md").read_text())
-    assert sorted([*marked, "repeatability"]) == sorted(tables.TABLES)  # That is in pytorch.md.
+    marked = re.findall(r"<!-- begin (.+?) -->", "".join(files.values()))
+    assert len(marked) > 10
+    assert set(marked) <= set(update_docs.texts_of(ROOT))  # So no table is left from an older run.
+
+
+def model(name, default, ours, deterministic):
+    times = {"PyTorch": {"device": default, "peak_bytes": 8}, "deterministic": deterministic}
+    times["gridstride"] = {"device": ours, "peak_bytes": 4}
+    row = {"suite": "models", "case": name, "dtype": "float32", "mode": "eager", "agrees": True}
+    return row | {"times": times, "machine": "A GPU", "pytorch": "2"}
+
+
+def test_the_chart_and_the_table_of_models_show_each_variant(scripts):
+    import chart
+    import summaries
+
+    rows = [model("A", 4e3, 1e3, {"raises": "put_"}), model("B", 2e3, 2e3, {"device": 18e3})]
+    labels = [element.text for element in ElementTree.fromstring(chart.draw_models(rows)).iter()]
+    shown = [label for label in labels if label][-8:]
+    assert shown == ["A", "1.00", "raises an error", "0.25", "B", "1.00", "… 9.00", "1.00"]
+    text = summaries.models(rows)
+    assert "| A | float32 | 4.0 | raises | 1.0 | 4.00 | 0.50 |" in text
+    assert "| **Geometric mean, eager** |  |  |  |  | 2.00 | 0.50 |" in text
+    with pytest.raises(ValueError, match="bad row"):
+        summaries.models([rows[0] | {"agrees": False}])
+
+
+def test_a_family_has_the_mean_and_the_worst_of_its_own_rows(scripts):
+    import summaries
+
+    def row(case, ours):
+        times = {"gridstride": {"device": ours}, "PyTorch": {"device": 200}}
+        return swept(8, ours) | {
+            "suite": "sums",
+            "case": case,
+            "times": times,
+            "copy_bandwidth": 3000,
+        }
+
+    text = summaries.operators([row("a", 100), row("b", 400), row("a, cancelling", 2000)])
+    assert text.splitlines()[2:] == [
+        "| Sums along axes | float32 | 2 | 1.00 | 0.50 | 50% |",
+        "| Sums along axes, whose terms cancel | float32 | 1 | 0.10 | 0.10 | 5% |",
+    ]
 
 
 def test_only_tables_with_results_are_filled_and_a_cliff_is_marked(scripts, tmp_path):

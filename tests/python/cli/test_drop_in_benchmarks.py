@@ -36,6 +36,7 @@ def test_two_models_repeat_across_processes_and_audit_clean(run, tmp_path):
     assert text.count("| identical | clean |") == 2 * 2  # Each comes at once, and in the table.
     assert text.count("| All kernels |") == 2
     first, second = json.loads(path.read_text())["rows"]
+    assert first["times"]["deterministic"]["device"] > 0
     assert first["digests"] != second["digests"]
     assert first["audits"]["gridstride"]["replaced"]
     assert not first["audits"]["PyTorch"]["replaced"]
