@@ -24,7 +24,7 @@ GRIDSTRIDE_HOST_DEVICE Real add_tap(Real sum, Real weight, Real value) {
   return weight != 0 ? std::fma(weight, value, sum) : sum;
 }
 
-/// What is then rounded to the result's type.
+/// Turns a sum of -0 into +0. The caller then rounds the sum to the result's type.
 template <class Real>
 GRIDSTRIDE_HOST_DEVICE Real finish(Real sum) {
   return sum + Real{0};

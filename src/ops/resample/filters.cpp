@@ -28,9 +28,8 @@ bool has_few_taps(const AxisMatrix& matrix, double rounding) {
 
 std::int64_t AxisMatrix::span(std::int64_t row_count) const {
   if (filter.pads() || is_identity()) {
-    const std::int64_t after = filter.output_size - filter.input_size - filter.before;
     const std::int64_t copies =
-        std::max<std::int64_t>(filter.before, 0) + std::max<std::int64_t>(after, 0);
+        std::max<std::int64_t>(filter.before, 0) + std::max<std::int64_t>(filter.after(), 0);
     return std::min(row_count + (is_transposed ? copies : 0), columns());
   }
 

@@ -146,6 +146,9 @@ struct AxisFilter {
     return picker<std::int64_t>()(output);
   }
 
+  /// For padding: the outputs that come after the last input. It is negative if inputs are cropped.
+  std::int64_t after() const { return output_size - input_size - before; }
+
   /// For padding: the inputs that cropping leaves.
   Band kept() const {
     const std::int64_t first = kit::max<std::int64_t>(-before, 0);
@@ -155,7 +158,7 @@ struct AxisFilter {
   /// For padding with no constant: a run of inputs that holds those of `kept()` which are copied
   /// into the padding before them, or else after them, and no other of those.
   Band copied(bool is_before) const {
-    const std::int64_t amount = is_before ? before : output_size - input_size - before;
+    const std::int64_t amount = is_before ? before : after();
     if (amount <= 0) return {};
     if (kind == Filter::replicate) return {is_before ? 0 : input_size - 1, 1};
     if (kind == Filter::reflect) return {is_before ? 1 : input_size - 1 - amount, amount};

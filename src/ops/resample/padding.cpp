@@ -16,7 +16,8 @@ constexpr std::array kinds{Filter::constant, Filter::reflect, Filter::replicate,
 /// No tensor is this long, and sums of a few such amounts and sizes do not overflow.
 constexpr std::int64_t most_amount = std::int64_t{1} << 60;
 
-void check_axis(const char* where, int axis, const AxisFilter& filter, std::int64_t after) {
+void check_axis(const char* where, int axis, const AxisFilter& filter) {
+  const std::int64_t after = filter.after();
   const std::int64_t size = filter.input_size;
   const std::int64_t widest = std::max(filter.before, after);
   const std::int64_t kept =
@@ -58,7 +59,7 @@ Filters filters_of(const char* where, const Dims& shape, bool is_output, Integer
                        .input_size = input_size,
                        .output_size = input_size + own[0] + own[1],
                        .before = own[0]});
-    check_axis(where, axis, filters.back(), own[1]);
+    check_axis(where, axis, filters.back());
   }
   return filters;
 }

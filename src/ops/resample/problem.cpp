@@ -36,9 +36,8 @@ AxisMatrix simplified(const AxisFilter& filter, bool transposed) {
 bool Resampling::Axis::is_long() const {
   const AxisFilter& filter = matrix.filter;
   if (filter.pads()) {
-    const std::int64_t after = filter.output_size - filter.input_size - filter.before;
     return matrix.is_transposed && filter.kind == Filter::replicate &&
-           std::max(filter.before, after) > long_ratio;
+           std::max(filter.before, filter.after()) > long_ratio;
   }
   return (matrix.is_transposed || filter.antialias) &&
          (matrix.columns() - 1) / long_ratio >= matrix.rows();

@@ -33,7 +33,7 @@ struct Resampling {
 
   const void* source = nullptr;
   void* destination = nullptr;
-  /// They differ only in one of the `passes`.
+  /// The two types differ only where `Passes` reads or writes a tensor of `Real` in between.
   DType source_type = DType::float32;
   DType destination_type = DType::float32;
   /// The bits of the element that constant padding adds.
@@ -82,11 +82,11 @@ class Passes {
 
  private:
   std::vector<Resampling> passes_;
-  /// Of the results of the first and of the second pass, if another pass follows.
+  /// The size of the result of the first and of the second pass, or 0 if no pass follows it.
   std::array<std::int64_t, 2> bytes_{};
 };
 
-/// The caller has set the default float environment, for both.
+/// The caller of either function must have set the default float environment.
 void resample_cpu(const Call& call, const Resampling& problem);
 void resample_cuda(const Call& call, const Resampling& problem);
 

@@ -20,9 +20,9 @@ template <class Real>
 struct Matrix {
   AxisMatrix entries;
   bool is_long = false;
-  /// As `AxisMatrix::weight` takes them.
+  /// With antialiasing: the filter's `total` of each output.
   const Real* totals = nullptr;
-  /// As `filter_tiles` takes them. If there are any, each chunk counts as a row.
+  /// Each row's first chunk (see `filter_tiles`). If there are any, each chunk counts as a row.
   Offsets first_chunks;
 
   std::int64_t rows() const { return first_chunks.empty() ? entries.rows() : first_chunks.back(); }

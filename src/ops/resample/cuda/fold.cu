@@ -49,8 +49,7 @@ struct FoldRule {
     for (const int side : {0, 1}) {
       const Band copied = filter.copied(side == 0);
       if (copied.count == 0) continue;
-      const std::int64_t amount =
-          side == 0 ? filter.before : filter.output_size - filter.input_size - filter.before;
+      const std::int64_t amount = side == 0 ? filter.before : filter.after();
       const std::int64_t away = filter.kind == Filter::circular ? kept : 1;
       const std::int64_t distance = filter.kind == Filter::reflect
                                         ? 2 * (filter.input_size - 1) * side

@@ -12,7 +12,7 @@ void launch_direct(const Call& call, const DirectResizingPlan& plan, const Resam
 void launch_pick(const Call& call, const MovePlan& plan, const Resampling& problem);
 void launch_fold(const Call& call, const MovePlan& plan, const Resampling& problem);
 
-/// One of `Passes`.
+/// Filters one axis. `pass` is one of the resamplings that `Passes::place` returns.
 void launch_pass(const Call& call, const Resampling& pass, const TapTables& tables);
 
 }  // namespace gridstride::detail

@@ -25,7 +25,7 @@ struct Moves {
     kit::Divisor<Index> size;
     Index source_stride = 0;
     Index destination_stride = 0;
-    /// As in the plan.
+    /// See `MovePlan::Axis::level`.
     int level = -1;
     Rule rule;
   };
@@ -138,7 +138,7 @@ struct OwnPack {
 
   const Moves<T, int, Rule>& moves;
   int first;
-  /// Those in which the whole pack exists.
+  /// The steps in which the whole pack exists.
   int steps;
   Origin origins[words];
 };

@@ -7,10 +7,9 @@
 // window:
 //
 //   source slices    s-1     s     s+1     s+2 (being loaded)
-//                     |      |      |                            filter along the row, and the
-//                     middle
+//                     |      |      |                        filter along the row and the middle
 //   window            a     [b      c]
-//                            | \  / |                            weigh along the sweep
+//                            | \  / |                        weigh along the sweep
 //   result slices            r     r+1
 //
 // So nothing is filtered twice within a segment, and threads share no data.
@@ -77,8 +76,8 @@ class SliceFilter {
     }
   }
 
-  /// Filters what was loaded. Adding the taps of weight zero too saves a test for each, and changes
-  /// a sum only by making it NaN. So it tries that first.
+  /// Filters what was loaded. It first adds the taps of weight zero too, which saves a test for
+  /// each. They can change a sum only by making it NaN, and then it adds again without them.
   __device__ void filter(const Pull<T>&, Real (&values)[Places * Width]) const {
     add_taps(values, [](Real sum, Real weight, Real value) { return fma(weight, value, sum); });
     Real total = values[0];

@@ -35,7 +35,7 @@ class TapTables {
  public:
   TapTables(const Call& call, const Resampling& problem);
 
-  /// Of one of the problem's axes, or the identity for -1.
+  /// The table of one of the problem's axes, or the identity for -1.
   TapTable of(int axis) const { return axis >= 0 ? tables_.at(axis) : TapTable(); }
 
  private:

@@ -98,7 +98,7 @@ inline constexpr std::int64_t most_fold_terms = 4096;
 
 // The direct kernel.
 
-/// A third of them write the tables of each axis.
+/// The block size. A third of the threads write the tables of each axis.
 inline constexpr int direct_resizing_threads = 384;
 /// The blocks for each multiprocessor. More hide more latency, and each writes the tables again.
 inline constexpr int direct_blocks = 2;
@@ -114,7 +114,7 @@ inline constexpr int direct_result_cost = 4;
 
 // Passes.
 
-/// It is also the most threads that can share one result.
+/// The block size, which is also the most threads that can share one result.
 inline constexpr int pass_threads = 256;
 
 }  // namespace gridstride::detail
