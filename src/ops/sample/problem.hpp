@@ -2,10 +2,10 @@
 // empty. On the CPU, indices and batch indices have been checked; a GPU records a bad one, and
 // drops its terms.
 //
-// All but two passes are one computation, a weighted gather: each row of a `destination` is the
-// exact sum of some rows of a `source`, each times a weight. A row is the channels of one pixel,
-// point or bin. The exceptions are a grid's samples, and the gradient of a grid or of a sparse
-// matrix's values.
+// Most passes are one computation, a weighted gather: each row of a `destination` is the exact sum
+// of some rows of a `source`, each times a weight. A row is the channels of one pixel, point or
+// bin. The exceptions are a grid's samples, the gradient of a grid or of a sparse matrix's values,
+// and `RowExpansion`.
 #pragma once
 
 #include <optional>

@@ -1,6 +1,4 @@
 // roi_align and its gradient: their arguments.
-#include <bit>
-
 #include "core/table.hpp"
 #include "gridstride/elementwise.hpp"
 #include "ops/sample/problem.hpp"
@@ -72,9 +70,7 @@ void align(const Call& call, const Arguments& in, bool is_transposed, const Cons
   if (!call.device().is_cuda()) {
     in_default_float_environment([&] {
       for (std::int64_t box = 0; box < boxes.count; ++box) {
-        if (boxes.image_of(box) >= 0) continue;
-        const auto bits = std::bit_cast<std::int64_t>(boxes.field<double>(box, 0));
-        raise_fault(in.where, bad_batch_index, {bits, 0, boxes.images});
+        if (boxes.image_of(box) < 0) raise_fault(in.where, bad_batch_index, bad_box(boxes, box));
       }
     });
   }

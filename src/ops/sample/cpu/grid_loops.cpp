@@ -5,7 +5,6 @@
 #include "ops/sample/cpu/grid_loops.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "traverse/float_types.hpp"
 

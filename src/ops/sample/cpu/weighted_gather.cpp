@@ -208,7 +208,7 @@ class SumTable {
   int slots_ = 0;
   int pitch_ = 0;
   Estimates sums_{};
-  /// If not, those arrays of `sums_` count as zero, whatever they hold.
+  /// While one is false, that array of `sums_` counts as zero, whatever it holds.
   bool has_tails_ = false;
   bool has_errors_ = false;
   Room<double> memory_;

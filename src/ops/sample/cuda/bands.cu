@@ -123,7 +123,7 @@ __device__ __noinline__ void gather_marked(BandTerms<T> terms, const std::uint16
   int turn = 0;
   for (int first = 0; first < count; first += kit::warp_size) {
     for (unsigned bits = marks[first / kit::warp_size]; bits != 0; bits &= bits - 1) {
-      const int pixel = touched[first + __ffs(static_cast<int>(bits)) - 1];
+      const int pixel = touched[first + lowest_bit(bits)];
       for (int channel = 0; channel < operands.channels; ++channel) {
         if (turn++ % (block_threads() / kit::warp_size) != warp_of_block()) continue;
         auto list = terms.open(pixel);

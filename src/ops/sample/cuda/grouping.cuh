@@ -92,7 +92,7 @@ class WalkedRuns {
   __device__ Index position(Index entry, Find run) {
     if (entry < entries_.begin) entries_ = {}, ahead_ = filled_;
     for (; entry >= entries_.end; ahead_ &= ahead_ - 1) {
-      const Run<Index> positions = run(__ffs(static_cast<int>(ahead_)) - 1);
+      const Run<Index> positions = run(lowest_bit(ahead_));
       shift_ = positions.begin - entries_.end;
       entries_ = {entries_.end, positions.end - shift_};
     }
@@ -124,7 +124,7 @@ struct Sort {
   Index* is_shuffled = nullptr;
   Scan<Index> scan = {};
 
-  /// If so, no record has been placed.
+  /// Whether the items came grouped already. If so, no record has been placed.
   __device__ bool is_in_place() const { return Matrix::may_come_grouped && *is_shuffled == 0; }
 
   __device__ Run<Index> positions(const Run<Index>& keys) const {
@@ -262,14 +262,14 @@ __global__ void __launch_bounds__(grouping_threads)
       matrix.report(item);
     }
     peers[i] = lanes_with_key(keys[i]);
-    if (keys[i] >= 0 && __ffs(static_cast<int>(peers[i])) - 1 == lane_of_warp()) {
+    if (keys[i] >= 0 && lowest_bit(peers[i]) == lane_of_warp()) {
       firsts[i] = static_cast<Index>(atomicAdd(reinterpret_cast<Counter*>(sort.starts + keys[i]),
                                                static_cast<Counter>(__popc(peers[i]))));
     }
   }
 #pragma unroll
   for (int i = 0; i < grouping_items; ++i) {
-    const Index first = __shfl_sync(all_lanes, firsts[i], __ffs(static_cast<int>(peers[i])) - 1);
+    const Index first = __shfl_sync(all_lanes, firsts[i], lowest_bit(peers[i]));
     const Index item = item_of_thread<Index>(i);
     if (item < matrix.items())
       sort.ranks[item] = first + __popc(peers[i] & ~(all_lanes << lane_of_warp()));

@@ -49,7 +49,7 @@ __device__ __noinline__ void gather_exactly(typename Terms::Argument terms,
   auto list = terms.open(row);
   ExactOf<T> sum;
   const T* const column = operands.source + channel * operands.source_step;
-  add_exactly<T>(sum, Index{0}, list.size, [&](Index at) {
+  add_exactly<T>(sum, list.size, [&](Index at) {
     const auto [found, is_term] = list.term(at);
     using Found = Factors<kit::Wide<T>>;
     return is_term ? Found{found.weight, kit::widen(column[found.offset])} : Found{};
@@ -266,8 +266,8 @@ class HeavyTasks {
       word_ = static_cast<Index>(word);
       marks_ = heavy_.marks[word];
     }
-    const int owner = __ffs(static_cast<int>(lanes)) - 1;
-    const Index bit = kit::max(__ffs(static_cast<int>(marks_)) - 1, 0);
+    const int owner = lowest_bit(lanes);
+    const Index bit = kit::max(lowest_bit(marks_), 0);
     const Index row = bit * static_cast<Index>(heavy_.words.value()) + word_;
     piece = {.row = __shfl_sync(all_lanes, row, owner), .count = 1};
     group = __shfl_sync(all_lanes, group_, owner);

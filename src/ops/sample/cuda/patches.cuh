@@ -17,9 +17,6 @@ namespace gridstride::detail::sample {
 inline constexpr int side = box_tile_side;
 static_assert(side == kit::warp_size, "a lane stands for one line, and for one pixel");
 
-__device__ inline int lowest_bit(unsigned bits) { return __ffs(static_cast<int>(bits)) - 1; }
-__device__ inline int highest_bit(unsigned bits) { return 31 - __clz(static_cast<int>(bits)); }
-
 /// A line's pixels, and the weights of the two at either end. With up to two samples, those between
 /// have none.
 template <class Real>
@@ -118,7 +115,7 @@ __device__ __noinline__ void weigh_middles(const Patches<Real>& patches, int pat
 struct TableSummary {
   /// A bit for each bin that has a pixel in the table.
   unsigned bins;
-  /// If not, slots would collide, and the table is left empty.
+  /// False if slots would collide. The table is then left empty.
   bool fits;
 };
 

@@ -181,7 +181,7 @@ struct BoxTilePlan {
   /// Along x and y: the tiles of an image, and the patches of a box.
   kit::Divisor<std::uint32_t> image_tiles[2];
   kit::Divisor<std::uint32_t> box_patches[2];
-  /// Those of all images, and of all boxes.
+  /// The tiles of all images, and the patches of all boxes.
   std::int64_t tiles;
   int patches;
   /// A patch that covers at most this many pixels has room for their sums.

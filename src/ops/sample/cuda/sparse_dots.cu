@@ -34,13 +34,13 @@ struct DotArguments {
   }
 };
 
-/// The whole warp must call it.
+/// The exact pass for one dot product. The whole warp must call it.
 template <class T>
 __device__ __noinline__ void dot_exactly(const DotArguments<T>& args, std::int64_t term) {
   const T* const left = args.row(0, args.indices.at(0, term));
   const T* const right = args.row(1, args.indices.at(1, term));
   ExactOf<T> sum;
-  add_exactly<T, std::int64_t>(sum, 0, args.channels, [&](std::int64_t channel) {
+  add_exactly<T>(sum, args.channels, [&](std::int64_t channel) {
     return Factors<kit::Wide<T>>{kit::widen(left[channel * args.steps[0][1]]),
                                  kit::widen(right[channel * args.steps[1][1]])};
   });
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(dot_threads, sizeof(T) == 8 ? 2 : 4)
   if (has_term && lane == 0 && !is_undecided)
     args.destination[term * args.destination_step] = from_bits<T>(verdict.bits);
   for (unsigned rest = __ballot_sync(all_lanes, is_undecided); rest != 0; rest &= rest - 1)
-    dot_exactly(args, __shfl_sync(all_lanes, term, __ffs(static_cast<int>(rest)) - 1));
+    dot_exactly(args, __shfl_sync(all_lanes, term, lowest_bit(rest)));
 }
 
 }  // namespace

@@ -77,8 +77,7 @@ __global__ void __launch_bounds__(gather_threads, sizeof(T) == 8 ? 5 : 8) strip_
     out[i * matrix.pixel_step] = from_bits<T>(verdict.bits);
     if (!verdict.decided || operands.force_exact) undecided |= 1U << i;
   }
-  for (; undecided != 0; undecided &= undecided - 1)
-    args.heavy.mark(row + __ffs(static_cast<int>(undecided)) - 1);
+  for (; undecided != 0; undecided &= undecided - 1) args.heavy.mark(row + lowest_bit(undecided));
 }
 
 template <class T, int Rank>

@@ -24,6 +24,10 @@ namespace gridstride::detail::sample {
 
 __device__ inline int warp_of_block() { return static_cast<int>(threadIdx.x / kit::warp_size); }
 
+/// The position of the lowest and of the highest bit that is set, or -1 if none is.
+__device__ inline int lowest_bit(unsigned bits) { return __ffs(static_cast<int>(bits)) - 1; }
+__device__ inline int highest_bit(unsigned bits) { return 31 - __clz(static_cast<int>(bits)); }
+
 /// Returns `use(Sum{})`, with the accumulator of a gather's first kernel for elements of type T.
 template <class T, class Use>
 auto with_light_sum(Use use) {

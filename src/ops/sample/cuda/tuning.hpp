@@ -61,8 +61,8 @@ inline constexpr int heavy_means = 3;
 /// The limit is this many times higher in a warp of long lists, if the GPU stays busy that long.
 inline constexpr int crowded_factor = 4;
 /// The fewest terms of one piece of a divided list. More leave fewer pieces to join, and fewer
-/// share the work more evenly. A piece is shorter where that would give each team more than the
-/// second.
+/// share the work more evenly. A piece is shorter where that would give each team more than
+/// `team_piece_terms`.
 inline constexpr int least_piece_terms = 256;
 inline constexpr int team_piece_terms = 16;
 /// The most scratch memory for the pieces' bounds. With less, pieces are longer.

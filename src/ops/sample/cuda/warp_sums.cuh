@@ -17,18 +17,18 @@ struct Factors {
 };
 
 /// Sets every lane's `sum`, which must be zero, to that of the products `factors(i)` for i in
-/// [begin, end).
+/// [0, count).
 template <class T, class Index, class Find>
-__device__ void add_exactly(ExactOf<T>& sum, Index begin, Index end, Find factors) {
+__device__ void add_exactly(ExactOf<T>& sum, Index count, Find factors) {
 #pragma unroll 1
-  for (Index at = begin + lane_of_warp(); at < end; at += kit::warp_size) {
+  for (Index at = lane_of_warp(); at < count; at += kit::warp_size) {
     const Factors<kit::Wide<T>> term = factors(at);
     sum.add_product(term.weight, term.value);
   }
   kit::warp_all_sum(sum);
 }
 
-/// It overwrites the sum.
+/// Rounds the sum to T, and overwrites it in doing so.
 template <class T>
 __device__ T take_rounded(ExactOf<T>& sum) {
   return from_bits<T>(round_leading(take_leading(sum), {dtype_of<T>}));
