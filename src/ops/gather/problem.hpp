@@ -61,7 +61,7 @@ void run_gather(const Call& call, const ConstView& input, int axis, const ConstV
 /// The indices have been checked.
 void gather_cpu(const Gather& gather);
 
-/// It records a bad index, and writes zeros for it.
+/// The GPU records a bad index, and writes zeros for it.
 void gather_cuda(const Call& call, const Gather& gather);
 
 }  // namespace gridstride::detail

@@ -71,7 +71,7 @@ struct MeanGradient {
   const void* gradient;
   const void* total_weight;
 
-  /// If so, the gradient needs the sum of the weights in float64.
+  /// Whether the total weight is infinite. If so, the gradient needs the weights' sum in float64.
   template <class T>
   GRIDSTRIDE_HOST_DEVICE bool has_overflowed() const {
     return term_of(*static_cast<const T*>(total_weight)).kind == FloatKind::infinite;

@@ -2,8 +2,6 @@
 // reference.
 #pragma once
 
-#include <algorithm>
-
 #include "core/table.hpp"
 #include "support/exact.hpp"
 

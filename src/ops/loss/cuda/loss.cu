@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(loss_threads)
   }
 }
 
-/// A block for each tile, up to as many as are resident at once. Even no pixels take one.
+/// A block for each tile, up to as many as are resident at once. There is always at least one.
 template <class Kernel>
 kit::LaunchPlan plan_pixels(Kernel kernel, const PixelTiles& pixels) {
   const std::int64_t resident = std::int64_t{cuda::limits().multiprocessors} *

@@ -40,7 +40,7 @@ struct Cells : Estimates {
 /// now untouched. `count` is at least `max_double_lanes`.
 using WriteExactCells = bool (*)(Cells cells, CellForm form, void* out, int count);
 
-/// It is null for integers.
+/// The loop for the best instruction set, or null for an integer type.
 WriteExactCells find_write_exact_cells(DType dtype);
 
 }  // namespace gridstride::detail::cpu

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "ops/scatter/cpu/traversals.hpp"
-#include "traverse/streaming.hpp"
 
 namespace gridstride::detail::cpu {
 

@@ -63,7 +63,7 @@ struct BucketMap {
 
 struct BucketPlan {
   BucketMap map;
-  /// Each bucket's, which is a multiple of 4.
+  /// The slots of each bucket, a multiple of 4.
   int slots;
   /// The entries that a bucket can group in shared memory. A fuller one uses global memory.
   int capacity;

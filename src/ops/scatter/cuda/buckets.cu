@@ -291,8 +291,7 @@ __global__ void __launch_bounds__(bucket_threads, 2)
 
 class BucketSort : public ListMaker {
  public:
-  BucketSort(const Call& call, const Scatter& scatter, const ListPlan& plan)
-      : call_(call), scatter_(scatter), plan_(plan) {}
+  using ListMaker::ListMaker;
 
   void place(ScratchLayout& layout) override {
     const std::int64_t payload_bytes = plan_.entries * plan_.payload_bytes;
@@ -304,7 +303,7 @@ class BucketSort : public ListMaker {
     layout.place(memory_.grouped_payloads, 2 * payload_bytes);
   }
 
-  /// Buckets have so few keys that the first is always 0.
+  /// A scatter by buckets has so few keys that `first_key` is always 0.
   const void* run(const ListRecords& records, std::int64_t) override {
     const BucketPlan& buckets = plan_.buckets;
     const auto launch = [&](auto kernel, const kit::LaunchPlan& plan, const auto&... arguments) {
@@ -337,9 +336,6 @@ class BucketSort : public ListMaker {
   }
 
  private:
-  const Call& call_;
-  const Scatter& scatter_;
-  const ListPlan& plan_;
   BucketMemory memory_{};
 };
 

@@ -42,8 +42,8 @@ struct CountingMemory {
 __global__ void __launch_bounds__(count_threads)
     count_kernel(const __grid_constant__ EntryReader reader, CountingMemory memory,
                  const __grid_constant__ ListRecords records) {
-  constexpr int block_slots =
-      4 * count_threads;  // more shorten the probes, and take longer to clear
+  // More slots shorten the probes, and take longer to clear.
+  constexpr int block_slots = 4 * count_threads;
   __shared__ std::uint32_t owners[block_slots];
   __shared__ std::uint32_t counts[block_slots];
   records.clear();
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(scatter_threads)
 class CountingSort : public ListMaker {
  public:
   CountingSort(const Call& call, const Scatter& scatter, const ListPlan& plan)
-      : call_(call), scatter_(scatter), plan_(plan) {
+      : ListMaker(call, scatter, plan) {
     memory_.table.slots = static_cast<std::uint32_t>(plan.slots);
   }
 
@@ -162,9 +162,6 @@ class CountingSort : public ListMaker {
   }
 
  private:
-  const Call& call_;
-  const Scatter& scatter_;
-  const ListPlan& plan_;
   CountingMemory memory_{};
   std::size_t cleared_bytes_ = 0;
 };

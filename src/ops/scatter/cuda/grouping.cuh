@@ -14,6 +14,8 @@ namespace gridstride::detail {
 /// The scratch memory and the launches that make the lists.
 class ListMaker {
  public:
+  ListMaker(const Call& call, const Scatter& scatter, const ListPlan& plan)
+      : call_(call), scatter_(scatter), plan_(plan) {}
   virtual ~ListMaker() = default;
 
   virtual void place(ScratchLayout& layout) = 0;
@@ -21,6 +23,11 @@ class ListMaker {
   /// Queues the work for the `keys_per_grouping` keys from `first_key` on, and returns the address
   /// of the lists' payloads. It reports bad indices, and leaves their entries out.
   virtual const void* run(const ListRecords& records, std::int64_t first_key) = 0;
+
+ protected:
+  const Call& call_;
+  const Scatter& scatter_;
+  const ListPlan& plan_;
 };
 
 std::unique_ptr<ListMaker> group_by_counting(const Call& call, const Scatter& scatter,

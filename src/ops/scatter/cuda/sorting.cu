@@ -148,7 +148,7 @@ __global__ void __launch_bounds__(scatter_threads)
 class RadixSort : public ListMaker {
  public:
   RadixSort(const Call& call, const Scatter& scatter, const ListPlan& plan)
-      : call_(call), scatter_(scatter), plan_(plan) {
+      : ListMaker(call, scatter, plan) {
     sort(nullptr, workspace_bytes_);
   }
 
@@ -214,9 +214,6 @@ class RadixSort : public ListMaker {
     plan_.payload_bytes == 4 ? launch(std::uint32_t{}) : launch(std::uint64_t{});
   }
 
-  const Call& call_;
-  const Scatter& scatter_;
-  const ListPlan& plan_;
   std::uint32_t* keys_[2] = {};
   std::byte* payloads_[2] = {};
   /// Null unless the plan `separates_dropped`.

@@ -70,8 +70,8 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args,
   const ListLayout& layout = args.layout;
   const ListShare<T> share(layout, schedule, thread, args.source, args.out);
   for (; __any_sync(all_lanes, undecided != 0); undecided &= undecided - 1) {
-    bool is_open = undecided != 0;
-    const int i = is_open ? __ffs(static_cast<int>(undecided)) - 1 : 0;
+    bool is_undecided = undecided != 0;
+    const int i = is_undecided ? __ffs(static_cast<int>(undecided)) - 1 : 0;
     const T* const column = opaque(share.source + layout.offset(i, Scatter::source));
     std::int64_t row = 0;
     const auto next = [&](bool exists) {
@@ -84,27 +84,27 @@ __device__ __noinline__ void sum_columns_exactly(const SumArguments<T>& args,
     // An exact float64 sum is slow, and a cascade nearly always makes it unnecessary.
     if constexpr (std::is_same_v<T, double>) {
       CascadedSum<2> cascade{};
-      for_each_loaded(is_open ? share.rows : 0, next,
+      for_each_loaded(is_undecided ? share.rows : 0, next,
                       [&](const kit::Pack<T, 1>& x) { cascade.add(args.rule.alpha, x[0]); });
       share.for_each_partner([&](int mask) { cascade = cascade + shuffle_xor(cascade, mask); });
-      if (is_open && share.is_first && share.divided < 0) {
+      if (is_undecided && share.is_first && share.divided < 0) {
         cascade.add(out);
-        is_open = !args.rule.decide(cascade, share.list_rows, out);
-      } else if (is_open && share.is_first && cascade.is_exact() && !args.rule.force_exact) {
+        is_undecided = !args.rule.decide(cascade, share.list_rows, out);
+      } else if (is_undecided && share.is_first && cascade.is_exact() && !args.rule.force_exact) {
         auto& total = args.totals_of(share)[i * layout.spacing()];
         cascade.visit_parts([&](double part) { add_combining(total, part); });
-        is_open = false;
+        is_undecided = false;
       }
-      is_open = __shfl_sync(all_lanes, is_open, share.first_lane()) != 0;
-      if (!__any_sync(all_lanes, is_open)) continue;
+      is_undecided = __shfl_sync(all_lanes, is_undecided, share.first_lane()) != 0;
+      if (!__any_sync(all_lanes, is_undecided)) continue;
       row = 0;
     }
 
     ExactOf<T> sum;
-    add_loaded(sum, is_open ? share.rows : 0, next,
+    add_loaded(sum, is_undecided ? share.rows : 0, next,
                [&](const kit::Pack<T, 1>& x) { return term_of(args.rule.alpha, x.wide(0)); });
     kit::detail::merge_across_lanes(sum, share.partner_bits());
-    if (!is_open || !share.is_first) continue;
+    if (!is_undecided || !share.is_first) continue;
     if (share.divided < 0) {
       sum.add(kit::widen(out));
       out = args.rule.round(take_leading(sum), share.list_rows);

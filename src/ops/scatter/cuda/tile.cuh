@@ -60,7 +60,7 @@ struct BoxWalk {
 /// A `ScatterTilePlan` as a kernel's argument. All its strides are in bytes.
 struct Tiling {
   IndexReader indices;
-  /// Of the operands. `input` is null for zeros.
+  /// The operands' addresses. `input` is null for zeros.
   std::byte* data[Scatter::operands];
   TilePoint strides[Scatter::operands];
   NestMap<Scatter::operands> rest;

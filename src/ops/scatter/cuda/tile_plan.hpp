@@ -76,7 +76,7 @@ struct ScatterTilePlan {
   /// power of threads lie along a fiber's positions.
   int position_bits;
 
-  /// Of a full tile.
+  /// The entries and the slots of a full tile.
   int entries;
   int slots;
   TileLayout layout;
