@@ -331,6 +331,23 @@ TEST_P(Axes, ALongMeanDoesNotDrift) {
   EXPECT_EQ(columns.to_vector<float>(), std::vector(side, 0.1F));
 }
 
+/// Past 2^53 a float64 no longer holds the sum, and dividing it would round twice.
+TEST_P(Axes, AMeanOfLargeIntegersIsRoundedOnce) {
+  Random random(1);
+  const Dims shape{600, 3};
+  Values values;
+  for (std::int64_t i = 0; i < 3 * shape[0]; ++i) {
+    const std::int64_t limit = std::int64_t{1} << (48 + i / 3 % 15);
+    values.push_back(random.integer(-limit, limit));
+  }
+  const Array x(dense(shape), DType::int64, device(), values);
+  Tensor out({shape[0]}, DType::float64, device());
+  mean(x, {1}, out);
+  EXPECT_EQ(
+      encode(out.to_vector<double>(), DType::float64),
+      exact_along(values, nullptr, shape, {1}, DType::int64, Statistic::mean, DType::float64));
+}
+
 TEST_P(Axes, EqualProductsDoNotOverflowALimb) {
   // All ones, and a product that lies as high in its limbs as any can. Only a GPU's block adds the
   // limbs of many threads, and one multiprocessor gives each of them over 2^14 terms.

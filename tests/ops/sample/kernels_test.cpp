@@ -317,11 +317,15 @@ TEST_P(SampleSparse, OnePairOutOfOrder) {
     if (!takes_case(2)) continue;
     Random random = case_random();
     SparseCase matrix = with_terms({count, {9, 2}}, count, RowOrder::sorted, false, random);
-    for (std::int64_t i = 0; i < count; ++i) matrix.rows[i] = i;
-    std::swap(matrix.rows[second - 1], matrix.rows[second]);
-    SCOPED_TRACE("before term " + std::to_string(second));
-    check_pass(forward_pass(matrix, ordinary_values({9, 2}, matrix.dtype, random)), device(),
-               random);
+    // The rows fall by one, or all the way to row 0, which on the CPU lies in another tile.
+    for (const std::int64_t lower : {second - 1, std::int64_t{0}}) {
+      for (std::int64_t i = 0; i < count; ++i) matrix.rows[i] = i;
+      matrix.rows[second - 1] = second;
+      matrix.rows[second] = lower;
+      SCOPED_TRACE("row " + std::to_string(lower) + " in term " + std::to_string(second));
+      check_pass(forward_pass(matrix, ordinary_values({9, 2}, matrix.dtype, random)), device(),
+                 random);
+    }
   }
 }
 

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <initializer_list>
 #include <type_traits>
-#include <utility>
 
 #include "core/scoped_switch.hpp"
 #include "gridstride/kit/index_space.hpp"
