@@ -314,7 +314,7 @@ TEST_P(SampleSparse, FromEmptyRowsToFullOnes) {
 TEST_P(SampleSparse, OnePairOutOfOrder) {
   constexpr std::int64_t count = 4100;
   for (const std::int64_t second : {1, 4, 32, 128, 256, 1024, 2048, 4096, 4099}) {
-    if (!takes_case(2)) continue;
+    if (!takes_case(1)) continue;
     Random random = case_random();
     SparseCase matrix = with_terms({count, {9, 2}}, count, RowOrder::sorted, false, random);
     // The rows fall by one, or all the way to row 0, which on the CPU lies in another tile.
