@@ -70,7 +70,7 @@ void bench_axes(Bench& bench, int log_count) {
       const Terms terms = products ? Terms{a, b} : Terms{a};
       const double ordinary = axes_row(bench, name, terms, axes);
       make_cancel(a, b, static_cast<int>(axes[0]));
-      const double undecided = axes_row(bench, "  all cancels", terms, axes);
+      const double undecided = axes_row(bench, name + ", all cancels", terms, axes);
       std::printf("  %.2f times the ordinary time\n", undecided / ordinary);
     }
   }

@@ -100,8 +100,8 @@ _ORIGINALS = {subclass: original for original, subclass in _SUBCLASSES.items()}
 def convert(model: Model) -> Model:
     """Make the pooling and unpooling modules of `model` call gridstride, and return `model`.
 
-    `model` is any `torch.nn.Module`, and is changed in place. Each such module becomes a subclass
-    of what it was, so its state, hooks and attributes stay. Your own subclasses are left alone.
+    `model` is any `torch.nn.Module`, and is changed in place. Each such module gets a subclass
+    of its class, so its state, hooks and attributes stay. Your own subclasses are left alone.
     Unlike `enable`, it affects nothing outside the model. `revert` undoes it.
 
     >>> import torch, gridstride.torch

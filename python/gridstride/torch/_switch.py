@@ -81,7 +81,7 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, strict: bool = False) ->
 
     The choice holds for the whole process, so do not change it while another thread is inside
     PyTorch. While it is on, bad data that a GPU kernel meets, such as an index out of range, is
-    printed to stderr at once, and raised by a later call.
+    soon printed to stderr, and raised by a later call.
 
     >>> import torch, gridstride.torch
     >>> gridstride.torch.enable(devices=("cpu",))

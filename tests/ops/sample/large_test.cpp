@@ -113,9 +113,30 @@ TEST_F(LargeSampling, SparseProductsPast32Bits) {
   for (const RowOrder order : {RowOrder::sorted, RowOrder::shuffled}) {
     const SparseCase matrix =
         with_terms({27, {24, 2056}, DType::bfloat16}, 40, order, false, random_);
-    for (const SamplePass& pass : passes_of(matrix, ordinary_values, random_))
-      check_copies(pass, past_32_bits / count_of(matrix.dense_shape), false, {27, 24});
+    const std::int64_t copies = past_32_bits / count_of(matrix.dense_shape);
+    for (const SamplePass& pass : passes_of(matrix, ordinary_values, random_)) {
+      if (!pass.story.starts_with("compressed")) check_copies(pass, copies, false, {27, 24});
+    }
   }
+}
+
+TEST_F(LargeSampling, CompressedProductsPast32Bits) {
+  SparseCase matrix =
+      with_terms({27, {24, 2056}, DType::bfloat16}, 40, RowOrder::sorted, false, random_);
+  matrix.values = ordinary_values({40}, matrix.dtype, random_);
+  SamplePass pass =
+      compressed_pass(matrix, ordinary_values(matrix.dense_shape, matrix.dtype, random_));
+  // Each copy holds only the starts of its rows. The end of the last row comes once, after them
+  // all.
+  pass.parts[0].values.pop_back();
+  pass.parts[0].shape = {27};
+  pass.call = [](std::span<const View> v, Stream stream) {
+    Tensor offsets({v[0].count() + 1}, DType::int64, device());
+    fill(offsets, v[1].count());
+    copy(v[0], offsets.view().slice(0, 0, v[0].count()));
+    compressed_sparse_matmul(offsets, v[1], v[2], v[3], v[4], stream);
+  };
+  check_copies(pass, past_32_bits / count_of(matrix.dense_shape), false, {40, 24});
 }
 
 TEST_F(LargeSampling, SparseIndicesPast32Bits) {

@@ -77,7 +77,8 @@ def _table(title: str, findings: dict[str, Finding]) -> list[str]:
 class Report:
     """What `audit` found. Printing it gives a readable summary.
 
-    Each dictionary is keyed by an operator's name, such as "index_add_" or "mylib::sum".
+    Each dictionary is keyed by an operator's name, such as "index_add_" or "mylib::sum". A key of
+    `unseen` may instead name a kind of work, such as "torch.compile".
 
     - `differs`: a `Finding` for each operator that gave other bits when it was run again.
     - `would_raise`: a `Finding` for each operator that raises in PyTorch's deterministic mode.
