@@ -13,6 +13,7 @@
 #include <xla/ffi/api/ffi.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <forward_list>
 #include <string>
 #include <vector>
@@ -167,6 +168,14 @@ class XlaAllocator : public Allocator {
   ffi::ScratchAllocator& scratch_;
 };
 
+/// On a GPU, bad data is an earlier call's, and XLA raises it only if someone reads the results of
+/// this one. So it is printed too.
+ffi::Error refusal(ffi::ErrorCode code, const Error& error, Device device) {
+  if (device.is_cuda() && error.cause() == Cause::data)
+    std::fprintf(stderr, "gridstride: bad data on cuda:%d: %s\n", device.index(), error.what());
+  return {code, error.what()};
+}
+
 /// An error's code stands for its class, which the Python package restores for an eager call.
 ffi::Error run(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes,
                Device device, Stream stream) try {
@@ -177,9 +186,9 @@ ffi::Error run(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dic
          {call.attributes.data(), call.attributes.size()}, stream);
   return ffi::Error::Success();
 } catch (const IndexError& error) {
-  return {ffi::ErrorCode::kOutOfRange, error.what()};
+  return refusal(ffi::ErrorCode::kOutOfRange, error, device);
 } catch (const ValueError& error) {
-  return {ffi::ErrorCode::kInvalidArgument, error.what()};
+  return refusal(ffi::ErrorCode::kInvalidArgument, error, device);
 } catch (const MemoryError& error) {
   return {ffi::ErrorCode::kResourceExhausted, error.what()};
 } catch (const std::bad_alloc& error) {

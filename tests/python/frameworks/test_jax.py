@@ -145,7 +145,7 @@ def test_a_scatter_works_in_place_only_on_what_is_donated():
     assert (result.tolist(), result.unsafe_buffer_pointer()) == ([3, 2, 1, 2], address)
 
 
-def test_bad_data_is_reported(device):
+def test_bad_data_is_reported(device, capfd):
     x, far = jnp.ones(3), jnp.array([1, 7])
 
     def finish(call):
@@ -170,9 +170,11 @@ def test_bad_data_is_reported(device):
         jax.block_until_ready(take(far))
         with pytest.raises(IndexError, match="in an earlier call"):
             gs.sum(x)
+        capfd.readouterr()
         jax.block_until_ready(take(far))
         with pytest.raises((ValueError, RuntimeError), match="in an earlier call"):
             jax.block_until_ready(jax.jit(gs.sum)(x))
+        assert "gridstride: bad data on cuda:0: gather" in capfd.readouterr().err
     assert gs.sum(x) == 3
 
 

@@ -121,11 +121,13 @@ def test_any_error_gets_out_and_its_traceback_can_be_inspected(monkeypatch, rais
     assert not [value for value in values if isinstance(value, complex)]
 
 
+# It is mapped now, before other tests have filled the low addresses. The flag is MAP_32BIT.
+LOW_MEMORY = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE | 0x40)
+
+
 def test_a_tensor_at_a_low_address_is_replayed():
     """A Python that is not position-independent has its heap there."""
-    low = 0x40  # MAP_32BIT
-    memory = mmap.mmap(-1, 4096, mmap.MAP_PRIVATE | low)
-    x = torch.frombuffer(memory, dtype=torch.float32).view(1, 32, 32).normal_()
+    x = torch.frombuffer(LOW_MEMORY, dtype=torch.float32).view(1, 32, 32).normal_()
     if x.data_ptr() >= 2**32:
         pytest.skip("this system maps nothing low")
     with recorded("cpu", lambda: functional.avg_pool2d(x, 2)):

@@ -1,6 +1,7 @@
 """One JAX primitive for every operator, which XLA runs through the handler in adapters/xla.cpp."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,11 +16,12 @@ from ..numpy import numpy_dtype
 from . import meshes
 
 _TARGET = "gridstride"
+_DEFAULT_STREAM = 1  # as DLPack names it
 
 jax.ffi.register_ffi_target(_TARGET, _native.xla_cpu_handler, platform="cpu")
 jax.ffi.register_ffi_target(_TARGET, _native.xla_cuda_handler, platform="CUDA")
 
-# The start of an error's text for each of the handler's codes, and the class that it stands for.
+# Each of the handler's codes, as it stands in an error's text, and the class that it stands for.
 _ERRORS = {
     "OUT_OF_RANGE": IndexError,
     "INVALID_ARGUMENT": ValueError,
@@ -114,20 +116,17 @@ def _own_error_classes() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:  # which one depends on the path through JAX
-        code, _, message = str(error).partition(": ")
-        kind = MemoryError if "Out of memory" in str(error) else _ERRORS.get(code)
-        if kind is None:
-            raise
-        raise kind(message) from None
+        if found := re.search(f"({'|'.join(_ERRORS)}): (.*)", str(error), re.DOTALL):
+            raise _ERRORS[found[1]](found[2]) from None
+        if "Out of memory" in str(error):
+            raise MemoryError(*error.args) from None
+        raise
 
 
 @CALL.def_impl  # type: ignore[untyped-decorator]
 def _run_eagerly(*operands: Array, call: Call) -> Sequence[Array]:
     """Results go to the operands' device, whatever mesh or default device is set."""
     devices = {d for x in operands if isinstance(x, jax.Array) for d in x.devices()}
-    is_on_cpu = all(device.platform == "cpu" for device in devices)
-    if not is_on_cpu:  # XLA would leave an earlier call's bad data in these results, to raise later
-        _native.raise_any_fault()
     with contextlib.ExitStack() as scope:
         enter = scope.enter_context
         enter(_own_error_classes()), enter(jax.enable_x64(True)), enter(jax.disable_jit(False))
@@ -137,8 +136,12 @@ def _run_eagerly(*operands: Array, call: Call) -> Sequence[Array]:
             if not jax.sharding.get_abstract_mesh().empty:
                 enter(jax.set_mesh(meshes.NO_MESH))
         results: Sequence[Array] = _compiled(call, *operands)
-        if is_on_cpu:  # as for every other kind of array, the CPU raises bad data at once
+        # XLA runs the handler on another thread, and leaves its error in the results. To raise that
+        # now, wait until the CPU has finished, or until a GPU's kernels have been queued.
+        if next(iter(results[0].devices())).platform == "cpu":
             jax.block_until_ready(results)
+        else:
+            results[0].addressable_data(0).__dlpack__(stream=_DEFAULT_STREAM)
     checks = (
         (jax.config.jax_debug_nans, np.isnan, "nan"),
         (jax.config.jax_debug_infs, np.isinf, "inf"),
