@@ -13,18 +13,23 @@ namespace gridstride::detail {
 /// The exact sum of integers, modulo 2^64 or 2^128.
 template <class Word>
 struct IntegerSum {
-  Word value;
+  // Not a `Word`, because a 128-bit member crashes nvcc 12.0 when it does not optimize.
+  alignas(Word) std::uint64_t parts[sizeof(Word) / 8];
+
+  __device__ Word value() const { return kit::bit_cast<Word>(*this); }
 
   template <class T>
   __device__ void add(T x) {
-    value += static_cast<Word>(+x);
+    *this = kit::bit_cast<IntegerSum>(value() + static_cast<Word>(+x));
   }
-  __device__ IntegerSum operator+(const IntegerSum& other) const { return {value + other.value}; }
+  __device__ IntegerSum operator+(const IntegerSum& other) const {
+    return kit::bit_cast<IntegerSum>(value() + other.value());
+  }
 
   __device__ Verdict verdict(const Rounding& rounding) const {
-    if (rounding.statistic == Statistic::sum) return {true, static_cast<std::uint64_t>(value)};
+    if (rounding.statistic == Statistic::sum) return {true, static_cast<std::uint64_t>(value())};
     using Signed = std::conditional_t<sizeof(Word) == 8, std::int64_t, __int128_t>;
-    return {true, round_mean(static_cast<Signed>(value), rounding)};
+    return {true, round_mean(static_cast<Signed>(value()), rounding)};
   }
 };
 

@@ -168,8 +168,8 @@ __device__ void write_partial(Partial& out, const Rounding& rounding, const Wide
 
 template <class Accumulator>
 __device__ void set_bound(Partial& partial, int side, const Accumulator& sum) {
-  if constexpr (requires { sum.value; }) {
-    partial.set_integer(side, static_cast<std::uint64_t>(sum.value));
+  if constexpr (!requires { sum.is_known(); }) {  // an integer sum, which is exact
+    partial.set_integer(side, sum.verdict({DType::int64}).bits);
   } else if (sum.is_known()) {
     sum.visit_bound(side, [&](double part) { partial.bounds[side].add(term_of(part)); });
   } else if (side == 0) {
