@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/sizes.hpp"
 #include "gridstride/runtime.hpp"
 #include "ops/pool/cpu/kernels.hpp"
 #include "runtime/threads.hpp"
@@ -18,10 +19,6 @@ inline std::int64_t plane_size(const Pooling& pooling, AxisSize size) {
 
 inline std::int64_t element_count(const Pooling& pooling, AxisSize size) {
   return pooling.batches * pooling.channels * plane_size(pooling, size);
-}
-
-inline std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
-  return kit::ceil_div(value, multiple) * multiple;
 }
 
 /// Decides how many threads a pooling uses, and how much scratch each gets. All the scratch

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/sizes.hpp"
 #include "ops/pool/arithmetic.hpp"
 #include "ops/pool/cuda/plan.hpp"
 
@@ -32,8 +33,6 @@ inline Leaves<std::int64_t> leaves_of(PlaneExtents box) {
 inline bool suits_one_thread(PlaneExtents box) {
   return box.columns <= direct_columns && box.depths * box.rows <= Leaves<int>::most_lines;
 }
-
-inline int round_up(int value, int multiple) { return kit::ceil_div(value, multiple) * multiple; }
 
 /// Whether the pass is a max or a mean itself.
 inline bool is_forward(PoolPass pass) { return pass == PoolPass::max || pass == PoolPass::mean; }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/sizes.hpp"
 #include "gridstride/kit/pack_plan.hpp"
 #include "ops/resample/cuda/plan.hpp"
 #include "ops/resample/cuda/tables.hpp"
@@ -13,11 +14,6 @@ namespace gridstride::detail {
 namespace {
 
 using Tiling = PushPlan::Tiling;
-
-template <class T>
-T round_up(T value, T unit) {
-  return kit::ceil_div(value, unit) * unit;
-}
 
 /// Even tiles of at most `most` results, which is a multiple of `unit`.
 Tiling cut(const AxisMatrix& matrix, std::int64_t most, std::int64_t unit = 1) {
@@ -70,8 +66,7 @@ class PushPlanner {
     if (results == 0) return;
     const Tiling row = cut(slices_.row.matrix, results);
     const auto row_pitch = static_cast<int>(
-        std::min(round_up<std::int64_t>(std::int64_t{row.span} * channels.results + slack, width),
-                 whole_row));
+        std::min(round_up(std::int64_t{row.span} * channels.results + slack, width), whole_row));
 
     // 2. Fill the block with planes.
     const int plane = middle.span * row_pitch;
@@ -175,7 +170,7 @@ class PushPlanner {
     const std::int64_t real_size = std::max(element_size_, 4);
     std::int64_t bytes = 0;
     const auto place = [&](std::int64_t size) {
-      return static_cast<int>(std::exchange(bytes, bytes + round_up<std::int64_t>(size, 32)));
+      return static_cast<int>(std::exchange(bytes, bytes + round_up(size, 32)));
     };
     const auto batch_bytes = [&](std::int64_t elements) {
       return kit::ceil_div<std::int64_t>(elements, kit::warp_size) *
