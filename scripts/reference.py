@@ -105,7 +105,8 @@ def _signature(name: str, node: ast.FunctionDef | ast.ClassDef) -> str:
     for argument in (*node.args.args, *node.args.kwonlyargs):
         argument.annotation = None
     call = f"{name}({ast.unparse(node.args)})".replace("'", '"')
-    return f"```python\n{textwrap.fill(call, 100, subsequent_indent='    ')}\n```"
+    # Not marked as Python, because `ruff format` would lay it out differently.
+    return f"```text\n{textwrap.fill(call, 100, subsequent_indent='    ')}\n```"
 
 
 def _docstring(node: ast.FunctionDef | ast.ClassDef | ast.Module) -> str:
