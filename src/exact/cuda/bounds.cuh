@@ -40,6 +40,19 @@ __device__ inline Verdict round_bounds(double low, double high, DType dtype) {
   return {bits == round_double(high, dtype), bits};
 }
 
+/// Adds `x` to `parts[first]`, and each rounding error to the next part. Returns the last error.
+/// `first` must be a constant, so that the parts stay in registers.
+template <class Real, int Parts>
+__device__ Real add_to_cascade(Real (&parts)[Parts], int first, Real x) {
+#pragma unroll
+  for (int i = first; i < Parts; ++i) {
+    const TwoSum step(parts[i], x);
+    parts[i] = step.sum;
+    x = step.error;
+  }
+  return x;
+}
+
 /// For inputs of float32 or narrower. Their products are exact in float64 and cannot overflow it,
 /// so NaN and infinities come out right by themselves.
 struct DirectedSum {

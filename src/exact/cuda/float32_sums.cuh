@@ -109,14 +109,8 @@ struct Float32Sum {
  private:
   __device__ bool is_special() const { return !isfinite(saturated); }
 
-  /// Adds `x` to a part, and hands the rounding errors on. `first` must be a constant.
   __device__ void add_from(int first, float x) {
-#pragma unroll
-    for (int i = first; i < Parts; ++i) {
-      const TwoSum step(parts[i], x);
-      parts[i] = step.sum;
-      x = step.error;
-    }
+    x = add_to_cascade(parts, first, x);
     low = __fadd_rd(low, x);
     high = __fadd_ru(high, x);
   }

@@ -124,15 +124,8 @@ struct CascadedSum {
   }
 
  private:
-  /// `first` must be a constant.
   __device__ void add_from(int first, double x) {
-#pragma unroll
-    for (int i = first; i < count; ++i) {
-      const TwoSum step(parts[i], x);
-      parts[i] = step.sum;
-      x = step.error;
-    }
-    slack = __dadd_ru(slack, fabs(x));
+    slack = __dadd_ru(slack, fabs(add_to_cascade(parts, first, x)));
   }
 };
 

@@ -77,8 +77,8 @@ std::int64_t choose_iterations(const PoolPlanning& planning, int site_rows, std:
     return 1;
   const int most =
       pooling.pass == PoolPass::max ? Tuning::most_max_iterations : Tuning::most_mean_iterations;
-  return std::clamp<std::int64_t>(sites / (Tuning::least_waves * planning.resident_threads()), 1,
-                                  most);
+  return std::clamp<std::int64_t>(sites / (Tuning::least_waves * resident_threads(planning.device)),
+                                  1, most);
 }
 
 ItemSteps steps_in(const PoolStrides& tensor, const DirectPlan& plan) {
@@ -119,7 +119,7 @@ bool prefers_direct(const PoolPlanning& planning) {
   const std::int64_t threads = pooling.batches *
                                kit::ceil_div<std::int64_t>(pooling.channels, items) * d.output *
                                h.output * w.output;
-  return threads >= planning.resident_threads() / Tuning::underfill_divisor;
+  return threads >= resident_threads(planning.device) / Tuning::underfill_divisor;
 }
 
 std::optional<DirectPlan> plan_direct(const PoolPlanning& planning) {

@@ -31,7 +31,7 @@ bool prefers_lines(const PoolPlanning& planning) {
   if (!can_run(planning)) return false;
   // Teams take no gradient, so the other choice is a slow kernel with 64-bit indices.
   if (!is_forward(pooling.pass)) return true;
-  if (threads < planning.resident_threads() / Tuning::underfill_divisor) return false;
+  if (threads < resident_threads(planning.device) / Tuning::underfill_divisor) return false;
   if (!pooling.channels_last || pooling.channels < Tuning::least_channels) {
     // Neighbours that overlap do coalesce. A folded window gives a team many leaves to read along.
     const auto window = leaves_of(planning.window);

@@ -45,7 +45,8 @@ std::optional<TeamPlan<Int>> plan_teams(const PoolPlanning& planning) {
   const std::int64_t leaves = leaves_of(planning.window).count();
   const auto windows = static_cast<std::int64_t>(plan.sites.count);
   const auto fills_device = [&](std::int64_t threads_per_window) {
-    return windows >= Tuning::waves * planning.resident_threads() / (breadth * threads_per_window);
+    return windows >=
+           Tuning::waves * resident_threads(planning.device) / (breadth * threads_per_window);
   };
 
   // A team doubles until the GPU is full. It is a power of two, so that each round is a subtree of

@@ -54,10 +54,6 @@ struct PoolPlanning {
 
   /// Whether several windows cover each position along some axis, so that most taps are read again.
   bool has_much_overlap() const;
-
-  std::int64_t resident_threads() const {
-    return std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
-  }
 };
 
 /// Whether every tensor holds each group of `width` channels as aligned packs.

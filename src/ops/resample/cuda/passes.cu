@@ -7,6 +7,7 @@
 // they are treated as long.
 #include <bit>
 
+#include "core/sizes.hpp"
 #include "ops/resample/cuda/common.cuh"
 #include "traverse/nest_map.hpp"
 
@@ -203,8 +204,7 @@ void launch_rows(const Call& call, const Resampling& problem, const TapTables& t
 
   const auto chunks = static_cast<std::int64_t>(
       std::bit_ceil(kit::ceil_div<std::uint64_t>(own.matrix.most_taps(), chunk_taps)));
-  const std::int64_t resident =
-      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const std::int64_t resident = resident_threads(limits);
   const int lanes = is_innermost || nest.count() * partial_sums < resident ? partial_sums : 1;
   while (pass.groups < chunks && pass.groups * lanes < pass_threads &&
          nest.count() * lanes * pass.groups < resident)

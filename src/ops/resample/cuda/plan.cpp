@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/sizes.hpp"
 #include "ops/resample/cuda/tuning.hpp"
 
 namespace gridstride::detail {
@@ -47,8 +48,7 @@ std::optional<DirectResizingPlan> plan_direct(const Resampling& problem,
     terms *= level.taps;
   }
   const std::int64_t results = problem.destination_count();
-  const std::int64_t resident =
-      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const std::int64_t resident = resident_threads(limits);
   if (weights > most_direct_weights || terms > most_direct_terms ||
       results > resident * direct_work_per_thread / (terms + direct_result_cost)) {
     return {};

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "core/sizes.hpp"
 #include "ops/resample/cuda/tuning.hpp"
 
 namespace gridstride::detail {
@@ -38,8 +39,7 @@ double plane_extent(const Slices& slices) {
 void sweep_planes(Slices slices, const kit::DeviceLimits& limits, std::vector<Slices>& parts) {
   const int outermost = slices.planes.rank - 1;
   const LoopNest::Axis axis = slices.planes.axes[outermost];
-  const std::int64_t per_step =
-      std::int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor * least_slice_items;
+  const std::int64_t per_step = resident_threads(limits) * least_slice_items;
   const std::int64_t wanted = std::clamp<std::int64_t>(
       slices.count(lead) / per_step / push_batch * push_batch, push_batch, most_plane_steps);
   // Prefer a number of steps that leaves no plane over.

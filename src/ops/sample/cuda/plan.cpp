@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/sizes.hpp"
 #include "gridstride/kit/pack_plan.hpp"
 
 namespace gridstride::detail::sample {
 namespace {
 
 using Count = std::int64_t;
-
-Count resident_threads(const kit::DeviceLimits& limits) {
-  return Count{limits.multiprocessors} * limits.threads_per_multiprocessor;
-}
 
 Count slice_bytes(const kit::DeviceLimits& limits) {
   return Count{slice_kib_per_multiprocessor} * 1024 * limits.multiprocessors;

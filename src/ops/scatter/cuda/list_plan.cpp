@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/sizes.hpp"
 #include "traverse/nest_map.hpp"
 
 namespace gridstride::detail {
@@ -111,9 +112,7 @@ void plan_tiers(const Scatter& scatter, int total_bytes, const kit::DeviceLimits
   const std::int64_t rows = plan.entries * scatter.repeats;
   const std::int64_t columns = scatter.columns.count();
   const std::int64_t keys = scatter.keys.count();
-  const std::int64_t resident =
-      std::int64_t{device.multiprocessors} * device.threads_per_multiprocessor;
-  const int load_bits = kit::bit_width(rows * columns / resident);
+  const int load_bits = kit::bit_width(rows * columns / resident_threads(device));
   ListRule& rule = plan.rule;
   rule.repeats = scatter.repeats;
   rule.share_row_bits = plan.payload == Payload::term
