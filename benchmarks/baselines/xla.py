@@ -62,7 +62,7 @@ def _compile(case: Case, function: Callable[[Any], Any]) -> Any:
         output, pull_back = jax.vjp(function, x)
         return output, *pull_back(gradient)
 
-    where = jax.sharding.SingleDeviceSharding(jax.devices(case.device)[0])
+    where = jax.NamedSharding(jax.sharding.Mesh(jax.devices(case.device)[:1], "device"), jax.P())
     spec = partial(jax.ShapeDtypeStruct, dtype=case.dtype, sharding=where)
     x = spec(case.size.shape)
     return jax.jit(both_passes).lower(x, spec(jax.eval_shape(function, x).shape)).compile()
